@@ -1,0 +1,129 @@
+"""Nodes, partitions, licences and the health of the whole."""
+
+from typing import Literal, Required, TypedDict
+
+from rota.api.jobs import Expression, Text
+
+
+class NodeQuery(TypedDict, total=False):
+    nodes: Expression
+    after: str
+
+
+class GresView(TypedDict):
+    name: str
+    type: str
+    count: int
+    used: int
+    used_indices: list[int]  # For GPUs.
+
+
+class NodeView(TypedDict):
+    name: str
+    state: Literal["IDLE", "MIXED", "ALLOCATED", "DOWN", "UNKNOWN"]  # UNKNOWN: never registered.
+    drain: bool
+    completing: bool
+    responding: bool
+    reason: str
+    reason_user: str
+    reason_time: int | None
+    partitions: list[str]
+    features: list[str]
+    cpus: int
+    cpus_allocated: int
+    sockets: int
+    cores_per_socket: int
+    threads_per_core: int
+    memory: int
+    memory_allocated: int
+    tmp_disk: int
+    weight: int
+    gres: list[GresView]
+    boot_time: int | None
+
+
+class PartitionView(TypedDict):
+    name: str
+    default: bool
+    hidden: bool
+    state: str  # UP, DOWN, DRAIN, INACTIVE
+    nodelist: str
+    nodes: int
+    cpus: int
+    memory: int
+    gpus: int
+    max_time: int
+    default_time: int | None
+    min_nodes: int
+    max_nodes: int
+    def_mem_per_cpu: int | None  # The partition's own, without the site's defaults.
+    def_mem_per_node: int | None
+    max_mem_per_cpu: int | None
+    max_mem_per_node: int | None
+    exclusive: bool  # OverSubscribe=EXCLUSIVE
+    root_only: bool
+    disable_root_jobs: bool
+    allow_groups: list[str]  # Empty: all. The same for accounts and QOS.
+    allow_accounts: list[str]
+    deny_accounts: list[str]
+    allow_qos: list[str]
+    deny_qos: list[str]
+    priority_tier: int
+
+
+class LicenseView(TypedDict):
+    name: str
+    total: int
+    used: int
+
+
+class SiteView(TypedDict):
+    cluster: str
+    version: int  # Rises with every change.
+    config: dict[str, str]  # What `scontrol show config` prints.
+    partitions: list[PartitionView]
+    licenses: list[LicenseView]
+
+
+class NodeUpdate(TypedDict, total=False):
+    nodes: Required[Expression]  # Or ALL.
+    state: Literal["DRAIN", "UNDRAIN", "DOWN", "RESUME", "IDLE"]
+    reason: Text
+    settings: dict[Text, Text]  # slurm.conf keys: Features, Weight.
+
+
+class PartitionUpdate(TypedDict):
+    name: Text
+    settings: dict[Text, Expression]  # Keys and values as in slurm.conf.
+
+
+class Reconfigured(TypedDict):
+    warnings: list[str]
+
+
+class Leader(TypedDict):
+    host: str
+    pid: int
+    epoch: int
+
+
+class Diagnosis(TypedDict):
+    server_time: int
+    stalled: bool
+    leader: Leader | None
+    standbys: int  # Warm ones.
+    cycles: int
+    last_cycle_age_s: float | None
+    last_cycle_s: float
+    jobs_started_last: int
+    commits_refused: int
+    jobs: dict[str, int]  # Now, by state in lower case. Array tasks count singly.
+    nodes: dict[str, int]  # total, idle, mixed, allocated, down, unknown, drain, not_responding
+    totals: dict[str, int]  # Ever: submitted, started, and each final state in lower case.
+    since: int  # When the totals began.
+
+
+class Audit(TypedDict):
+    jobs: int
+    nodes: int
+    breaches: list[str]

@@ -1,0 +1,270 @@
+"""Submitting, listing and changing jobs."""
+
+from typing import Annotated, Literal, Required, TypedDict
+
+from msgspec import Meta
+
+from rota import limits
+from rota.api import Base64
+
+Text = Annotated[str, Meta(max_length=limits.TEXT_LENGTH)]
+Expression = Annotated[str, Meta(max_length=limits.EXPRESSION_LENGTH)]
+Path = Annotated[Base64, Meta(max_length=(limits.PATH_BYTES + 2) // 3 * 4)]
+Count = Annotated[int, Meta(ge=1, le=limits.COUNT)]
+Memory = Annotated[int, Meta(ge=0, le=limits.MEMORY_MIB)]
+Minutes = Annotated[int, Meta(ge=1, le=limits.UNLIMITED)]
+Instant = Annotated[int, Meta(ge=0, le=1 << 36)]
+SignalNumber = Annotated[int, Meta(ge=1, le=64)]
+Index = Annotated[int, Meta(ge=0, le=limits.JOB_ID)]
+
+
+class Upload(TypedDict):
+    data: Base64  # At most limits.PART_BYTES.
+
+
+class Part(TypedDict, total=False):
+    """A piece of a long byte string: the bytes themselves, or what `upload` returned for them."""
+
+    data: Base64
+    digest: Annotated[str, Meta(pattern=r"\A[0-9a-f]{40}\Z")]
+
+
+class Environment(TypedDict):
+    """What a job inherits from its submitter. Only its agent ever decodes it."""
+
+    variables: Base64  # NAME=value, each ended by NUL.
+    umask: int
+    rlimits: dict[str, int]  # Soft limits by Slurm's names (NOFILE, STACK); -1 is unlimited.
+    login: bool  # --export without ALL: the user's own HOME, USER, PATH, ... lie underneath.
+
+
+class WarningSignal(TypedDict):
+    number: SignalNumber
+    seconds: Annotated[int, Meta(ge=0, le=65535)]  # Before the time limit.
+    batch: bool  # B:, the batch shell instead of the steps.
+
+
+class JobOptions(TypedDict, total=False):
+    """What `sbatch` sets and `scontrol update` changes. An empty string clears a text."""
+
+    name: Text
+    comment: Text
+    wckey: Text
+    account: Text
+    qos: Text
+    reservation: Text
+    partition: Text  # One, or a comma-separated list.
+    time_limit: Minutes
+    begin: Instant
+    nice: Annotated[int, Meta(ge=-limits.COUNT, le=limits.COUNT)]
+    priority: Index  # 0 holds the job.
+    dependency: Expression
+    kill_on_invalid_dep: bool
+    requeue: bool
+    array_throttle: Index  # 0 lifts it.
+    warning: WarningSignal
+    mail_user: Text
+    mail_type: Text
+
+    min_nodes: Count
+    max_nodes: Count  # min_nodes alone means exactly that many.
+    tasks: Count
+    tasks_per_node: Count
+    tasks_per_gpu: Count
+    cpus_per_task: Count
+    cpus_per_gpu: Count
+    min_cpus: Count  # Per node.
+    threads_per_core: Count
+    mem_per_node: Memory  # 0 is all of it. Each of these three replaces the other two.
+    mem_per_cpu: Memory
+    mem_per_gpu: Memory
+    tmp_disk: Memory
+    gres: Text
+    gpus: Text  # [type:]count, as are the next two.
+    gpus_per_node: Text
+    gpus_per_task: Text
+    licenses: Text
+    constraint: Text
+    nodelist: Expression
+    exclude: Expression
+    exclusive: bool
+    overcommit: bool
+
+    workdir: Path  # Absolute.
+    stdin: Path  # Patterns, relative to workdir.
+    stdout: Path
+    stderr: Path
+    append: bool
+
+
+class Submission(TypedDict, total=False):
+    options: Required[JobOptions]  # Must hold `workdir`.
+    script: Required[list[Part]]
+    environment: list[Part]  # An Environment, as JSON.
+    arguments: list[Part]  # Each ended by NUL.
+    array: Expression  # With its %N.
+    hold: bool
+    cluster: Text  # -M: refused unless it names this cluster.
+    command: Path  # For display.
+    submit_dir: Path
+    submit_host: Text
+
+
+class Submitted(TypedDict):
+    job_id: int
+    cluster: str
+
+
+class Estimate(TypedDict):
+    job_id: int  # The next free one.
+    start: int
+    cpus: int
+    nodelist: str
+    partition: str
+
+
+class JobRef(TypedDict, total=False):
+    """`N` (a job, or a whole array) or `N_tasks`."""
+
+    id: Required[Index]
+    tasks: Expression  # "4" or "1-9:2,20".
+
+
+class JobFilter(TypedDict, total=False):
+    """A job must match every key given, and one value of each."""
+
+    jobs: list[JobRef]
+    uids: list[int]
+    names: list[str]
+    states: list[str]  # In full: PENDING, RUNNING.
+    partitions: list[str]
+    accounts: list[str]
+    qos: list[str]
+    reservations: list[str]
+    wckeys: list[str]
+    licenses: list[str]
+    nodes: Expression
+
+
+class JobQuery(TypedDict, total=False):
+    """Naming a single job that does not exist is `not_found`."""
+
+    filter: JobFilter
+    fields: list[str]  # Keys of JobView. Default: all.
+    after: str
+
+
+class StepView(TypedDict):
+    id: str  # "batch"
+    name: str
+    state: str
+    nodelist: str
+    start_time: int
+
+
+class JobView(TypedDict, total=False):
+    """One job, or the tasks of an array that share a record. None is "not set" or "not yet"."""
+
+    id: int
+    array_id: int | None
+    array_tasks: str | None  # "3-5,9", narrowed to those that the filter names.
+    array_split: bool  # One task on its own (N_3) and not a set (N_[3]).
+    array_throttle: int | None
+    name: str
+    uid: int
+    gid: int
+    user: str
+    group: str
+    account: str
+    qos: str
+    partition: str  # The list while it waits, then the one it got.
+    comment: str
+    wckey: str
+    state: str
+    reason: str
+    reason_detail: str
+    priority: int
+    nice: int
+    dependency: str  # "afterok:7(unfulfilled)"
+    requeue: bool
+    restarts: int
+    exit_code: int
+    exit_signal: int
+    submit_time: int
+    eligible_time: int | None
+    start_time: int | None  # For a deferred job, its begin time.
+    end_time: int | None  # For a running job, when its limit is reached.
+    elapsed: int  # Seconds.
+    time_limit: int
+    nodelist: str
+    batch_host: str
+    nodes: int  # This, and the next four: allocated once it has started, else requested.
+    cpus: int
+    tasks: int
+    memory: int  # Over all nodes.
+    gpus: int
+    max_nodes: int | None
+    cpus_per_task: int
+    min_cpus: int  # Per node.
+    tasks_per_node: int | None
+    threads_per_core: int | None
+    mem_per_node: int | None  # At most one of these three is set, defaults included.
+    mem_per_cpu: int | None
+    mem_per_gpu: int | None
+    tmp_disk: int
+    gres: str  # Per node: "gpu:mi355x:8,fpga:1"
+    gpus_per_job: str  # "gpu:mi355x:16"
+    gpus_per_task: str
+    licenses: str
+    constraint: str
+    required_nodes: str
+    excluded_nodes: str
+    exclusive: bool
+    command: Base64
+    workdir: Base64
+    stdin: Base64  # These three are absolute, with their patterns filled in as far as known.
+    stdout: Base64
+    stderr: Base64
+    submit_host: str
+    mail_user: str
+    mail_type: str
+    steps: list[StepView]
+
+
+Action = Literal[
+    "cancel", "signal", "hold", "uhold", "release", "requeue", "requeuehold", "update"
+]  # fmt: skip
+
+
+class JobChange(TypedDict, total=False):
+    """Without `jobs` in the filter, other people's jobs and finished ones are passed over."""
+
+    action: Required[Action]
+    filter: Required[JobFilter]
+    signal: SignalNumber  # For "signal". KILL ends the job without the wait after TERM.
+    target: Literal["steps", "batch", "full"]  # For "signal": default, --batch, --full.
+    options: JobOptions  # For "update".
+    time_limit_change: int  # For "update": TimeLimit=+10.
+
+
+class Failure(TypedDict):
+    job: str  # "7" or "7_3"
+    code: str  # not_found, denied, finished, pending, not_pending, invalid
+    message: str  # In Slurm's words: "Job has already finished".
+
+
+class Changed(TypedDict):
+    changed: int
+    failures: list[Failure]  # The first thousand.
+
+
+class ScriptQuery(TypedDict):
+    """The verb `script`, for the job's owner or an administrator."""
+
+    job: JobRef
+    part: Index
+
+
+class ScriptPart(TypedDict):
+    data: Base64
+    parts: int

@@ -1,0 +1,189 @@
+"""The one way to talk to NATS. Every option is set, since the library's defaults hide outages."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar, cast
+
+import msgspec
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from rota import limits
+from rota.bus import subjects
+from rota.bus.messages import Refusal, Reply
+from rota.errors import RotaError
+from rota.service.settings import Settings
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Handler = Callable[[str, bytes], Awaitable[object]]  # (sender, body) -> result
+
+PULSE_S = 0.25
+IN_FLIGHT = 4096  # Requests that one service works on at a time; it refuses more.
+_LONGEST_REPLY_SUBJECT = 512
+
+
+class _Client(Client):
+    def _build_message(
+        self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: dict[str, str] | None
+    ) -> Any:
+        # A subject that is not UTF-8 would kill the reader task, silently.
+        subject, reply = (text.decode(errors="replace").encode() for text in (subject, reply))
+        return super()._build_message(sid, subject, reply, data, headers)
+
+    async def _attempt_reconnect(self) -> None:
+        # A polite close waits for ever to flush data to a frozen server.
+        if writer := getattr(self._transport, "_io_writer", None):
+            writer.transport.abort()
+        await super()._attempt_reconnect()
+
+
+class Bus:
+    """Use as `async with Bus(...) as bus`, and keep `bus.run()` running."""
+
+    def __init__(self, settings: Settings, sender: str) -> None:
+        self.sender = sender
+        self._settings = settings
+        self._client = _Client()
+        self._answering: set[asyncio.Task[None]] = set()
+        self._heard_at = 0.0
+        self._steady_since = 0.0
+        self._last_error = ""
+
+    async def __aenter__(self) -> "Bus":
+        """Waits for as long as NATS is away."""
+        await self._client.connect(
+            servers=list(self._settings.nats_urls),
+            user=self._settings.nats_user or None,
+            password=self._settings.nats_password or None,
+            name=self.sender,
+            inbox_prefix=subjects.inbox(self.sender),
+            connect_timeout=2,
+            max_reconnect_attempts=-1,
+            reconnect_time_wait=0.2,  # type: ignore[arg-type]
+            ping_interval=1,
+            max_outstanding_pings=2,
+            pending_size=0,  # Never deliver, after a reconnect, a request that has timed out.
+            flush_timeout=2,
+            error_cb=self._on_error,
+            reconnected_cb=self._on_reconnect,
+        )
+        self._steady_since = self._heard_at = time.monotonic()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for task in self._answering:
+            task.cancel()
+        await asyncio.wait([asyncio.create_task(self._client.close())], timeout=1)
+
+    async def run(self) -> None:
+        """Measure contact by round trips, and fail if the library gives the connection up."""
+
+        async def heard(_: Msg) -> None:
+            if not self.steady_for():
+                self._steady_since = time.monotonic()
+            self._heard_at = time.monotonic()
+
+        echo = self._client.new_inbox()
+        await self._client.subscribe(echo, cb=heard, pending_msgs_limit=16)
+        while not self._client.is_closed:
+            await self.publish(echo)
+            await asyncio.sleep(PULSE_S)
+        raise ConnectionError(f"NATS closed the connection: {self._client.last_error}")
+
+    def steady_for(self) -> float:
+        """Seconds of unbroken contact up to now; 0 without a recent round trip."""
+        now = time.monotonic()
+        return now - self._steady_since if now - self._heard_at < 4 * PULSE_S else 0
+
+    async def publish(self, subject: str, data: bytes = b"") -> None:
+        """Messages are hints: one that cannot be sent now is dropped."""
+        try:
+            await self._client.publish(subject, data)
+        except nats.errors.Error as error:
+            log.debug("dropped a message to %s: %s", subject, error)
+
+    async def wake(self, nodes: set[str]) -> None:
+        for node in nodes:
+            await self.publish(subjects.wake(self.sender, node))
+
+    async def subscribe(self, subject: str, callback: Callable[[bytes], None]) -> None:
+        async def deliver(message: Msg) -> None:
+            callback(message.data)
+
+        await self._client.subscribe(subject, cb=deliver, pending_msgs_limit=IN_FLIGHT)
+
+    async def relay(self, service: str, verb: str, body: object, timeout: float) -> bytes:
+        """Ask a service, and return its Reply undecoded."""
+        data = msgspec.json.encode(body)
+        if len(data) > limits.MESSAGE_BYTES:
+            raise RotaError("limit", f"the request exceeds {limits.MESSAGE_BYTES} bytes")
+        subject = subjects.request(service, self.sender, verb)
+        try:
+            return (await self._client.request(subject, data, timeout)).data
+        except nats.errors.NoRespondersError:
+            raise RotaError("unavailable", f"no {service} service is running") from None
+        except nats.errors.TimeoutError:
+            raise RotaError("unavailable", f"the {service} service did not answer") from None
+        except nats.errors.Error:
+            raise RotaError("unavailable", "NATS is unreachable") from None
+
+    async def ask(self, service: str, verb: str, body: object, into: type[T], timeout: float) -> T:
+        reply = msgspec.json.decode(await self.relay(service, verb, body, timeout), type=Reply)
+        if reply.error:
+            raise RotaError(cast(Any, reply.error.code), reply.error.message)
+        return msgspec.json.decode(reply.result, type=into)
+
+    async def serve(self, service: str, handlers: Mapping[str, Handler]) -> None:
+        """Answer a share of the service's requests from now on."""
+
+        async def accept(message: Msg) -> None:
+            *_, sender, verb = message.subject.split(".")
+            # NATS does not check reply subjects: a sender could have us publish anywhere.
+            own = message.reply.startswith(subjects.inbox(sender) + ".")
+            if not own or len(message.reply) > _LONGEST_REPLY_SUBJECT:
+                log.debug("ignored a request from %s with a foreign reply subject", sender)
+            elif verb not in handlers:
+                await self.publish(message.reply, refusal("invalid", f"unknown request {verb!r}"))
+            elif len(self._answering) >= IN_FLIGHT:
+                await self.publish(message.reply, refusal("unavailable", f"{service} is busy"))
+            else:
+                task = asyncio.create_task(self._answer(handlers[verb], sender, message))
+                self._answering.add(task)
+                task.add_done_callback(self._answering.discard)
+
+        subject = subjects.request(service, "*", "*")
+        await self._client.subscribe(subject, service, cb=accept, pending_msgs_limit=4 * IN_FLIGHT)
+
+    async def _answer(self, handler: Handler, sender: str, message: Msg) -> None:
+        try:
+            data = msgspec.json.encode({"result": await handler(sender, message.data)})
+            if len(data) > limits.MESSAGE_BYTES:
+                data = refusal("limit", "the reply is too large: ask for less")
+        except RotaError as error:
+            data = refusal(error.code, error.message)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            data = refusal("invalid", f"malformed request: {error}")
+        except Exception:
+            log.exception("failed on %r", message.subject)
+            data = refusal("internal", "internal error; the service's log has the details")
+        await self.publish(message.reply, data)
+
+    async def _on_error(self, error: Exception) -> None:
+        text = str(error) or type(error).__name__
+        if text != self._last_error:
+            log.warning("NATS: %s", text)
+        self._last_error = text
+
+    async def _on_reconnect(self) -> None:
+        self._last_error = ""
+        log.info("NATS is back")
+
+
+def refusal(code: str, message: str) -> bytes:
+    """An encoded Reply. Messages quote their input, which may be huge."""
+    return msgspec.json.encode({"error": Refusal(code, message[: 2 * limits.TEXT_LENGTH])})

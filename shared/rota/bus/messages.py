@@ -1,0 +1,119 @@
+"""Internal messages. Fields may be added with a default; anything else needs new subjects."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from rota import limits
+from rota.model.job import Signal, Spec, Stop, Usage
+from rota.model.record import Record
+from rota.model.resources import Share
+
+RequestId = Annotated[str, msgspec.Meta(pattern=r"\A[\w-]{1,64}\Z")]
+Unsigned = Annotated[int, msgspec.Meta(ge=0, le=0xFFFFFFFF)]
+Amount = Annotated[int, msgspec.Meta(ge=0, lt=10**14)]  # Lua keeps 14 digits.
+Text = Annotated[str, msgspec.Meta(max_length=limits.TEXT_LENGTH)]
+
+
+class Refusal(Record, frozen=True):
+    code: str
+    message: str
+
+
+class Reply(Record, frozen=True):
+    result: msgspec.Raw = msgspec.Raw(b"null")
+    error: Refusal | None = None
+
+
+class Call(Record, frozen=True):
+    """A user's request to submit, from the agent that vouches for `uid` and `gid`."""
+
+    id: RequestId
+    uid: Unsigned
+    gid: Unsigned
+    sent_at: Amount
+    body: msgspec.Raw
+
+
+class Held(Record, frozen=True, array_like=True):
+    job: Unsigned
+    attempt: Unsigned
+    version: Unsigned  # Of the last Run that the agent obeyed.
+
+
+Cause = Literal[
+    "exited",  # By itself, or because it was told to stop.
+    "timeout",
+    "out_of_memory",
+    "launch_failed",  # For a reason of the job's own: its directory, files, user or script.
+    "refused",  # For a reason of the node's. Nothing ran, and the job waits again.
+    "lost",  # Its keeper died.
+]
+
+
+class EndReport(Record, frozen=True):
+    """Every process of this attempt is gone."""
+
+    job: Unsigned
+    attempt: Unsigned
+    cause: Cause
+    ended_at: Amount
+    exit_code: Unsigned = 0
+    exit_signal: Unsigned = 0
+    usage: Usage | None = None
+    detail: Text = ""
+
+
+class Heartbeat(Record, frozen=True):
+    """The tracker's verb `sync`. Its reply, Orders, acknowledges every report in `ended`.
+
+    An agent keeps one in flight, so Orders are never older than its last report, and a launch
+    cannot arrive late or twice.
+    """
+
+    # Changes when the agent may have forgotten an attempt: on a new spool, or after a reboot.
+    incarnation: Annotated[str, msgspec.Meta(min_length=1, max_length=128)]
+    booted_at: Amount
+    held: tuple[Held, ...] = ()  # All that is journalled, but for the attempts in `ended`.
+    ended: Annotated[tuple[EndReport, ...], msgspec.Meta(max_length=500)] = ()
+    fault: Text = ""  # Drains the node, with this as the reason.
+
+
+class Run(Record, frozen=True):
+    """What should be true of one attempt: start it if it is new, else bring it up to date."""
+
+    job: int
+    attempt: int
+    version: int
+    spec: Spec
+    partition: str
+    time_limit: int  # Minutes, counted from the launch on the node's own clock.
+    nodelist: str
+    tasks_per_node: tuple[int, ...]
+    cpus_per_node: tuple[int, ...]
+    share: Share
+    restarts: int = 0
+    array_id: int = 0
+    task: int | None = None
+    signals: tuple[Signal, ...] = ()
+    stop: Stop | None = None  # If the attempt is new, report its end and do not start it.
+
+
+class Orders(Record, frozen=True):
+    cluster: str
+    kill_wait: int
+    propagate_rlimits: tuple[str, ...]
+    runs: tuple[Run, ...] = ()  # Only those that differ from `held`.
+    strays: tuple[Held, ...] = ()  # Kill these; their reports will be ignored.
+    more: bool = False  # Not all runs fitted: ask again at once.
+
+
+class PartQuery(Record, frozen=True):
+    """The tracker's verb `part`: a piece of the script, environment or arguments of a job here."""
+
+    job: Unsigned
+    digest: Text
+
+
+class PartData(Record, frozen=True):
+    data: bytes

@@ -1,0 +1,35 @@
+"""Subjects. Each names its sender, and NATS permissions let a user publish under one name only.
+
+rota.i1.<service>.<sender>.<verb>    a request to one member of a service
+rota.i1.wake.<sender>.<host>         news for an agent: ask for your orders now
+rota.inbox.<sender>.>                replies
+"""
+
+INTERNAL = "rota.i1"
+_HOST = "host:"
+_SERVICE = "service:"
+
+
+def host(name: str) -> str:
+    """The sender that is a host's agent. A token cannot hold the dots of a domain name."""
+    return _HOST + name.replace(".", "~")
+
+
+def service(name: str) -> str:
+    return _SERVICE + name
+
+
+def host_name(sender: str) -> str | None:
+    return sender.removeprefix(_HOST).replace("~", ".") if sender.startswith(_HOST) else None
+
+
+def request(to: str, sender: str, verb: str) -> str:
+    return f"{INTERNAL}.{to}.{sender}.{verb}"
+
+
+def wake(sender: str, node: str) -> str:
+    return f"{INTERNAL}.wake.{sender}.{host(node)}"
+
+
+def inbox(sender: str) -> str:
+    return f"rota.inbox.{sender}"

@@ -1,0 +1,30 @@
+"""The one exception that crosses process boundaries."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False  # Importing typing would add a third to a command's start-up.
+if TYPE_CHECKING:
+    from typing import Literal
+
+    Code = Literal[
+        "invalid",  # The request is wrong, and will stay wrong.
+        "denied",
+        "not_found",
+        "conflict",  # The request is sound, but the job or node is in the wrong state for it.
+        "limit",
+        "unavailable",  # The outcome is unknown: ask again with the same request id.
+        "internal",
+    ]
+
+
+class RotaError(Exception):
+    """A refusal: `code` is for programs, `message` for people."""
+
+    def __init__(self, code: Code, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+
+    @property
+    def retryable(self) -> bool:
+        return self.code == "unavailable"

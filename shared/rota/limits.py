@@ -1,0 +1,23 @@
+"""Every limit on size. docs/commands.md lists them for users."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+UNLIMITED = 0xFFFFFFFF  # "No limit" for minutes and counts; it compares above any real value.
+
+MESSAGE_BYTES = 1000 * KIB  # What fits a NATS message of the default 1 MiB.
+PAGE_BYTES = 512 * KIB
+PART_BYTES = 192 * KIB  # Script, environment and arguments, one part each in base64, fit a message.
+
+SCRIPT_BYTES = 16 * MIB
+ENVIRONMENT_BYTES = 4 * MIB
+ARGUMENT_BYTES = 2 * MIB
+TEXT_LENGTH = 1024  # Names, comments, reasons.
+PATH_BYTES = 4096
+EXPRESSION_LENGTH = 64 * KIB  # Host lists, array indices, dependencies.
+
+HOSTS = 1 << 17
+ARRAY_SIZE = 4_000_001
+JOB_ID = 0xFFFFFFFF
+COUNT = (1 << 31) - 1  # Tasks, CPUs, GPUs, licences.
+MEMORY_MIB = 1 << 40

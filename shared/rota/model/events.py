@@ -1,0 +1,57 @@
+"""The event log's vocabulary. An event carries a record as it now is, so replaying is harmless."""
+
+from rota.model.job import Spec, Status
+from rota.model.node import NodeStatus
+from rota.model.record import Record
+from rota.model.site import Site
+from rota.model.tasks import Ranges
+
+
+class Verdict(Record, frozen=True):
+    """Why a group of like jobs waits."""
+
+    reason: str
+    detail: str = ""
+    first: int = 0  # With `Resources`: the job at the head. Those behind it wait for `Priority`.
+
+
+class JobChanged(Record, frozen=True, tag="job"):
+    status: Status
+    spec: Spec | None = None  # Present when new or changed, and on a requeue.
+
+
+class JobPurged(Record, frozen=True, tag="purged"):
+    id: int
+
+
+class TasksFailed(Record, frozen=True, tag="failed"):
+    """What an array remembers of purged tasks: any others that are gone succeeded."""
+
+    array_id: int
+    tasks: Ranges
+
+
+class NodeChanged(Record, frozen=True, tag="node"):
+    status: NodeStatus
+
+
+class SiteChanged(Record, frozen=True, tag="site"):
+    version: int
+    site: Site
+
+
+class VerdictChanged(Record, frozen=True, tag="verdict"):
+    shape: str
+    verdict: Verdict | None = None
+
+
+Event = JobChanged | JobPurged | TasksFailed | NodeChanged | SiteChanged | VerdictChanged
+
+
+class Entry(Record, frozen=True):
+    """All that one call of one store function changed."""
+
+    seq: int  # Gapless, from 1.
+    stamp: str  # Tells this entry from one that took its number after a failover.
+    previous: str  # The stamp of the entry before.
+    events: list[Event]

@@ -1,0 +1,161 @@
+"""A job is a Spec, which its user writes, and a Status, which only the store's Lua writes."""
+
+from typing import Literal
+
+from rota.model.record import Record
+from rota.model.resources import Allocation, Request
+from rota.model.states import State
+from rota.model.tasks import Ranges
+
+BATCH = "batch"
+BASE_PRIORITY = 10_000  # Leaves room for --nice to lower it.
+
+Hold = Literal["JobHeldUser", "JobHeldAdmin"]
+Target = Literal["steps", "batch", "full"]
+DependencyKind = Literal[
+    "after", "afterany", "afterburstbuffer", "aftercorr", "afternotok", "afterok", "singleton"
+]  # fmt: skip
+
+
+class Owner(Record, frozen=True):
+    uid: int
+    gid: int
+    user: str
+    group: str
+
+
+class WarningSignal(Record, frozen=True):
+    number: int
+    seconds: int  # Before the time limit.
+    batch: bool = False
+
+
+class Array(Record, frozen=True):
+    """The array as submitted; `Status.tasks` says which part of it a record stands for."""
+
+    first: int
+    last: int
+    step: int
+    count: int
+    throttle: int = 0
+
+
+class Spec(Record, frozen=True):
+    name: str
+    owner: Owner
+    partitions: tuple[str, ...]
+    request: Request
+    workdir: bytes
+    # Digests of the parts of three byte strings, which are stored once per owner and never logged.
+    script: tuple[str, ...]
+    environment: tuple[str, ...] = ()
+    arguments: tuple[str, ...] = ()
+    account: str = "root"
+    qos: str = "normal"
+    time_limit: int | None = None  # Minutes. None: the partition's default.
+    begin: int = 0
+    nice: int = 0
+    priority: int | None = None  # An administrator's override.
+    array: Array | None = None
+    requeue: bool = True
+    kill_on_invalid_dep: bool = False
+    warning: WarningSignal | None = None
+    stdin: bytes = b""
+    stdout: bytes = b""
+    stderr: bytes = b""
+    append: bool | None = None  # None: truncate, unless the job was requeued.
+    command: bytes = b""
+    submit_dir: bytes = b""
+    submit_host: str = ""
+    comment: str = ""
+    wckey: str = ""
+    mail_user: str = ""
+    mail_type: str = ""
+
+
+class Term(Record, frozen=True):
+    kind: DependencyKind
+    job: int = 0  # 0 for singleton.
+    task: int | None = None
+    delay: int = 0  # Minutes, for `after`.
+
+
+class Dependency(Record, frozen=True):
+    terms: tuple[Term, ...]
+    any: bool = False  # Joined by "?" and not by ",".
+
+
+class Signal(Record, frozen=True):
+    serial: int  # Rises, so that a node can tell which ones it has delivered.
+    number: int
+    target: Target
+
+
+class Stop(Record, frozen=True):
+    """Why an active job is being ended, and the state that follows."""
+
+    outcome: State
+    at: int
+    immediate: bool = False  # KILL, without TERM first.
+
+
+class Usage(Record, frozen=True):
+    user_ms: int = 0
+    system_ms: int = 0
+    max_rss_kib: int = 0
+
+
+class Step(Record, frozen=True):
+    id: str
+    state: State
+    started_at: int
+    ended_at: int = 0
+    exit_code: int = 0
+    exit_signal: int = 0
+    usage: Usage | None = None
+
+
+class Status(Record, frozen=True):
+    id: int
+    state: State
+    submitted_at: int
+    version: int  # Rises when anything changes that a planner or an agent acts on.
+    array_id: int = 0
+    tasks: Ranges = ()
+    hold: Hold | None = None
+    dependency: Dependency | None = None  # Dropped when the job starts or ends.
+    attempt: int = 0  # Counts launches, refused ones too. (id, attempt) runs at most once.
+    restarts: int = 0  # Counts requeues. (id, restarts) is one row of history.
+    allocation: Allocation | None = None  # Booked while active, and then kept for the record.
+    started_at: int = 0
+    ended_at: int = 0
+    steps: tuple[Step, ...] = ()
+    signals: tuple[Signal, ...] = ()
+    stop: Stop | None = None
+    exit_code: int = 0
+    exit_signal: int = 0
+    reason: str = ""  # Why it ended badly. Why it waits is derived: see reasons.py.
+    detail: str = ""
+    cancelled_by: int | None = None
+    request_id: str = ""  # Of the last change, so that a retry does not repeat it.
+
+
+class Job(Record, frozen=True):
+    spec: Spec
+    status: Status
+
+    @property
+    def id(self) -> int:
+        return self.status.id
+
+    @property
+    def task(self) -> int | None:
+        """The array index, if this record stands for exactly one task."""
+        tasks = self.status.tasks
+        return tasks[0][0] if len(tasks) == 1 and tasks[0][0] == tasks[0][1] else None
+
+    @property
+    def priority(self) -> int:
+        """Unclamped, so that any two values of --nice keep their order."""
+        spec = self.spec
+        return BASE_PRIORITY - spec.nice if spec.priority is None else spec.priority

@@ -1,0 +1,55 @@
+"""A node as the site file defines it, and as the cluster finds it."""
+
+from rota.model.record import Record
+from rota.model.resources import GPU, Gres
+
+
+class Node(Record, frozen=True):
+    name: str
+    cpus: int = 1  # On offer: without specialised cores.
+    memory: int = 1  # MiB on offer: without MemSpecLimit.
+    sockets: int = 1
+    cores_per_socket: int = 1
+    threads_per_core: int = 1
+    features: tuple[str, ...] = ()
+    gres: tuple[Gres, ...] = ()  # No two with the same name and type.
+    tmp_disk: int = 0
+    weight: int = 1
+    initial_state: str = ""  # DRAIN or DOWN, applied when the node first appears.
+    initial_reason: str = ""
+
+    @property
+    def cpus_per_core(self) -> int:
+        """Cores are allocated whole. A site may count a core as one CPU despite its threads."""
+        cores = self.sockets * self.cores_per_socket
+        return self.threads_per_core if self.cpus > cores else 1
+
+    @property
+    def gpu_types(self) -> list[str]:
+        """The type of each GPU, by device index."""
+        return [gres.type for gres in self.gres if gres.name == GPU for _ in range(gres.count)]
+
+    def offer(self) -> dict[str, int]:
+        """Keyed as in `Allocation.claims`."""
+        return {
+            "cpu": self.cpus,
+            "mem": self.memory,
+            **{f"gpu/{index}": 1 for index in range(len(self.gpu_types))},
+            **{f"gres/{gres.key}": gres.count for gres in self.gres if gres.name != GPU},
+        }
+
+
+class NodeStatus(Record, frozen=True):
+    name: str
+    responding: bool = False
+    drain: bool = False
+    down: bool = False
+    reason: str = ""
+    reason_user: str = ""  # Empty when Rota set the reason itself.
+    reason_at: int = 0
+    incarnation: str = ""  # See Heartbeat. Empty until the agent first registers.
+    booted_at: int = 0
+
+    @property
+    def available(self) -> bool:
+        return self.responding and not (self.drain or self.down)

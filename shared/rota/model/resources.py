@@ -1,0 +1,94 @@
+"""What a job asks for, and what it is given."""
+
+from collections.abc import Iterator
+
+from rota.model.record import Record
+
+GPU = "gpu"
+LICENSES = "@licenses"  # The one pool that is not a node; no node can have this name.
+
+
+class Gres(Record, frozen=True):
+    name: str
+    count: int
+    type: str = ""  # In a request, empty means any.
+
+    @property
+    def key(self) -> str:
+        return f"{self.name}:{self.type}" if self.type else self.name
+
+    def __str__(self) -> str:
+        return f"{self.key}:{self.count}"
+
+
+class Request(Record, frozen=True):
+    """As the user wrote it: None is "not given", which a job's environment tells apart from 1."""
+
+    min_nodes: int | None = None
+    max_nodes: int | None = None
+    tasks: int | None = None
+    tasks_per_node: int | None = None
+    tasks_per_gpu: int | None = None
+    cpus_per_task: int | None = None
+    cpus_per_gpu: int | None = None
+    min_cpus: int | None = None
+    threads_per_core: int | None = None
+    mem_per_node: int | None = None  # MiB; 0 is all of it.
+    mem_per_cpu: int | None = None
+    mem_per_gpu: int | None = None
+    tmp_disk: int = 0
+    gres: tuple[Gres, ...] = ()  # Per node, GPUs included.
+    gpus: Gres | None = None  # Per job.
+    gpus_per_task: Gres | None = None
+    licenses: tuple[tuple[str, int], ...] = ()
+    constraint: str = ""
+    nodelist: str = ""
+    exclude: str = ""
+    exclusive: bool = False
+    overcommit: bool = False
+
+
+class Share(Record, frozen=True):
+    """A job's part of one node."""
+
+    node: str
+    tasks: int
+    cpus: int
+    memory: int
+    gpus: tuple[int, ...] = ()  # Device indices.
+    gres: tuple[Gres, ...] = ()  # All but GPUs.
+
+
+class Allocation(Record, frozen=True):
+    partition: str
+    time_limit: int  # Minutes, with the partition's default applied.
+    shares: tuple[Share, ...]  # The first node runs the batch script.
+    licenses: tuple[tuple[str, int], ...] = ()
+
+    @property
+    def nodes(self) -> list[str]:
+        return [share.node for share in self.shares]
+
+    @property
+    def cpus(self) -> int:
+        return sum(share.cpus for share in self.shares)
+
+    @property
+    def memory(self) -> int:
+        return sum(share.memory for share in self.shares)
+
+    @property
+    def gpus(self) -> int:
+        return sum(len(share.gpus) for share in self.shares)
+
+    def claims(self) -> Iterator[tuple[str, str, int]]:
+        """(pool, resource, amount) for all that is booked. Its twin is in lua/bookings.lua."""
+        for share in self.shares:
+            yield share.node, "cpu", share.cpus
+            yield share.node, "mem", share.memory
+            for index in share.gpus:
+                yield share.node, f"gpu/{index}", 1
+            for gres in share.gres:
+                yield share.node, f"gres/{gres.key}", gres.count
+        for name, count in self.licenses:
+            yield LICENSES, name, count

@@ -1,0 +1,73 @@
+"""The site: what slurm.conf says, as changed since by `scontrol update`."""
+
+from typing import Literal
+
+from rota.limits import UNLIMITED
+from rota.model.node import Node
+from rota.model.record import Record
+from rota.model.resources import LICENSES
+
+PartitionState = Literal["UP", "DOWN", "DRAIN", "INACTIVE"]
+
+RLIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
+
+
+class Partition(Record, frozen=True):
+    name: str
+    nodes: tuple[str, ...] = ()
+    default: bool = False
+    hidden: bool = False
+    state: PartitionState = "UP"
+    max_time: int = UNLIMITED  # Minutes.
+    default_time: int | None = None
+    min_nodes: int = 0
+    max_nodes: int = UNLIMITED
+    def_mem_per_cpu: int | None = None  # MiB.
+    def_mem_per_node: int | None = None
+    def_mem_per_gpu: int | None = None
+    def_cpu_per_gpu: int | None = None
+    max_mem_per_cpu: int | None = None
+    max_mem_per_node: int | None = None
+    exclusive: bool = False  # OverSubscribe=EXCLUSIVE
+    priority_tier: int = 1
+    root_only: bool = False
+    disable_root_jobs: bool = False
+    allow_groups: tuple[str, ...] = ()  # Empty: all. The same for accounts and QOS.
+    allow_accounts: tuple[str, ...] = ()
+    deny_accounts: tuple[str, ...] = ()
+    allow_qos: tuple[str, ...] = ()
+    deny_qos: tuple[str, ...] = ()
+
+    def time_limit(self, asked: int | None) -> int:
+        return asked or self.default_time or self.max_time
+
+
+class Site(Record, frozen=True):
+    cluster: str = "rota"
+    nodes: dict[str, Node] = {}  # In natural order, which is the order of placement.
+    partitions: dict[str, Partition] = {}
+    licenses: dict[str, int] = {}
+    first_job_id: int = 1
+    max_job_count: int = 1_000_000
+    max_array_size: int = 1001
+    min_job_age: int = 300  # Seconds; 0 keeps finished jobs for ever.
+    kill_wait: int = 30
+    slurmd_timeout: int = 300  # 0 never marks a node down.
+    return_to_service: int = 1  # 0: a node that went down by silence stays down.
+    job_requeue: bool = True
+    job_file_append: bool = False
+    kill_invalid_depend: bool = False
+    enforce_part_limits: Literal["NO", "ANY", "ALL"] = "NO"
+    disable_root_jobs: bool = False
+    private_jobs: bool = False  # PrivateData=jobs
+    propagate_rlimits: tuple[str, ...] | None = None  # None: all of RLIMITS.
+    def_mem_per_cpu: int | None = None
+    def_mem_per_node: int | None = None
+    def_mem_per_gpu: int | None = None
+    def_cpu_per_gpu: int | None = None
+    max_mem_per_cpu: int | None = None
+    max_mem_per_node: int | None = None
+
+    def offers(self) -> dict[str, dict[str, int]]:
+        """What may be booked, by pool and resource."""
+        return {LICENSES: self.licenses} | {name: node.offer() for name, node in self.nodes.items()}

@@ -1,0 +1,29 @@
+"""A job's states and the moves between them. The store's Lua is generated from this table."""
+
+from enum import StrEnum
+
+
+class State(StrEnum):
+    PENDING = "PENDING"
+    RUNNING = "RUNNING"
+    COMPLETING = "COMPLETING"  # Told to stop, and booked until its processes are gone.
+    REQUEUED = "REQUEUED"  # Closes an attempt in the log; the job is PENDING again at once.
+    COMPLETED = "COMPLETED"
+    FAILED = "FAILED"
+    CANCELLED = "CANCELLED"
+    TIMEOUT = "TIMEOUT"
+    NODE_FAIL = "NODE_FAIL"
+    OUT_OF_MEMORY = "OUT_OF_MEMORY"
+
+
+ACTIVE = frozenset({State.RUNNING, State.COMPLETING})
+ENDED = frozenset(State) - ACTIVE - {State.PENDING, State.REQUEUED}
+
+TRANSITIONS: dict[State, frozenset[State]] = {
+    State.PENDING: frozenset({State.RUNNING, State.CANCELLED}),
+    # Straight back to PENDING: the node refused the launch, so nothing ran.
+    State.RUNNING: ENDED | {State.COMPLETING, State.REQUEUED, State.PENDING},
+    State.COMPLETING: frozenset({State.CANCELLED, State.NODE_FAIL, State.REQUEUED}),
+    State.REQUEUED: frozenset({State.PENDING}),
+    **dict.fromkeys(ENDED, frozenset({State.PENDING})),
+}

@@ -1,0 +1,45 @@
+"""Group commit: what arrives during one write goes into the next."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Generic, TypeVar
+
+from rota.errors import RotaError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Batcher(Generic[Item, Result]):
+    """`write` returns one result per item. Keep `run()` running."""
+
+    def __init__(
+        self, write: Callable[[list[Item]], Awaitable[Sequence[Result]]], size: int
+    ) -> None:
+        self._write = write
+        self._size = size
+        self._queue = asyncio.Queue[tuple[Item, asyncio.Future[Result]]](maxsize=32 * size)
+
+    async def __call__(self, item: Item) -> Result:
+        if self._queue.full():
+            raise RotaError("unavailable", "too many requests are waiting for the store")
+        future = asyncio.get_running_loop().create_future()
+        self._queue.put_nowait((item, future))
+        result: Result = await future
+        return result
+
+    async def run(self) -> None:
+        while True:
+            batch = [await self._queue.get()]
+            while len(batch) < self._size and not self._queue.empty():
+                batch.append(self._queue.get_nowait())
+            try:
+                results = await self._write([item for item, _ in batch])
+            except RotaError as error:
+                for _, future in batch:
+                    if not future.done():
+                        future.set_exception(error)
+            else:
+                for (_, future), result in zip(batch, results, strict=True):
+                    if not future.done():
+                        future.set_result(result)

@@ -1,0 +1,49 @@
+"""What every command does around its work: connect, and complain in one line."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]  # signal.py would bring enum.
+import sys
+
+from rota.client.local import LocalClient
+from rota.errors import RotaError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+
+class CommandError(Exception):
+    """Ends the command. The text is printed as it is, so that it can be Slurm's to the letter."""
+
+    def __init__(self, text: str, status: int = 1) -> None:
+        super().__init__(text)
+        self.status = status
+
+
+def complain(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def connect(program: str) -> LocalClient:
+    return LocalClient(
+        on_retry=lambda cause: complain(f"{program}: {cause}; retrying for up to a minute")
+    )
+
+
+def run(program: str, work: Callable[[list[str]], int | None]) -> int:
+    """Call `work` with the command's arguments, and return the exit status."""
+    for number in (_signal.SIGPIPE, _signal.SIGINT):
+        _signal.signal(number, _signal.SIG_DFL)
+    # Paths are bytes, and names may hold what the terminal's encoding lacks.
+    sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
+    try:
+        status = work(sys.argv[1:]) or 0
+        sys.stdout.flush()
+    except CommandError as error:
+        complain(str(error))
+        return error.status
+    except (RotaError, OSError) as error:
+        complain(f"{program}: error: {error}")
+        return 1
+    return status

@@ -1,0 +1,190 @@
+"""Command lines as getopt_long reads them, from a table that also yields --help.
+
+argparse costs as much to import as Python does to start, and cannot do `--exclusive[=user]`.
+"""
+
+from __future__ import annotations
+
+import sys
+
+from rota_cli.command import CommandError, complain
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator, Mapping
+    from typing import Any
+
+    Values = dict[str, Any]
+
+
+class Option:
+    """One row of a command's table.
+
+    `names` is like "-j --jobs --job". `value` names the argument: "" for none, "[X]" if optional.
+    `parse` converts it, raising ValueError with the cause. The result is stored under `key`, by
+    default the first long name; with `repeats`, lists are joined instead of replaced.
+    """
+
+    __slots__ = ("env", "help", "key", "names", "parse", "repeats", "value")
+
+    def __init__(
+        self,
+        names: str,
+        value: str,
+        help: str,  # noqa: A002
+        parse: Callable[[str], object] | None = None,
+        *,
+        key: str = "",
+        env: str = "",
+        repeats: bool = False,
+    ) -> None:
+        self.names = names.split()
+        self.value = value
+        self.help = help
+        self.parse = parse
+        long = next((name for name in self.names if name.startswith("--")), self.names[0])
+        self.key = key or long.lstrip("-").replace("-", "_")
+        self.env = env
+        self.repeats = repeats
+
+
+_IGNORED = "(ignored)"
+_REFUSED = "(refused)"
+
+
+def ignored(names: str, value: str = "") -> Option:
+    """A Slurm option that Rota lacks, and that a user can do without: it draws a warning."""
+    return Option(names, value, "", key=_IGNORED)
+
+
+def refused(names: str, value: str = "") -> Option:
+    """A Slurm option that Rota lacks, and that would change the result: it is an error."""
+    return Option(names, value, "", key=_REFUSED)
+
+
+def comma_list(text: str) -> list[str]:
+    return [item for item in text.split(",") if item]
+
+
+class Parser:
+    """Adds --help, --usage and --version to a command's options."""
+
+    def __init__(
+        self, program: str, usage: str, options: Iterable[Option], epilog: str = "", status: int = 1
+    ) -> None:
+        self.program = program
+        self._usage = usage
+        self._epilog = epilog
+        self._status = status
+        self._options = [
+            *options,
+            Option("--help --usage", "", "show this help"),
+            Option("-V --version", "", "show the version"),
+        ]
+        # Reversed, so that a command's own row wins a name.
+        self._by_name = {name: row for row in reversed(self._options) for name in row.names}
+
+    def parse(self, words: Iterable[str], *, permute: bool = True) -> tuple[Values, list[str]]:
+        """Values by key, and the operands. Without `permute`, the first operand ends options."""
+        values: Values = {}
+        operands: list[str] = []
+        rest = iter(words)
+        for word in rest:
+            if word == "--":
+                operands += rest
+            elif word.startswith("--"):
+                self._long(word, rest, values)
+            elif word.startswith("-") and word != "-":
+                self._short(word, rest, values)
+            else:
+                operands += [word] if permute else [word, *rest]
+        if "help" in values or "version" in values:
+            print(self.help() if "help" in values else version())
+            sys.exit(0)
+        return values, operands
+
+    def environment(self, environ: Mapping[str, str]) -> Values:
+        """The values that the table's `env` variables set."""
+        values: Values = {}
+        for option in self._options:
+            text = environ.get(option.env) if option.env else None
+            if text is None:
+                continue
+            if option.value and text:
+                self._store(option, option.env, text, values)
+            elif option.value[:1] in ("", "[") and text.lower() not in ("0", "no"):
+                self._store(option, option.env, None, values)
+        return values
+
+    def help(self) -> str:
+        lines = [f"Usage: {self.program} {self._usage}", ""]
+        for option in self._options:
+            if option.help:
+                value = option.value
+                value = f"[={value[1:]}" if value.startswith("[") else value and f"={value}"
+                names = ", ".join(option.names) + value
+                gap = "\n" + " " * 34 if len(names) > 31 else " "
+                lines.append(f"  {names:<31}{gap}{option.help}")
+        return "\n".join([*lines, "", self._epilog]).rstrip()
+
+    def _long(self, word: str, rest: Iterator[str], values: Values) -> None:
+        name, equals, text = word.partition("=")
+        option = self._by_name.get(name)
+        if option is None:
+            matches = {row: full for full, row in self._by_name.items() if full.startswith(name)}
+            if not matches:
+                raise self._misuse(f"unrecognized option '{word}'")
+            if len(matches) > 1:
+                choices = " ".join(f"'{full}'" for full in sorted(matches.values()))
+                raise self._misuse(f"option '{name}' is ambiguous; possibilities: {choices}")
+            ((option, name),) = matches.items()
+        if equals and not option.value:
+            raise self._misuse(f"option '{name}' doesn't allow an argument")
+        self._store(option, name, text if equals else self._next(option, name, rest), values)
+
+    def _short(self, word: str, rest: Iterator[str], values: Values) -> None:
+        for position, letter in enumerate(word[1:], 2):
+            name = f"-{letter}"
+            option = self._by_name.get(name)
+            if option is None:
+                raise self._misuse(f"invalid option -- '{letter}'")
+            if option.value:
+                self._store(option, name, word[position:] or self._next(option, name, rest), values)
+                return
+            self._store(option, name, None, values)
+
+    def _next(self, option: Option, name: str, rest: Iterator[str]) -> str | None:
+        if option.value[:1] in ("", "["):
+            return None
+        text = next(rest, None)
+        if text is None:
+            raise self._misuse(f"option '{name}' requires an argument")
+        return text
+
+    def _store(self, option: Option, name: str, text: str | None, values: Values) -> None:
+        if option.key == _REFUSED:
+            raise self._error(f"{option.names[-1]} is not supported by Rota")
+        if option.key == _IGNORED:
+            complain(f"{self.program}: warning: {option.names[-1]} is ignored by Rota")
+            return
+        value: Any = True if text is None else text
+        if option.parse and (text is not None or not option.value):
+            try:
+                value = option.parse(text or "")
+            except ValueError as error:
+                name = option.names[-1] if name.startswith("-") else name
+                raise self._error(f"Invalid {name} specification: {error}") from None
+        earlier = values.pop(option.key, [])  # Re-inserted, so that keys stay in the order given.
+        values[option.key] = earlier + value if option.repeats else value
+
+    def _error(self, text: str) -> CommandError:
+        return CommandError(f"{self.program}: error: {text}", self._status)
+
+    def _misuse(self, text: str) -> CommandError:
+        hint = f'Try "{self.program} --help" for more information'
+        return CommandError(f"{self.program}: {text}\n{hint}", self._status)
+
+
+def version() -> str:
+    """Tools parse "slurm X.Y.Z" to learn which options they may use."""
+    return "slurm 24.11.0"
