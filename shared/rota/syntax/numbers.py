@@ -1,0 +1,20 @@
+"""Whole numbers, strictly: int() alone would take "1_0", " 1", "+1" and other scripts' digits."""
+
+_MOST_DIGITS = 20
+
+
+def is_number(text: str) -> bool:
+    return text.isascii() and text.isdigit() and len(text) <= _MOST_DIGITS
+
+
+def parse_number(text: str, most: int, least: int = 0) -> int:
+    if not is_number(text):
+        raise ValueError(f"{quote(text)} is not a whole number")
+    if not least <= int(text) <= most:
+        raise ValueError(f"{text} is not between {least} and {most}")
+    return int(text)
+
+
+def quote(text: str) -> str:
+    """Input as an error message shows it: on one line, and not at any length."""
+    return repr(text if len(text) <= 80 else text[:77] + "...")
