@@ -1,0 +1,113 @@
+"""Past and present jobs, as accounting has recorded them."""
+
+from typing import Annotated, TypedDict
+
+from msgspec import Meta
+
+from rota.api import Base64
+from rota.api.jobs import Expression, Index, Instant, JobRef, Text
+
+Texts = Annotated[list[Text], Meta(max_length=1000)]
+Ids = Annotated[list[Index], Meta(max_length=10_000)]
+Span = tuple[Index, Index]  # The least and the most.
+
+
+class HistoryQuery(TypedDict, total=False):
+    """A job must match every key given, and one value of each: an empty list matches nothing.
+
+    Between `since` and `until`, which both default to the present instant, it must have been in
+    one of `states`; without those, eligible or running; and if it is named in `jobs`, just known.
+    """
+
+    since: Instant
+    until: Instant
+    states: Texts  # In full: PENDING, FAILED.
+    jobs: Annotated[list[JobRef], Meta(max_length=100_000)]
+    uids: Ids
+    gids: Ids
+    names: Texts
+    accounts: Texts
+    partitions: Texts
+    qos: Texts
+    wckeys: Texts
+    clusters: Texts
+    nodes: Expression
+    node_count: Span
+    cpu_count: Span
+    time_limit: Span
+    duplicates: bool  # Also the runs before a requeue, and older jobs with the same id.
+    steps: bool  # Fill in `HistoryRow.steps`.
+    after: Text
+
+
+class Resources(TypedDict):
+    nodes: int
+    cpus: int
+    memory: int  # Over all nodes.
+    gpus: int
+
+
+class HistoryStep(TypedDict):
+    id: str  # "batch"
+    name: str
+    state: str
+    exit_code: int
+    exit_signal: int
+    start_time: int
+    end_time: int | None
+    elapsed: int  # Seconds.
+    nodelist: str
+    tasks: int
+    allocated: Resources
+    user_ms: int
+    system_ms: int
+    max_rss_kib: int | None
+
+
+class HistoryRow(TypedDict):
+    """One run of a job, or the tasks of an array that share a record. None is "not yet"."""
+
+    cluster: str
+    id: int
+    restarts: int
+    array_id: int | None
+    array_tasks: str | None  # These three are as in JobView.
+    array_split: bool
+    array_throttle: int | None
+    name: str
+    uid: int
+    gid: int
+    user: str
+    group: str
+    account: str
+    qos: str
+    partition: str  # The list while it waits, then the one it got.
+    comment: str
+    wckey: str
+    constraint: str
+    licenses: str
+    priority: int
+    workdir: Base64
+    stdin: Base64  # These three are the patterns as given.
+    stdout: Base64
+    stderr: Base64
+    state: str
+    blocker: str  # A hold or `Dependency`. The verb `jobs` knows every other reason to wait.
+    reason: str  # Why it ended badly.
+    reason_detail: str
+    cancelled_by: int | None
+    exit_code: int
+    exit_signal: int
+    submit_time: int
+    eligible_time: int | None
+    start_time: int | None
+    end_time: int | None
+    waited: int  # Seconds from becoming eligible to starting.
+    elapsed: int
+    time_limit: int | None  # None: the partition will decide.
+    nodelist: str
+    requested: Resources
+    allocated: Resources | None
+    user_ms: int  # These two are over all steps.
+    system_ms: int
+    steps: list[HistoryStep]
