@@ -1,0 +1,182 @@
+"""Every key that Rota reads, one table for each kind of line."""
+
+import difflib
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from rota import limits
+from rota.syntax.gres import parse_licenses
+from rota.syntax.memory import parse_memory
+from rota.syntax.slurm_conf import values
+from rota.syntax.slurm_conf.reader import Pair
+from rota.syntax.slurm_conf.values import choice, flag, memory_limit, number
+from rota.syntax.times import parse_minutes
+
+Fields = dict[str, Any]
+
+
+class Key(NamedTuple):
+    name: str
+    field: str = ""  # Where the parsed value goes. Empty: nowhere.
+    parse: Callable[[str], object] = str
+    replaces: str = ""  # A field that cannot be set along with this one.
+    honoured: tuple[str, ...] | None = None  # The words of its value that Rota acts on. None: all.
+    restricts: bool = False  # Passing over the other words would let in people it keeps out.
+
+    def honours(self, value: str) -> bool:
+        return self.honoured is None or set(values.lower_words(value)) <= set(self.honoured)
+
+
+class Table:
+    def __init__(self, *keys: Key, unused: str = "") -> None:
+        """`unused` is the rest of Slurm's keys for the line, which tells a typo from one of them."""
+        rows = [*keys, *(Key(name, honoured=()) for name in unused.split())]
+        self._keys = {key.name.lower(): key for key in rows}
+        self._complete = bool(unused)
+
+    def get(self, name: str) -> Key | None:
+        return self._keys.get(name.lower())
+
+    def key(self, pair: Pair) -> Key:
+        """Keys come and go with Slurm's releases, so an unknown one is merely unused."""
+        if key := self.get(pair.key):
+            return key
+        if self._complete:
+            for near in difflib.get_close_matches(pair.key.lower(), self._keys, 1, cutoff=0.85):
+                raise ValueError(pair.remark(f"no such key; is {self._keys[near].name} meant?"))
+        return Key(pair.key, honoured=())
+
+    def fields(self, pairs: Iterable[Pair]) -> Fields:
+        """Of two pairs for one field, the later wins."""
+        fields: Fields = {}
+        for pair in pairs:
+            key = self.key(pair)
+            if key.field:
+                with pair.blame():
+                    fields[key.field] = key.parse(pair.value)
+            if key.replaces and fields[key.field] is not None:
+                fields[key.replaces] = None
+        return fields
+
+
+def _restriction(name: str, *harmless: str) -> Key:
+    return Key(name, honoured=harmless, restricts=True)
+
+
+def _private_jobs(text: str) -> bool:
+    return any(word.startswith(("job", "all")) for word in values.lower_words(text))
+
+
+def _parameters(name: str) -> Key:
+    return Key(name, name, values.lower_words, honoured=("kill_invalid_depend",))
+
+
+_SITE_OR_PARTITION = (
+    Key("DefCpuPerGPU", "def_cpu_per_gpu", lambda text: number()(text) or None),
+    Key("DefMemPerCPU", "def_mem_per_cpu", memory_limit, replaces="def_mem_per_node"),
+    Key("DefMemPerGPU", "def_mem_per_gpu", memory_limit),
+    Key("DefMemPerNode", "def_mem_per_node", memory_limit, replaces="def_mem_per_cpu"),
+    Key("DisableRootJobs", "disable_root_jobs", flag),
+    Key("MaxMemPerCPU", "max_mem_per_cpu", memory_limit, replaces="max_mem_per_node"),
+    Key("MaxMemPerNode", "max_mem_per_node", memory_limit, replaces="max_mem_per_cpu"),
+)
+
+SITE = Table(
+    *_SITE_OR_PARTITION,
+    Key("ClusterName", "cluster", lambda text: values.name(text).lower()),
+    Key("EnforcePartLimits", "enforce_part_limits", values.enforcement),
+    Key("FirstJobId", "first_job_id", number(limits.JOB_ID, 1)),
+    Key("GresTypes"),  # The nodes' Gres say as much.
+    Key("JobFileAppend", "job_file_append", flag),
+    Key("JobRequeue", "job_requeue", flag),
+    Key("KillWait", "kill_wait", number(65535)),
+    Key("Licenses", "licenses", lambda text: dict(parse_licenses(text))),
+    Key("MaxArraySize", "max_array_size", number(limits.ARRAY_SIZE)),
+    Key("MaxJobCount", "max_job_count", number(least=1)),
+    Key("MinJobAge", "min_job_age", number()),
+    Key("PropagateResourceLimits", "propagate_rlimits", values.rlimits),
+    Key("PropagateResourceLimitsExcept", "propagate_rlimits", values.other_rlimits),
+    Key("ReturnToService", "return_to_service", number(2)),
+    Key("SlurmdTimeout", "slurmd_timeout", number(65535)),
+    _parameters("DependencyParameters"),
+    _parameters("SchedulerParameters"),
+    Key("PrivateData", "private_jobs", _private_jobs, honoured=("jobs", "none"), restricts=True),
+    _restriction("CliFilterPlugins"),
+    _restriction("JobSubmitPlugins"),
+    _restriction("MCSPlugin", "mcs/none"),
+    _restriction("UsePAM", *values.NO),
+)
+
+PARTITION = Table(
+    *_SITE_OR_PARTITION,
+    Key("AllowAccounts", "allow_accounts", values.allowed),
+    Key("AllowGroups", "allow_groups", values.allowed),
+    Key("AllowQos", "allow_qos", values.allowed),
+    Key("Default", "default", flag),
+    Key("DefaultTime", "default_time", values.default_time),
+    Key("DenyAccounts", "deny_accounts", values.words),
+    Key("DenyQos", "deny_qos", values.words),
+    Key("Hidden", "hidden", flag),
+    Key("MaxNodes", "max_nodes", values.node_limit),
+    Key("MaxTime", "max_time", parse_minutes),
+    Key("MinNodes", "min_nodes", number()),
+    Key("Nodes", "nodes"),
+    Key("OverSubscribe", "exclusive", values.exclusive, honoured=("no", "exclusive")),
+    Key("Priority", "priority_tier", number(65535)),
+    Key("PriorityTier", "priority_tier", number(65535)),
+    Key("RootOnly", "root_only", flag),
+    Key("Shared", "exclusive", values.exclusive, honoured=("no", "exclusive")),
+    Key("State", "state", choice("UP", "DOWN", "DRAIN", "INACTIVE")),
+    _restriction("AllocNodes", "all"),
+    _restriction("ExclusiveTopo", *values.NO),
+    _restriction("ExclusiveUser", *values.NO),
+    _restriction("QOS", "n/a"),
+    _restriction("ReqResv", *values.NO),
+    unused="""
+        Alternate CpuBind GraceTime LLN MaxCPUsPerNode MaxCPUsPerSocket OverTimeLimit
+        PowerDownOnIdle PreemptMode PriorityJobFactor ResumeTimeout SelectTypeParameters
+        SuspendTime SuspendTimeout Topology TRESBillingWeights
+    """,
+)
+
+_count = number(values.MOST_CPUS, 1)
+_STATE = Key(
+    "State",
+    "initial_state",
+    choice("DOWN", "DRAIN", "FUTURE", FAIL="DRAIN", FAILING="DRAIN", UNKNOWN="", IDLE="", CLOUD=""),
+)
+_REASON = Key("Reason", "initial_reason")
+_LIVE_NODE_KEYS = (
+    Key("Feature", "features", values.words),
+    Key("Features", "features", values.words),
+    Key("Gres", "gres", values.node_gres),
+    Key("Weight", "weight", number(limits.UNLIMITED)),
+)
+
+NODE = Table(
+    *_LIVE_NODE_KEYS,
+    _STATE,
+    _REASON,
+    Key("Boards", "boards", _count),
+    Key("CoreSpecCount", "reserved_cores", number(values.MOST_CPUS)),
+    Key("CoresPerSocket", "cores_per_socket", _count),
+    Key("CPUs", "cpus", _count),
+    Key("CpuSpecList", "reserved_cpus", values.cpu_ids),
+    Key("MemSpecLimit", "reserved_memory", parse_memory),
+    Key("Procs", "cpus", _count),
+    Key("RealMemory", "memory", parse_memory),
+    Key("Sockets", "sockets", _count, replaces="sockets_per_board"),
+    Key("SocketsPerBoard", "sockets_per_board", _count, replaces="sockets"),
+    Key("ThreadsPerCore", "threads_per_core", _count),
+    Key("TmpDisk", "tmp_disk", parse_memory),
+    unused="""
+        BcastAddr CpuBind NodeAddr NodeHostname Parameters Port RestrictedCoresPerGPU Topology
+        TRESWeights
+    """,
+)
+NODE_UPDATE = Table(*_LIVE_NODE_KEYS, Key("AvailableFeatures", "features", values.words))
+NODE_SET = Table(Key("Feature", "feature"), Key("Nodes", "nodes"))
+DOWN_NODES = Table(_STATE, _REASON)
+
+# By a line's first key. Any other line holds settings of the whole site.
+LINES = {"nodename": NODE, "partitionname": PARTITION, "nodeset": NODE_SET, "downnodes": DOWN_NODES}

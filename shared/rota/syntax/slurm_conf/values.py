@@ -1,0 +1,108 @@
+"""The kinds of value that slurm.conf's keys take."""
+
+import re
+from collections.abc import Callable
+
+from rota import limits
+from rota.model.resources import GPU, Gres
+from rota.model.site import RLIMITS
+from rota.syntax.gres import parse_gres
+from rota.syntax.memory import parse_memory
+from rota.syntax.numbers import parse_number, quote
+from rota.syntax.times import parse_minutes
+
+NO = ("no", "0", "false", "down")
+YES = ("yes", "1", "true", "up")
+MOST_CPUS = 65535
+_MOST_GPUS = 1024
+_NO_LIMIT = ("unlimited", "infinite", "-1")
+# A node's name becomes a token of NATS subjects and a directory's name.
+_NAME = re.compile(r"\w[\w.-]{0,254}", re.ASCII)
+
+
+def number(most: int = limits.COUNT, least: int = 0) -> Callable[[str], int]:
+    return lambda text: parse_number(text, most, least)
+
+
+def choice(*plain: str, **aliases: str) -> Callable[[str], str]:
+    meanings = {word: word for word in plain} | aliases
+
+    def parse(text: str) -> str:
+        if text.upper() not in meanings:
+            raise ValueError(f"{quote(text)} is not one of {', '.join(meanings)}")
+        return meanings[text.upper()]
+
+    return parse
+
+
+def flag(text: str) -> bool:
+    if text.lower() not in YES + NO:
+        raise ValueError(f"{quote(text)} is not YES or NO")
+    return text.lower() in YES
+
+
+def name(text: str) -> str:
+    if not _NAME.fullmatch(text):
+        raise ValueError(f"{quote(text)} is not a name: use letters, digits, '_', '.' and '-'")
+    return text
+
+
+def words(text: str) -> tuple[str, ...]:
+    found = () if text == "(null)" else text.replace(",", " ").split()
+    return tuple(dict.fromkeys(found))
+
+
+def lower_words(text: str) -> tuple[str, ...]:
+    return words(text.lower())
+
+
+def allowed(text: str) -> tuple[str, ...]:
+    return () if text.upper() == "ALL" else words(text)
+
+
+def node_limit(text: str) -> int:
+    return limits.UNLIMITED if text.lower() in _NO_LIMIT else parse_number(text, limits.UNLIMITED)
+
+
+def memory_limit(text: str) -> int | None:
+    return None if text.lower() in _NO_LIMIT else parse_memory(text) or None
+
+
+def default_time(text: str) -> int | None:
+    return None if text.upper() == "NONE" else parse_minutes(text)
+
+
+def enforcement(text: str) -> str:
+    word = "ANY" if text.lower() in YES else "NO" if text.lower() in NO else text
+    return choice("NO", "ANY", "ALL")(word)
+
+
+def exclusive(text: str) -> bool:
+    return choice("NO", "EXCLUSIVE", "YES", "FORCE")(text.partition(":")[0]) == "EXCLUSIVE"
+
+
+def rlimits(text: str) -> tuple[str, ...]:
+    known = choice("ALL", "NONE", *RLIMITS)
+    named = {known(word.upper().removeprefix("RLIMIT_")) for word in words(text)}
+    return tuple(limit for limit in RLIMITS if limit in named or "ALL" in named)
+
+
+def other_rlimits(text: str) -> tuple[str, ...]:
+    return tuple(limit for limit in RLIMITS if limit not in rlimits(text))
+
+
+def cpu_ids(text: str) -> set[int]:
+    ids: set[int] = set()
+    for span in words(text):
+        low, dash, high = span.partition("-")
+        first = parse_number(low, MOST_CPUS)
+        ids.update(range(first, parse_number(high if dash else low, MOST_CPUS, first) + 1))
+    return ids
+
+
+def node_gres(text: str) -> tuple[Gres, ...]:
+    """Socket affinity, as in `gpu:4(S:0-1)`, and `no_consume` are dropped."""
+    gres = parse_gres(re.sub(r"\((?:S:[\d,-]+|null)\)|:no_consume", "", text, flags=re.IGNORECASE))
+    if sum(each.count for each in gres if each.name == GPU) > _MOST_GPUS:
+        raise ValueError(f"a node has at most {_MOST_GPUS} GPUs")
+    return gres
