@@ -52,14 +52,14 @@ _IGNORED = "(ignored)"
 _REFUSED = "(refused)"
 
 
-def ignored(names: str, value: str = "") -> Option:
+def ignored(names: str, value: str = "", env: str = "") -> Option:
     """A Slurm option that Rota lacks, and that a user can do without: it draws a warning."""
-    return Option(names, value, "", key=_IGNORED)
+    return Option(names, value, "", key=_IGNORED, env=env)
 
 
-def refused(names: str, value: str = "") -> Option:
+def refused(names: str, value: str = "", env: str = "") -> Option:
     """A Slurm option that Rota lacks, and that would change the result: it is an error."""
-    return Option(names, value, "", key=_REFUSED)
+    return Option(names, value, "", key=_REFUSED, env=env)
 
 
 def comma_list(text: str) -> list[str]:
