@@ -44,6 +44,7 @@ class NodeStatus(Record, frozen=True):
     responding: bool = False
     drain: bool = False
     down: bool = False
+    silenced: bool = False  # Down only because it fell silent, so it may return by itself.
     reason: str = ""
     reason_user: str = ""  # Empty when Rota set the reason itself.
     reason_at: int = 0

@@ -3,7 +3,22 @@
 import re
 from collections.abc import Iterator
 
+from rota.model.record import Record
+
 Ranges = tuple[tuple[int, int, int], ...]  # (first, last, step): ascending, and not interleaved.
+
+
+class Split(Record, frozen=True):
+    """A record's tasks, divided into those that a change is for and the others."""
+
+    taken: Ranges
+    rest: Ranges
+
+
+def split(ranges: Ranges, chosen: int) -> Split | None:
+    """None if every task is chosen."""
+    mask = to_mask(ranges)
+    return Split(from_mask(mask & chosen), from_mask(mask & ~chosen)) if mask & ~chosen else None
 
 
 def count(ranges: Ranges) -> int:

@@ -1,0 +1,160 @@
+"""The scheduler's loop. It waits for Redis, with deadlines, and for nothing else."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import secrets
+import socket
+import time
+
+from rota.bus import subjects
+from rota.bus.connection import Bus
+from rota.errors import RotaError
+from rota.planner.plan import Plan, plan
+from rota.planner.state import PlannerState
+from rota.service.process import Outage, now_ms, together
+from rota.service.progress import Progress
+from rota.service.settings import Settings
+from rota.store import lease
+from rota.store.connection import Store
+from rota.store.mirror import Mirror
+
+log = logging.getLogger(__name__)
+
+TICKS_PER_LEASE = 4
+STANDBY_POLL_MS = 100
+ANNOUNCE_S = 1
+
+
+async def serve(settings: Settings) -> None:
+    progress = Progress()
+    async with contextlib.AsyncExitStack() as stack:
+        connecting = asyncio.create_task(_connect(settings, stack))
+        stack.callback(connecting.cancel)
+        while not connecting.done():
+            progress("connecting")
+            await asyncio.wait([connecting], timeout=0.25)
+        store, bus = connecting.result()
+        scheduler = Scheduler(settings, store, bus, progress)
+        stack.push_async_callback(scheduler.resign)
+        await together(bus.run(), scheduler.run())
+
+
+async def _connect(settings: Settings, stack: contextlib.AsyncExitStack) -> tuple[Store, Bus]:
+    store = await stack.enter_async_context(Store(settings))
+    return store, await stack.enter_async_context(Bus(settings, subjects.service("scheduler")))
+
+
+class Scheduler:
+    def __init__(self, settings: Settings, store: Store, bus: Bus, progress: Progress) -> None:
+        self._store = store
+        self._bus = bus
+        self._progress = progress
+        self._lease_s = settings.lease_s
+        self._lease_ms = int(1000 * settings.lease_s)
+        self._me = lease.Identity(socket.gethostname(), os.getpid())
+        self._mirror = Mirror(store, PlannerState, lambda: progress("reading the log"))
+        self._token = secrets.token_hex(8)
+        self._leading = False
+        self._committed_at = self._announced_at = self._polled_at = self._steady_since = 0.0
+
+    async def run(self) -> None:
+        outage = Outage("scheduling")
+        while True:
+            with outage:
+                await (self._lead() if self._leading else self._stand_by())
+            if outage.ongoing:
+                self._progress("waiting for Redis")
+                self._mirror.state.reconsider()  # A commit may have gone through, or not.
+                await asyncio.sleep(0.1)
+
+    async def resign(self) -> None:
+        with contextlib.suppress(RotaError):
+            await lease.release(self._store, self._me)
+
+    async def _stand_by(self) -> None:
+        self._progress("standing by")
+        await self._mirror.catch_up(STANDBY_POLL_MS)
+        self._mirror.state.advance(now_ms())
+        current = await lease.read(self._store)
+        now = time.monotonic()
+        if now - self._polled_at > self._lease_s / 2:
+            self._steady_since = now
+        self._polled_at = now
+        if not self._bus.steady_for():
+            return
+        # What kept the leader from renewing may have been an outage that we shared.
+        watched = min(now - self._steady_since, self._bus.steady_for()) >= self._lease_s
+        if current.token in ("", self._token) or (current.expired and watched):
+            seq = self._mirror.seq
+            epoch = await lease.acquire(
+                self._store, self._me, self._token, seq, self._lease_ms, after_expiry=watched
+            )
+            if epoch:
+                log.info("leading, in epoch %d", epoch)
+                self._leading, self._committed_at = True, 0
+                self._mirror.state.reconsider()
+        elif now - self._announced_at > ANNOUNCE_S:
+            await lease.stand_by(self._store, self._me)
+            self._announced_at = now
+        else:
+            await asyncio.sleep(STANDBY_POLL_MS / 2000)  # Under load, follow the log in batches.
+
+    async def _lead(self) -> None:
+        self._progress("waiting for events")
+        await self._mirror.catch_up(self._patience_ms())
+        if not self._bus.steady_for():
+            await self._sit_out()
+            return
+        self._progress("planning")
+        began, now, state = time.monotonic(), now_ms(), self._mirror.state
+        state.advance(now)
+        decided = plan(state, now)
+        due = began - self._committed_at >= self._lease_s / TICKS_PER_LEASE
+        if due or decided.starts or decided.cancels or decided.verdicts:
+            await self._commit(decided, time.monotonic() - began)
+        else:
+            state.settle(decided.judgements, decided.unjudged)
+
+    def _patience_ms(self) -> int:
+        """How long the next cycle can wait if nothing happens."""
+        state = self._mirror.state
+        if state.changed:
+            return 0
+        tick = self._committed_at + self._lease_s / TICKS_PER_LEASE - time.monotonic()
+        timer = state.next_timer()
+        return max(1, int(min(1000 * tick, 1000, timer - now_ms() if timer else 1000)))
+
+    async def _sit_out(self) -> None:
+        """Without NATS no node would hear of a start. Let the lease lapse for one who has it."""
+        self._progress("waiting for NATS")
+        if (await lease.read(self._store)).token != self._token:
+            self._step_down()
+        await asyncio.sleep(0.1)
+
+    async def _commit(self, decided: Plan, took_s: float) -> None:
+        self._progress("committing")
+        cycle = lease.Commit(
+            token=self._token,
+            lease_ms=self._lease_ms,
+            seq=self._mirror.seq,
+            cycle_us=int(1e6 * took_s),
+            starts=decided.starts,
+            cancels=decided.cancels,
+            verdicts=decided.verdicts,
+        )
+        outcome = await lease.commit(self._store, cycle)
+        if outcome.deposed:
+            self._step_down()
+            return
+        self._committed_at = time.monotonic()
+        if outcome == lease.Committed():
+            self._mirror.state.settle(decided.judgements, decided.unjudged)
+        else:
+            self._mirror.state.reconsider()
+        await self._bus.wake({start.allocation.shares[0].node for start in decided.starts})
+
+    def _step_down(self) -> None:
+        log.warning("another scheduler has taken the lease; standing by")
+        self._leading, self._token = False, secrets.token_hex(8)

@@ -1,0 +1,80 @@
+"""The tracker: answers heartbeats, notices silence, and forgets old jobs."""
+
+import asyncio
+import logging
+
+import msgspec
+
+from rota.bus import subjects
+from rota.bus.connection import Bus
+from rota.bus.messages import Heartbeat, Orders, PartData, PartQuery
+from rota.errors import RotaError
+from rota.model.site import Site
+from rota.service.batcher import Batcher
+from rota.service.process import Outage, together
+from rota.service.settings import Settings
+from rota.store import jobs, nodes, sites
+from rota.store.connection import Store
+from rota_tracker.translate import to_beat, to_orders
+
+log = logging.getLogger(__name__)
+
+SWEEP_S = 0.5
+
+
+async def serve(settings: Settings) -> None:
+    async with Store(settings) as store, Bus(settings, subjects.service("tracker")) as bus:
+        tracker = Tracker(settings, store, bus)
+        await bus.serve("tracker", {"sync": tracker.sync, "part": tracker.part})
+        log.info("ready")
+        await together(bus.run(), tracker.beats.run(), tracker.keep_house())
+
+
+class Tracker:
+    def __init__(self, settings: Settings, store: Store, bus: Bus) -> None:
+        self._settings = settings
+        self._store = store
+        self._bus = bus
+        self._site_version, self._site = 0, Site()
+        self.beats = Batcher(self._write, size=16)
+
+    async def sync(self, sender: str, body: bytes) -> Orders:
+        node, heartbeat = _node_of(sender), msgspec.json.decode(body, type=Heartbeat)
+        difference = await self.beats(to_beat(node, heartbeat))
+        if difference is None:
+            raise RotaError("not_found", f"the site has no node named {node}")
+        return to_orders(heartbeat, difference, self._site)
+
+    async def part(self, sender: str, body: bytes) -> PartData:
+        query = msgspec.json.decode(body, type=PartQuery)
+        spec = await nodes.spec_on_node(self._store, _node_of(sender), query.job)
+        if spec and query.digest in (*spec.script, *spec.environment, *spec.arguments):
+            name = jobs.part_name(spec.owner.uid, query.digest)
+            if (data := await jobs.read_part(self._store, name)) is not None:
+                return PartData(data)
+        raise RotaError("not_found", f"job {query.job} has no such part on this node")
+
+    async def _write(self, beats: list[nodes.Beat]) -> list[nodes.Difference | None]:
+        synced = await nodes.sync(self._store, beats)
+        if synced.site_version != self._site_version:
+            self._site_version, self._site = await sites.load(self._store)
+        return synced.nodes
+
+    async def keep_house(self) -> None:
+        outage = Outage("watching the nodes")
+        while True:
+            backlog = False
+            with outage:
+                # Silence means nothing while we cannot hear. A gap in sweeps restarts the clocks.
+                if self._bus.steady_for():
+                    for node in await nodes.sweep(self._store, self._settings.silence_s):
+                        state = "down" if node.down else "not responding"
+                        log.warning("node %s is %s", node.name, state)
+                backlog = await jobs.purge(self._store)
+            await asyncio.sleep(0.02 if backlog else SWEEP_S)
+
+
+def _node_of(sender: str) -> str:
+    if node := subjects.host_name(sender):
+        return node
+    raise RotaError("denied", "only agents talk to the tracker")

@@ -1,0 +1,116 @@
+"""Whether a job's dependencies are met.
+
+The store keeps a job's record for as long as another waits on it, so none of this is stored.
+Answers are masks over the waiting job's tasks, because `aftercorr` answers each task differently.
+"""
+
+from collections.abc import Callable
+from functools import reduce
+from operator import and_, or_
+from typing import NamedTuple
+
+from rota.model.cluster import Cluster
+from rota.model.job import DependencyKind, Job, Term
+from rota.model.states import ACTIVE, ENDED, State
+from rota.model.tasks import to_mask
+
+ALL = -1
+
+
+class Standing(NamedTuple):
+    met: int = 0
+    never: int = 0
+    recheck_at: int = 0  # When time alone changes the answer.
+
+
+MET, OPEN, NEVER = Standing(met=ALL), Standing(), Standing(never=ALL)
+
+
+class _Parent(NamedTuple):
+    """A job, a task or a whole array."""
+
+    started: bool
+    ended: bool
+    failed: bool
+
+
+def task_mask(job: Job) -> int:
+    """A plain job counts as task 0."""
+    return to_mask(job.status.tasks) or 1
+
+
+def standing(job: Job, cluster: Cluster, now: int) -> Standing:
+    dependency = job.status.dependency
+    if dependency is None:
+        return MET
+    met, never, times = zip(*(_judge(t, job, cluster, now) for t in dependency.terms), strict=True)
+    either, both = (or_, and_) if dependency.any else (and_, or_)
+    return Standing(reduce(either, met), reduce(both, never), min(filter(None, times), default=0))
+
+
+def describe(job: Job, cluster: Cluster, now: int) -> str:
+    """The terms that are not met yet, as squeue shows them."""
+    dependency = job.status.dependency
+    if dependency is None or not (mine := task_mask(job)) & ~standing(job, cluster, now).met:
+        return ""
+    words = []
+    for term in dependency.terms:
+        met, never, _ = _judge(term, job, cluster, now)
+        if mine & ~met:
+            verdict = "unfulfilled" if mine & ~never else "failed"
+            words.append(f"{_spell(term, cluster)}({verdict})")
+    return ("?" if dependency.any else ",").join(words)
+
+
+def _spell(term: Term, cluster: Cluster) -> str:
+    if term.kind == "singleton":
+        return term.kind
+    whole = "_*" if term.job in cluster.arrays else ""
+    task = whole if term.task is None else f"_{term.task}"
+    return f"{term.kind}:{term.job}{task}" + (f"+{term.delay}" if term.delay else "")
+
+
+def _judge(term: Term, job: Job, cluster: Cluster, now: int) -> Standing:
+    if term.kind == "singleton":
+        namesakes = cluster.namesakes(job.spec)
+        return OPEN if namesakes.active or namesakes.pending[:1] != [job.id] else MET
+    array = cluster.arrays.get(term.job)
+    if term.kind == "aftercorr" and array and job.status.array_id and term.task is None:
+        return Standing(~(array.pending | array.active | array.failed), array.failed)
+    parent = _parent(term, cluster)
+    if term.delay and parent.started:
+        due = _began(term, cluster) + 60_000 * term.delay
+        return MET if now >= due else Standing(recheck_at=due)
+    return _RULES[term.kind](parent)
+
+
+def _parent(term: Term, cluster: Cluster) -> _Parent:
+    if array := cluster.arrays.get(term.job):
+        which = ALL if term.task is None else 1 << term.task
+        unfinished = (array.pending | array.active) & which
+        return _Parent(not array.pending & which, not unfinished, bool(array.failed & which))
+    state = cluster.jobs[term.job].status.state
+    ended = state in ENDED
+    return _Parent(ended or state in ACTIVE, ended, ended and state is not State.COMPLETED)
+
+
+def _began(term: Term, cluster: Cluster) -> int:
+    """When the parent started or was cancelled. An array's first record is the last to start."""
+    array = cluster.arrays.get(term.job)
+    record = array.by_task.get(term.task) if array and term.task is not None else None
+    status = cluster.jobs[record or term.job].status
+    return status.started_at or status.ended_at
+
+
+def _after_ok(parent: _Parent) -> Standing:
+    return NEVER if parent.failed else MET if parent.ended else OPEN
+
+
+_RULES: dict[DependencyKind, Callable[[_Parent], Standing]] = {
+    "after": lambda parent: MET if parent.started else OPEN,
+    "afterany": lambda parent: MET if parent.ended else OPEN,
+    "afterburstbuffer": lambda parent: MET if parent.ended else OPEN,
+    "afterok": _after_ok,
+    "aftercorr": _after_ok,
+    "afternotok": lambda parent: OPEN if not parent.ended else MET if parent.failed else NEVER,
+}

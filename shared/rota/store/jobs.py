@@ -1,0 +1,97 @@
+"""Writing jobs on behalf of their users."""
+
+from collections.abc import Mapping, Sequence
+from hashlib import blake2b
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from rota.model.job import Dependency, Hold, Spec, Target
+from rota.model.record import Record
+from rota.model.tasks import Ranges, Split
+from rota.store import keys
+from rota.store.connection import Store
+
+Rejection = Literal["full", "no_parent", "no_part"]
+Outcome = Literal["done", "stale", "not_found", "finished", "pending", "no_parent"]
+
+
+class NewJob(Record, frozen=True):
+    request: str  # Unique to its user and request.
+    spec: str  # As `encode_spec` gives it.
+    tasks: Ranges = ()
+    hold: Hold | None = None
+    dependency: Dependency | None = None
+
+
+class Submission(NamedTuple):
+    job: NewJob | None  # None: only keep the parts, for a submission to come.
+    parts: Mapping[str, bytes]  # By `part_name`.
+
+
+class Change(Record, frozen=True):
+    action: Literal["cancel", "signal", "requeue", "update"]
+    id: int
+    split: Split | None = None
+    uid: int | None = None  # cancel
+    immediate: bool = False
+    signal: int = 0  # signal
+    target: Target | None = None
+    hold: Hold | None = None  # requeue, update
+    detail: str = ""  # update
+    version: int = 0
+    dependency: Dependency | None = None
+    spec: str = ""
+
+
+def encode_spec(spec: Spec) -> str:
+    """Specs cross Lua as strings, since cjson would not write them back unchanged."""
+    return msgspec.json.encode(spec).decode()
+
+
+def digest(data: bytes) -> str:
+    return blake2b(data, digest_size=20).hexdigest()
+
+
+def part_name(uid: int, part_digest: str) -> str:
+    """Parts are per user, so knowing a digest gives no access to another's script."""
+    return f"{uid}:{part_digest}"
+
+
+async def submit(store: Store, batch: Sequence[Submission]) -> list[int | Rejection]:
+    """The id of each job, which is the same as before for a repeated request; 0 for no job."""
+    parts = {name: data for one in batch for name, data in one.parts.items()}
+    argument = {"jobs": [one.job for one in batch if one.job], "parts": list(parts)}
+    answers = iter(await store.write("submit", argument, list[int | Rejection], *parts.values()))
+    return [next(answers) if one.job else 0 for one in batch]
+
+
+async def change(store: Store, request: str, changes: Sequence[Change]) -> list[Outcome]:
+    if not changes:
+        return []
+    return await store.write("change", {"request": request, "changes": changes}, list[Outcome])
+
+
+async def recall(store: Store, request: str) -> msgspec.Raw | None:
+    """The answer that a request has already been given."""
+    (answer,) = await store.execute(("GET", keys.REQUEST + request))
+    if answer is None:
+        return None
+    await store.write("barrier", None, bool)
+    return msgspec.Raw(answer)
+
+
+async def remember(store: Store, request: str, answer: object) -> msgspec.Raw:
+    """Record the answer, unless another copy of the request was first. Returns the one that was."""
+    argument = {"request": request, "answer": msgspec.json.encode(answer).decode()}
+    return await store.write("remember", argument, msgspec.Raw)
+
+
+async def read_part(store: Store, name: str) -> bytes | None:
+    data: bytes | None = (await store.execute(("GET", keys.PART + name)))[0]
+    return data
+
+
+async def purge(store: Store) -> bool:
+    """Forget a batch of old jobs. True if more may be due."""
+    return await store.write("purge", {"limit": 1000}, bool)

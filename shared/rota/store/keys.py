@@ -1,0 +1,28 @@
+"""Every key. The Lua library gets this table as `KEY`."""
+
+FORMAT = 1  # Of everything stored. A change that old code would misread needs a migration.
+
+META = "rota:meta"  # hash: counters, and the few site settings that Lua needs
+SITE = "rota:site"  # Site
+LOG = "rota:log"  # stream: entry <seq>-0 holds stamp, previous and events
+LEASE = "rota:lease"  # hash: the leader, and the cycle counter
+STANDBYS = "rota:standbys"  # sorted set: scheduler -> when it was last warm
+VERDICTS = "rota:verdicts"  # hash: shape -> Verdict
+
+STATUS = "rota:status"  # hash: job -> Status
+SPEC = "rota:spec"  # hash: job -> Spec, which Lua reads but never encodes
+PINS = "rota:pins"  # hash: job -> how many records need it kept
+ENDED = "rota:ended"  # sorted set: job -> when it ended
+FAILED = (
+    "rota:failed:"  # + array: its purged tasks that did not succeed, as ",[first,last,step]"...
+)
+PART = "rota:part:"  # + uid:digest: a piece of a script, an environment or arguments
+PART_USES = "rota:part-uses"  # hash: uid:digest -> how many records use it
+REQUEST = "rota:request:"  # + uid:id: the answer to a request that has taken effect; expires
+
+NODES = "rota:nodes"  # hash: node -> NodeStatus
+HEARD = "rota:heard"  # sorted set: node -> its last heartbeat
+ON_NODE = "rota:on:"  # + node: hash: job -> its version, or 0 if another node runs its script
+OFFERED = "rota:offered"  # hash: pool -> {resource: amount}
+BOOKED = "rota:booked"  # the same
+EXCUSED = "rota:excused"  # the same: what was booked when the offer was lowered beneath it

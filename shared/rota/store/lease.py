@@ -1,0 +1,86 @@
+"""The scheduler's lease, and the commit that renews it."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from rota.model.decisions import Cancel, Start
+from rota.model.events import Verdict
+from rota.model.record import Record
+from rota.store import keys
+from rota.store.connection import Store, as_dict
+
+_WARM_MS = 3000  # A standby that has reported within this time counts as warm.
+
+
+class Identity(Record, frozen=True):
+    host: str
+    pid: int
+
+
+class Lease(Record, frozen=True):
+    """Instants are by the store's clock."""
+
+    now: int
+    standbys: int
+    token: str = ""  # Empty while nobody leads.
+    host: str = ""
+    pid: int = 0
+    epoch: int = 0
+    expires_at: int = 0
+    cycles: int = 0
+    cycle_at: int = 0
+    cycle_us: int = 0
+    started: int = 0  # In the last cycle.
+    refused: int = 0  # Ever.
+
+    @property
+    def expired(self) -> bool:
+        return self.now > self.expires_at
+
+
+class Commit(Record, frozen=True):
+    token: str
+    lease_ms: int
+    seq: int  # The last log entry that the plan knows of.
+    cycle_us: int
+    starts: Sequence[Start]
+    cancels: Sequence[Cancel]
+    verdicts: Mapping[str, Verdict | None]
+
+
+class Committed(Record, frozen=True):
+    deposed: bool = False
+    behind: bool = False  # Nothing was done: an earlier commit is not in the plan.
+    stale: int = 0  # Starts refused because the job or a node had changed.
+    overfull: int = 0  # Starts refused for lack of room.
+
+
+async def read(store: Store) -> Lease:
+    (seconds, microseconds), fields, standbys = await store.execute(
+        ("TIME",), ("HGETALL", keys.LEASE), ("ZRANGE", keys.STANDBYS, 0, -1, "WITHSCORES")
+    )
+    now = int(seconds) * 1000 + int(microseconds) // 1000
+    warm = sum(now - int(seen) < _WARM_MS for seen in standbys[1::2])
+    return msgspec.convert({**as_dict(fields), "now": now, "standbys": warm}, Lease, strict=False)
+
+
+async def acquire(
+    store: Store, who: Identity, token: str, seq: int, lease_ms: int, after_expiry: bool
+) -> int:
+    """The new epoch, or 0. A lease that is held is taken only `after_expiry`."""
+    terms = {"token": token, "seq": seq, "lease_ms": lease_ms, "after_expiry": after_expiry}
+    return await store.write("acquire", msgspec.structs.asdict(who) | terms, int)
+
+
+async def release(store: Store, who: Identity) -> bool:
+    """True if `who` was the leader."""
+    return await store.write("release", who, bool)
+
+
+async def stand_by(store: Store, who: Identity) -> None:
+    await store.write("stand_by", who, bool)
+
+
+async def commit(store: Store, cycle: Commit) -> Committed:
+    return await store.write("commit", cycle, Committed)

@@ -1,0 +1,44 @@
+"""The Lua library's source. Its name is its digest, so two releases can share one Redis."""
+
+from collections.abc import Iterable
+from functools import cache
+from hashlib import blake2b
+from importlib.resources import files
+from typing import NamedTuple
+
+from rota.model import states
+from rota.store import keys
+
+# Each file may use what those before it define.
+_FILES = "core bookings records lifecycle submit change cycle nodes site purge snapshot"
+
+
+class Library(NamedTuple):
+    name: str
+    source: str
+
+
+def _table(entries: Iterable[tuple[str, str]]) -> str:
+    return "{ " + ", ".join(f"{key} = {value}" for key, value in entries) + " }"
+
+
+def _set(members: Iterable[str]) -> str:
+    return _table((member, "true") for member in sorted(members))
+
+
+@cache
+def library() -> Library:
+    names = {name: key for name, key in vars(keys).items() if name.isupper()}
+    tables = {
+        "KEY": _table((name, repr(key)) for name, key in names.items()),
+        "TRANSITIONS": _table(
+            (state, _set(to)) for state, to in sorted(states.TRANSITIONS.items())
+        ),
+        "ACTIVE": _set(states.ACTIVE),
+        "ENDED": _set(states.ENDED),
+    }
+    folder = files("rota.store") / "lua"
+    body = "".join(f"local {name} = {table}\n" for name, table in tables.items())
+    body += "".join((folder / f"{file}.lua").read_text("utf-8") for file in _FILES.split())
+    name = "rota_" + blake2b(body.encode(), digest_size=6).hexdigest()
+    return Library(name, f"#!lua name={name}\nlocal LIBRARY = '{name}'\n{body}")

@@ -1,0 +1,49 @@
+"""Reading and trimming the event log."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from rota.model.events import Entry, Event
+from rota.store import keys
+from rota.store.connection import Command, Store
+
+BATCH = 100  # Entries per read. One holds up to about a thousand events.
+
+_events = msgspec.json.Decoder(list[Event])
+
+
+class Position(NamedTuple):
+    seq: int
+    stamp: str
+
+
+async def peek(store: Store, after: int, block_ms: int = 0) -> tuple[Position, list[Entry]]:
+    """The log's head, and then the next entries. A failover may yet take these back."""
+    block: Command = ("BLOCK", block_ms) if block_ms else ()
+    (seq, stamp), streams = await store.execute(
+        ("HMGET", keys.META, "seq", "stamp"),
+        ("XREAD", "COUNT", BATCH, *block, "STREAMS", keys.LOG, f"{after}-0"),
+    )
+    entries = [
+        Entry(
+            int(name.partition(b"-")[0]), row[1].decode(), row[3].decode(), _events.decode(row[5])
+        )
+        for name, row in (streams[0][1] if streams else ())
+    ]
+    return Position(int(seq or 0), (stamp or b"").decode()), entries
+
+
+async def read(store: Store, after: int, block_ms: int = 0) -> list[Entry]:
+    """The next entries, which are durable: Redis syncs its file before it answers anyone."""
+    return (await peek(store, after, block_ms))[1]
+
+
+async def store_id(store: Store) -> str:
+    """Changes when Redis is wiped, and with it the meaning of every seq and job id."""
+    (name,) = await store.execute(("HGET", keys.META, "id"))
+    return str((name or b"").decode())
+
+
+async def trim(store: Store, through: int) -> None:
+    await store.execute(("XTRIM", keys.LOG, "MINID", f"{through + 1}-0"))

@@ -1,0 +1,79 @@
+-- What users do to jobs. The submit service has decided who may; this re-checks the state.
+
+local MOST_SIGNALS = 32 -- Kept for a node that has not fetched them yet.
+
+local function revise(job, spec)
+  job.version = job.version + 1
+  if ACTIVE[job.state] then post(job) end
+  save_job(job, spec)
+end
+
+-- `refusal` names what is wrong with the job's state, if anything. `act` gets a spec to save along.
+local ACTIONS = {
+  cancel = {
+    refusal = function(job) return ENDED[job.state] and 'finished' end,
+    act = function(job, change, spec)
+      job.cancelled_by = job.cancelled_by or change.uid
+      if ACTIVE[job.state] then return stop(job, 'CANCELLED', change.immediate) end
+      job.reason = change.reason
+      conclude(job, 'CANCELLED', call.now, spec)
+    end,
+  },
+  signal = {
+    refusal = function(job)
+      return ENDED[job.state] and 'finished' or job.state == 'PENDING' and 'pending'
+    end,
+    act = function(job, change)
+      local signals = job.signals or {}
+      signals[#signals + 1] = { serial = job.version, number = change.signal, target = change.target }
+      if #signals > MOST_SIGNALS then table.remove(signals, 1) end
+      job.signals = signals
+      revise(job)
+    end,
+  },
+  requeue = {
+    refusal = function(job) return job.state == 'PENDING' and 'pending' end,
+    act = function(job, change, spec)
+      job.hold = change.hold or job.hold
+      if ACTIVE[job.state] then return stop(job, 'REQUEUED') end
+      if spec then save_job(job, spec) end
+      wait_again(job, true)
+    end,
+  },
+  -- Holds and releases too: the caller sends the record's editable fields as they are to be.
+  update = {
+    refusal = function(job, change)
+      return ENDED[job.state] and 'finished'
+        or job.version ~= change.version and 'stale'
+        or not parents_exist(change.dependency) and 'no_parent'
+    end,
+    act = function(job, change, spec)
+      if job.hold ~= change.hold then job.hold, job.detail = change.hold, change.detail end
+      set_dependency(job, change.dependency)
+      revise(job, change.spec or spec)
+    end,
+  },
+}
+
+local function apply_change(change, request)
+  local job = load_job(change.id)
+  if not job then return 'not_found' end
+  if request and job.request_id == request then return 'done' end
+  local action = ACTIONS[change.action]
+  local refusal = action.refusal(job, change)
+  if refusal then return refusal end
+  local target, spec = apply_split(job, change.split)
+  if not target then return 'stale' end
+  target.request_id = request
+  action.act(target, change, spec)
+  return 'done'
+end
+
+define('change', 'allow-oom', function(args)
+  -- A copy of a request that was answered long ago must not undo what came after it.
+  local answered, outcomes = recall(args.request), {}
+  for position, change in ipairs(args.changes) do
+    outcomes[position] = answered and 'done' or apply_change(change, args.request)
+  end
+  return outcomes
+end)

@@ -1,0 +1,91 @@
+-- The frame around every function: one JSON argument, one JSON result, one log entry.
+--
+-- The files of this folder are joined into one library, after the tables that library.py generates
+-- (KEY, TRANSITIONS, ACTIVE, ENDED). Redis does not roll back, so functions check before they write.
+-- cjson writes an empty list as {}, so a list that becomes empty is set to nil.
+
+local REQUEST_MEMORY_S = 900 -- Longer than submit lets a request live.
+
+local call -- What this call has gathered so far.
+
+local function int(number)
+  return string.format('%d', number)
+end
+
+local function list(encoded)
+  return '[' .. table.concat(encoded, ',') .. ']'
+end
+
+local function fetch(key, field)
+  local text = redis.call('HGET', key, field)
+  return text and cjson.decode(text) or nil
+end
+
+local function meta(field)
+  return tonumber(redis.call('HGET', KEY.META, field)) or 0
+end
+
+local function tally(field, amount)
+  call.tallies[field] = (call.tallies[field] or 0) + amount
+end
+
+local function emit(kind, fields)
+  call.events[#call.events + 1] = '{"type":"' .. kind .. '",' .. fields .. '}'
+end
+
+local function recall(request)
+  return redis.call('GET', KEY.REQUEST .. request)
+end
+
+local function remember(request, answer)
+  redis.call('SET', KEY.REQUEST .. request, answer, 'EX', REQUEST_MEMORY_S)
+  return answer
+end
+
+local function flush(stamp)
+  for pool, booked in pairs(call.booked) do
+    if next(booked) then
+      redis.call('HSET', KEY.BOOKED, pool, cjson.encode(booked))
+    else
+      redis.call('HDEL', KEY.BOOKED, pool)
+    end
+  end
+  for field, amount in pairs(call.tallies) do
+    redis.call('HINCRBY', KEY.META, field, int(amount))
+  end
+  if #call.events > 0 then
+    local seq = redis.call('HINCRBY', KEY.META, 'seq', 1)
+    local previous = redis.call('HGET', KEY.META, 'stamp') or ''
+    redis.call('HSET', KEY.META, 'stamp', stamp)
+    redis.call('XADD', KEY.LOG, int(seq) .. '-0',
+      'stamp', stamp, 'previous', previous, 'events', list(call.events))
+  end
+  -- On newer servers WAIT returns at once after a call that wrote nothing.
+  redis.call('HSET', KEY.META, 'written_at', int(call.now))
+end
+
+-- `flag` is 'no-writes', or 'allow-oom' for what must go on when memory is full.
+local function define(name, flag, body)
+  redis.register_function {
+    function_name = LIBRARY .. '_' .. name,
+    flags = { flag },
+    callback = function(_, args)
+      local time = redis.call('TIME')
+      local now = time[1] * 1000 + math.floor(time[2] / 1000)
+      call = { now = now, events = {}, tallies = {}, booked = {}, offered = {} }
+      local ok, result = pcall(body, cjson.decode(args[1]), args)
+      -- Even after an error: whatever was written must be in the log.
+      if flag ~= 'no-writes' then flush(time[1] .. '.' .. time[2]) end
+      call = nil
+      if not ok then error(result) end
+      return type(result) == 'string' and result or cjson.encode(result or false)
+    end,
+  }
+end
+
+-- A write with no effect: once it is durable, so is everything that the caller has read.
+define('barrier', 'allow-oom', function() end)
+
+define('remember', 'allow-oom', function(args)
+  return recall(args.request) or remember(args.request, args.answer)
+end)

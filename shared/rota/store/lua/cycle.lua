@@ -1,0 +1,105 @@
+-- The lease and the cycle's commit. Only a commit renews the lease, and only its token fences.
+
+local MOST_LAG = 200 -- Log entries that a standby may be behind and still take over.
+
+local function lease(field)
+  return redis.call('HGET', KEY.LEASE, field)
+end
+
+-- Returns the new epoch, or 0.
+define('acquire', 'allow-oom', function(args)
+  if lease('token') == args.token then return int(lease('epoch')) end
+  local lapsed = args.after_expiry and call.now > (tonumber(lease('expires_at')) or 0)
+  if lease('token') and not lapsed or meta('seq') - args.seq > MOST_LAG then return 0 end
+  redis.call('HSET', KEY.LEASE, 'token', args.token, 'host', args.host, 'pid', int(args.pid),
+    'expires_at', int(call.now + args.lease_ms))
+  redis.call('ZREM', KEY.STANDBYS, args.host .. ':' .. int(args.pid))
+  return int(redis.call('HINCRBY', KEY.LEASE, 'epoch', 1))
+end)
+
+define('release', 'allow-oom', function(args)
+  redis.call('ZREM', KEY.STANDBYS, args.host .. ':' .. int(args.pid))
+  if lease('host') ~= args.host or lease('pid') ~= int(args.pid) then return false end
+  return redis.call('HDEL', KEY.LEASE, 'token') == 1
+end)
+
+define('stand_by', 'allow-oom', function(args)
+  redis.call('ZREMRANGEBYSCORE', KEY.STANDBYS, '-inf', int(call.now - 60000))
+  redis.call('ZADD', KEY.STANDBYS, int(call.now), args.host .. ':' .. int(args.pid))
+end)
+
+local function nodes_open(allocation, open)
+  for _, share in ipairs(allocation.shares) do
+    if open[share.node] == nil then
+      local node = fetch(KEY.NODES, share.node) or {}
+      open[share.node] = node.responding == true and not (node.drain or node.down)
+    end
+    if not open[share.node] then return false end
+  end
+  return true
+end
+
+-- Returns how many were refused because the job or node had changed, and for lack of room.
+local function commit_starts(starts)
+  local jobs, shrunk, open, stale, overfull = {}, {}, {}, 0, 0
+  for _, wanted in ipairs(starts) do
+    local job = jobs[wanted.id] or load_job(wanted.id)
+    jobs[wanted.id] = job
+    local current = job and job.state == 'PENDING' and job.version == wanted.version
+    local rest = current and (not wanted.task and {} or without_task(job.tasks, wanted.task))
+    if not (rest and nodes_open(wanted.allocation, open)) then
+      stale = stale + 1
+    elseif not book(wanted.allocation) then
+      overfull = overfull + 1
+    elseif #rest == 0 then
+      shrunk[job.id] = nil
+      start(job, wanted.allocation)
+    else
+      local spec = spec_text(job)
+      shrunk[job.id] = job
+      start(split_off(job, spec, { { wanted.task, wanted.task, 1 } }, rest), wanted.allocation, spec)
+    end
+  end
+  for _, job in pairs(shrunk) do save_job(job) end
+  return stale, overfull
+end
+
+local function commit_cancels(cancels)
+  for _, cancel in ipairs(cancels) do
+    local job = load_job(cancel.id)
+    if job and job.version == cancel.version then
+      apply_change {
+        action = 'cancel', id = cancel.id, split = cancel.split, reason = 'DependencyNeverSatisfied',
+      }
+    end
+  end
+end
+
+local function commit_verdicts(verdicts)
+  for shape, verdict in pairs(verdicts) do
+    if verdict == cjson.null then
+      redis.call('HDEL', KEY.VERDICTS, shape)
+      emit('verdict', '"shape":"' .. shape .. '"')
+    else
+      verdict = cjson.encode(verdict)
+      redis.call('HSET', KEY.VERDICTS, shape, verdict)
+      emit('verdict', '"shape":"' .. shape .. '","verdict":' .. verdict)
+    end
+  end
+end
+
+define('commit', 'allow-oom', function(args)
+  if lease('token') ~= args.token then return { deposed = true } end
+  -- A plan made without knowing of an earlier commit could break a throttle or a singleton.
+  if args.seq < (tonumber(lease('seq')) or 0) then return { behind = true } end
+  commit_cancels(args.cancels)
+  local stale, overfull = commit_starts(args.starts)
+  commit_verdicts(args.verdicts)
+  if #call.events > 0 then redis.call('HSET', KEY.LEASE, 'seq', int(meta('seq') + 1)) end
+  redis.call('HINCRBY', KEY.LEASE, 'cycles', 1)
+  redis.call('HINCRBY', KEY.LEASE, 'refused', stale + overfull)
+  redis.call('HSET', KEY.LEASE, 'expires_at', int(call.now + args.lease_ms),
+    'cycle_at', int(call.now), 'cycle_us', int(args.cycle_us),
+    'started', #args.starts - stale - overfull)
+  return { stale = stale, overfull = overfull }
+end)

@@ -1,0 +1,138 @@
+-- Nodes: heartbeats, silence, and what administrators do to them.
+
+local MOST_RUN_BYTES = 400000 -- Of one heartbeat's reply, which must fit a NATS message.
+local SWEEP_GAP_MS = 3000 -- A longer pause between sweeps was an outage of ours, not of the nodes.
+
+local function save_node(node)
+  local status = cjson.encode(node)
+  redis.call('HSET', KEY.NODES, node.name, status)
+  emit('node', '"status":' .. status)
+end
+
+local function set_reason(node, reason, user)
+  node.reason, node.reason_user, node.reason_at = reason, user, reason and call.now
+end
+
+local function lose_jobs(name, spared)
+  for _, id in ipairs(redis.call('HKEYS', KEY.ON_NODE .. name)) do
+    if not spared[id] then lose_node(load_job(id), name) end
+  end
+end
+
+local function record_ends(name, endings)
+  for _, ending in ipairs(endings) do
+    local job = load_job(ending.job)
+    local current = job and ACTIVE[job.state] and job.attempt == ending.attempt
+    if current and job.allocation.shares[1].node == name then finish(job, ending) end
+  end
+end
+
+-- The jobs that the node does not have as it should, and the ids of those that it should not have.
+local function compare(name, held)
+  local runs, strays, wanted, size, more = {}, {}, {}, 0, false
+  local posted = redis.call('HGETALL', KEY.ON_NODE .. name)
+  for position = 1, #posted, 2 do
+    local id, version = posted[position], tonumber(posted[position + 1])
+    wanted[id] = version > 0
+    if version > 0 and held[id] ~= version then
+      more = size > MOST_RUN_BYTES
+      if not more then
+        runs[#runs + 1] = '{"status":' .. redis.call('HGET', KEY.STATUS, id)
+          .. ',"spec":' .. redis.call('HGET', KEY.SPEC, id) .. '}'
+        size = size + #runs[#runs]
+      end
+    end
+  end
+  for id in pairs(held) do
+    if not wanted[id] then strays[#strays + 1] = id end
+  end
+  return runs, strays, more
+end
+
+local function sync(beat)
+  local node = fetch(KEY.NODES, beat.node)
+  if not node then return 'null' end
+  local changed = not node.responding
+  node.responding = true
+  redis.call('ZADD', KEY.HEARD, int(call.now), node.name)
+  record_ends(node.name, beat.endings)
+  if node.incarnation ~= beat.incarnation then
+    -- The agent may have started these and forgotten it, so they must not be sent again.
+    lose_jobs(node.name, beat.held)
+    node.incarnation, node.booted_at, changed = beat.incarnation, beat.booted_at, true
+  end
+  local runs, strays, more = compare(node.name, beat.held)
+  if node.silenced and #strays == 0 and meta('return_to_service') > 0 then
+    node.down, node.silenced, changed = nil, nil, true
+    if not node.drain then set_reason(node) end
+  end
+  if beat.fault and not node.drain then
+    node.drain, changed = true, true
+    set_reason(node, beat.fault)
+  end
+  if changed then save_node(node) end
+  return '{"runs":' .. list(runs) .. ',"strays":' .. list(strays) .. ',"more":' .. tostring(more) .. '}'
+end
+
+define('sync', 'allow-oom', function(beats)
+  local replies = {}
+  for position, beat in ipairs(beats) do replies[position] = sync(beat) end
+  return '{"site_version":' .. int(meta('site_version')) .. ',"nodes":' .. list(replies) .. '}'
+end)
+
+-- Returns the nodes whose state changed.
+define('sweep', 'allow-oom', function(args)
+  if call.now - meta('swept_at') > SWEEP_GAP_MS then
+    redis.call('HSET', KEY.META, 'listening_since', int(call.now))
+  end
+  redis.call('HSET', KEY.META, 'swept_at', int(call.now))
+  local timeout, since, changed = meta('node_timeout_ms'), meta('listening_since'), {}
+  local patience = timeout > 0 and math.min(timeout, args.silence_ms) or args.silence_ms
+  local quiet = redis.call('ZRANGE', KEY.HEARD, '-inf', int(call.now - patience), 'BYSCORE', 'WITHSCORES')
+  for position = 1, #quiet, 2 do
+    local node = fetch(KEY.NODES, quiet[position])
+    local silence = call.now - math.max(tonumber(quiet[position + 1]), since)
+    local dead = timeout > 0 and silence > timeout
+    if dead then
+      redis.call('ZREM', KEY.HEARD, node.name)
+      if not node.reason then set_reason(node, 'Not responding') end
+      node.down, node.silenced = true, node.silenced or not node.down
+      lose_jobs(node.name, {})
+    end
+    if dead or node.responding and silence > patience then
+      node.responding = nil
+      save_node(node)
+      changed[#changed + 1] = cjson.encode(node)
+    end
+  end
+  return list(changed)
+end)
+
+local NODE_ACTIONS = {
+  DRAIN = function(node) node.drain = true end,
+  UNDRAIN = function(node) node.drain = nil end,
+  DOWN = function(node)
+    node.down, node.silenced = true, nil
+    lose_jobs(node.name, {})
+  end,
+  RESUME = function(node)
+    node.drain, node.down, node.silenced = nil, nil, nil
+    redis.call('ZADD', KEY.HEARD, 'NX', int(call.now), node.name)
+  end,
+}
+
+define('update_nodes', 'allow-oom', function(args)
+  if recall(args.request) then return end
+  for _, name in ipairs(args.nodes) do
+    local node = fetch(KEY.NODES, name)
+    if node then
+      if args.action then NODE_ACTIONS[args.action](node) end
+      if not (node.drain or node.down) then
+        set_reason(node)
+      elseif args.reason then
+        set_reason(node, args.reason, args.user)
+      end
+      save_node(node)
+    end
+  end
+end)

@@ -1,0 +1,55 @@
+-- Replacing the site. Its text follows the JSON argument, and only Python reads it.
+
+local function set_offer(pool, offer)
+  local excess = {}
+  for resource, amount in pairs(booked(pool)) do
+    if amount > (offer[resource] or 0) then excess[resource] = amount end
+  end
+  redis.call('HSET', KEY.OFFERED, pool, cjson.encode(offer))
+  if next(excess) then
+    redis.call('HSET', KEY.EXCUSED, pool, cjson.encode(excess))
+  else
+    redis.call('HDEL', KEY.EXCUSED, pool)
+  end
+end
+
+define('configure', 'allow-oom', function(args, raw)
+  if meta('site_version') ~= args.version then return { stale = true } end
+  local removed = {}
+  for _, name in ipairs(redis.call('HKEYS', KEY.NODES)) do
+    if not args.offers[name] then
+      if redis.call('EXISTS', KEY.ON_NODE .. name) == 1 then return { busy = name } end
+      removed[#removed + 1] = name
+    end
+  end
+
+  for _, name in ipairs(removed) do
+    redis.call('HDEL', KEY.NODES, name)
+    redis.call('HDEL', KEY.OFFERED, name)
+    redis.call('ZREM', KEY.HEARD, name)
+  end
+  for pool, offer in pairs(args.offers) do set_offer(pool, offer) end
+  for field, value in pairs(args.settings) do redis.call('HSET', KEY.META, field, int(value)) end
+  if meta('last_job_id') < args.first_job_id then
+    redis.call('HSET', KEY.META, 'last_job_id', int(args.first_job_id - 1))
+  end
+  redis.call('SET', KEY.SITE, raw[2])
+  local version = redis.call('HINCRBY', KEY.META, 'site_version', 1)
+  emit('site', '"version":' .. int(version) .. ',"site":' .. raw[2])
+  for _, node in ipairs(args.nodes) do
+    if redis.call('HEXISTS', KEY.NODES, node.name) == 0 then
+      set_reason(node, node.reason)
+      redis.call('ZADD', KEY.HEARD, int(call.now), node.name)
+      save_node(node)
+    end
+  end
+  return {}
+end)
+
+-- Names an empty store, and returns the format of what is in it.
+define('open', 'allow-oom', function(args)
+  if redis.call('HSETNX', KEY.META, 'format', int(args.format)) == 1 then
+    redis.call('HSET', KEY.META, 'id', args.id, 'created_at', int(call.now))
+  end
+  return int(meta('format'))
+end)

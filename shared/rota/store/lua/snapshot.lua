@@ -1,0 +1,20 @@
+-- Reading the state as events, a page at a time. Replaying the log over it makes it consistent.
+
+local SECTIONS = {
+  nodes = { KEY.NODES, function(_, status) emit('node', '"status":' .. status) end },
+  verdicts = { KEY.VERDICTS, function(shape, verdict)
+    emit('verdict', '"shape":"' .. shape .. '","verdict":' .. verdict)
+  end },
+  jobs = { KEY.STATUS, function(id, status)
+    emit('job', '"status":' .. status .. ',"spec":' .. redis.call('HGET', KEY.SPEC, id))
+    local failed = redis.call('GET', KEY.FAILED .. id)
+    if failed then emit('failed', '"array_id":' .. id .. ',"tasks":[' .. failed:sub(2) .. ']') end
+  end },
+}
+
+define('snapshot', 'no-writes', function(args)
+  local key, describe = unpack(SECTIONS[args.section])
+  local cursor, found = unpack(redis.call('HSCAN', key, args.cursor, 'COUNT', 1000))
+  for position = 1, #found, 2 do describe(found[position], found[position + 1]) end
+  return '{"cursor":"' .. cursor .. '","events":' .. list(call.events) .. '}'
+end)

@@ -1,0 +1,42 @@
+-- Accepting jobs. These alone are refused when Redis is out of memory.
+
+local function keep_part(name, data)
+  local key = KEY.PART .. name
+  if not redis.call('SET', key, data, 'NX', 'EX', PART_GRACE_S) then
+    redis.call('EXPIRE', key, PART_GRACE_S, 'XX')
+  end
+end
+
+local function keep_parts(names, raw)
+  for position, name in ipairs(names) do keep_part(name, raw[position + 1]) end
+end
+
+local function accept(new, room)
+  local count, parts = task_count(new.tasks), parts_of(new.spec)
+  if (call.tallies.jobs or 0) + count > room then return '"full"' end
+  if not parents_exist(new.dependency) then return '"no_parent"' end
+  for _, name in ipairs(parts) do
+    if redis.call('EXISTS', KEY.PART .. name) == 0 then return '"no_part"' end
+  end
+  local id = next_job_id()
+  local job = {
+    id = id, state = 'PENDING', submitted_at = call.now, version = 1,
+    array_id = new.tasks and id, tasks = new.tasks, hold = new.hold,
+  }
+  set_dependency(job, new.dependency)
+  use_parts(parts, 1)
+  tally('jobs', count)
+  tally('total:submitted', count)
+  save_job(job, new.spec)
+  return remember(new.request, int(id))
+end
+
+-- The parts' bytes follow the JSON argument. Returns each job's id, or why it was refused.
+define('submit', nil, function(args, raw)
+  keep_parts(args.parts, raw)
+  local room, answers = meta('max_job_count') - meta('jobs'), {}
+  for position, new in ipairs(args.jobs) do
+    answers[position] = recall(new.request) or accept(new, room)
+  end
+  return list(answers)
+end)

@@ -1,0 +1,107 @@
+"""A copy of the state in memory: a snapshot, kept current from the log."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from typing import Generic, Protocol, TypeVar
+
+from rota.errors import RotaError
+from rota.model.events import Event, SiteChanged
+from rota.model.record import Record
+from rota.store import log, sites
+from rota.store.connection import Store
+
+logger = logging.getLogger(__name__)
+
+
+class Follower(Protocol):
+    def apply(self, event: Event) -> None: ...
+
+
+State = TypeVar("State", bound=Follower)
+
+
+class _Page(Record, frozen=True):
+    cursor: str
+    events: list[Event]
+
+
+class Mirror(Generic[State]):
+    """`state` is consistent whenever `catch_up` has returned. A reload replaces the object."""
+
+    def __init__(
+        self,
+        store: Store,
+        empty: Callable[[], State],
+        on_progress: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.state = empty()
+        self._store = store
+        self._empty = empty
+        self._on_progress = on_progress
+        self._position: log.Position | None = None
+        self._lock = asyncio.Lock()
+        self._rounds_begun = self._rounds_done = 0
+
+    @property
+    def seq(self) -> int:
+        return self._position.seq if self._position else 0
+
+    async def catch_up(self, block_ms: int = 0) -> None:
+        """Take in all that was written before this call. If nothing was, wait for `block_ms`."""
+        wanted = self._rounds_begun + 1
+        async with self._lock:
+            if self._rounds_done >= wanted:
+                return  # A round that began after this call has served it too.
+            self._rounds_begun += 1
+            if self._position:
+                self._position = await self._follow(self.state, self._position, block_ms)
+            if not self._position:
+                await self._load()
+            self._rounds_done = self._rounds_begun
+
+    async def advance_to(self, seq: int) -> bool:
+        """Stop exactly at an entry. False if the mirror is past it, or cannot get there."""
+        if self._position:
+            self._position = await self._follow(self.state, self._position, last=seq)
+        return self.seq == seq
+
+    async def _load(self) -> None:
+        state = self._empty()
+        start, _ = await log.peek(self._store, after=1 << 62)
+        state.apply(SiteChanged(*await sites.load(self._store)))
+        for section in ("nodes", "verdicts", "jobs"):
+            cursor = None
+            while cursor != "0":
+                query = {"section": section, "cursor": cursor or "0"}
+                page = await self._store.query("snapshot", query, _Page)
+                for event in page.events:
+                    state.apply(event)
+                cursor = page.cursor
+                self._on_progress()
+        position = await self._follow(state, start)
+        if position is None:
+            raise RotaError("unavailable", "the log moved on while the state was being loaded")
+        self.state, self._position = state, position
+
+    async def _follow(
+        self, state: State, at: log.Position, block_ms: int = 0, last: int | None = None
+    ) -> log.Position | None:
+        """None if the log no longer continues from `at`: it was trimmed, or lost its tail."""
+        goal = last
+        while goal is None or at.seq < goal:
+            head, entries = await log.peek(self._store, at.seq, block_ms if goal is None else 0)
+            goal = head.seq if goal is None else goal
+            if entries[0].previous != at.stamp if entries else head != at:
+                logger.warning("the log does not continue from entry %d; reloading", at.seq)
+                return None
+            for entry in entries if last is None else entries[: last - at.seq]:
+                for event in entry.events:
+                    state.apply(event)
+                at = log.Position(entry.seq, entry.stamp)
+                if state is self.state:
+                    self._position = at  # The next read may fail.
+            if not entries:
+                break
+            self._on_progress()
+        return at

@@ -1,0 +1,76 @@
+"""Writing what agents and administrators say about nodes."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+
+from rota.model.job import Job, Spec, Usage
+from rota.model.node import NodeStatus
+from rota.model.record import Record
+from rota.model.states import State
+from rota.store import keys
+from rota.store.connection import Store
+
+
+class Ending(Record, frozen=True):
+    job: int
+    attempt: int
+    state: State  # PENDING: it never ran. A stop that was ordered overrides this.
+    ended_at: int
+    exit_code: int = 0
+    exit_signal: int = 0
+    reason: str = ""
+    detail: str = ""
+    usage: Usage | None = None
+
+
+class Beat(Record, frozen=True):
+    node: str
+    incarnation: str
+    booted_at: int
+    held: dict[int, int]  # Job -> version.
+    endings: list[Ending]
+    fault: str = ""
+
+
+class Difference(Record, frozen=True):
+    """Between what a node holds and what it should."""
+
+    runs: list[Job]
+    strays: list[int]
+    more: bool
+
+
+class Synced(Record, frozen=True):
+    site_version: int
+    nodes: list[Difference | None]  # None: the site has no such node.
+
+
+class Update(Record, frozen=True):
+    request: str
+    nodes: list[str]
+    user: str
+    action: Literal["DRAIN", "UNDRAIN", "DOWN", "RESUME"] | None = None
+    reason: str = ""
+
+
+async def sync(store: Store, beats: Sequence[Beat]) -> Synced:
+    return await store.write("sync", beats, Synced)
+
+
+async def sweep(store: Store, silence_s: float) -> list[NodeStatus]:
+    """Close nodes that are silent, and fail those that stay so. Call it every second."""
+    return await store.write("sweep", {"silence_ms": int(1000 * silence_s)}, list[NodeStatus])
+
+
+async def update(store: Store, change: Update) -> None:
+    await store.write("update_nodes", change, bool)
+
+
+async def spec_on_node(store: Store, node: str, job_id: int) -> Spec | None:
+    """None unless the job is booked on that node."""
+    here, spec = await store.execute(
+        ("HEXISTS", keys.ON_NODE + node, job_id), ("HGET", keys.SPEC, job_id)
+    )
+    return msgspec.json.decode(spec, type=Spec) if here and spec else None
