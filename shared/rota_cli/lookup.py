@@ -9,6 +9,7 @@ from rota.syntax.numbers import is_number, quote
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from rota.api.history import HistoryRow
     from rota.api.jobs import JobRef, JobView
 
 # All of Slurm's states: scripts filter by ones that no job here is ever in.
@@ -76,7 +77,7 @@ def state_names(text: str) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def job_label(view: JobView) -> str:
+def job_label(view: JobView | HistoryRow) -> str:
     """`7`, `7_3` or `7_[4-9%2]`. Needs the fields id and array_*."""
     if not view.get("array_id"):
         return str(view["id"])
