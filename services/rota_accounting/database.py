@@ -1,0 +1,90 @@
+"""Transactions on the history database, run in threads so that the event loop stays live."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy import exc
+
+from rota.errors import RotaError
+from rota_accounting.writes import UPSERTS
+
+T = TypeVar("T")
+
+READERS = 2
+_PATIENCE_S = 10  # For a lock or a connection.
+
+
+class Database:
+    """Use as a context manager. An outage is a retryable RotaError."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            self._engine = _engine(sa.make_url(url))
+        except (exc.ArgumentError, ImportError, OSError, ValueError) as error:
+            raise RotaError("invalid", f"database_url: {error}") from None
+        # Apart, so that no number of queries can hold up the writer.
+        self._writer = ThreadPoolExecutor(1, "sql-write")
+        self._readers = ThreadPoolExecutor(READERS, "sql-read")
+
+    def __enter__(self) -> "Database":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for pool in (self._writer, self._readers):
+            pool.shutdown(cancel_futures=True)
+        self._engine.dispose()
+
+    async def write(self, work: Callable[..., T], *arguments: object) -> T:
+        """Call `work(connection, *arguments)` in one transaction."""
+        return await asyncio.wrap_future(self._writer.submit(self._transact, True, work, arguments))
+
+    async def read(self, work: Callable[..., T], *arguments: object) -> T:
+        future = self._readers.submit(self._transact, False, work, arguments)
+        return await asyncio.wrap_future(future)
+
+    def _transact(self, writes: bool, work: Callable[..., T], arguments: tuple[object, ...]) -> T:
+        try:
+            with (
+                self._engine.connect() as connection,
+                connection.execution_options(writes=writes).begin(),
+            ):
+                return work(connection, *arguments)
+        except (exc.OperationalError, exc.InterfaceError) as error:
+            cause = str(error.orig).partition("\n")[0]
+            raise RotaError("unavailable", f"the history database: {cause}") from None
+
+
+def _engine(url: sa.URL) -> sa.Engine:
+    backend = url.get_backend_name()
+    if backend not in UPSERTS:
+        raise ValueError(f"{backend} is not supported: use {' or '.join(UPSERTS)}")
+    if backend == "postgresql":
+        return sa.create_engine(
+            url, pool_pre_ping=True, connect_args={"connect_timeout": _PATIENCE_S}
+        )
+    if url.database in (None, "", ":memory:"):
+        raise ValueError("SQLite needs a file, as in sqlite:////var/lib/rota/accounting.db")
+    # SQLite would make the file readable by all. Its -wal and -shm files inherit this mode.
+    path = Path(url.database)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
+    engine = sa.create_engine(url, connect_args={"timeout": _PATIENCE_S, "isolation_level": None})
+    sa.event.listen(engine, "connect", _configure_sqlite)
+    sa.event.listen(engine, "begin", _begin_sqlite)
+    return engine
+
+
+def _configure_sqlite(connection: Any, _: object) -> None:
+    connection.execute("PRAGMA journal_mode = WAL")
+    connection.execute("PRAGMA synchronous = FULL")  # The log is trimmed on a commit's word.
+
+
+def _begin_sqlite(connection: sa.Connection) -> None:
+    """The driver's own BEGIN covers neither reads nor DDL. A late write lock would not wait."""
+    writes = connection.get_execution_options()["writes"]
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")

@@ -1,0 +1,76 @@
+"""The tables. Instants are epoch milliseconds, time limits are minutes, and memory is MiB."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Column, Index, LargeBinary, MetaData, Table, Text
+
+from rota import limits
+
+VERSION = 1
+SEVERAL = limits.JOB_ID  # The position of a set of tasks: after those that stand alone.
+RUN = ("id", "generation", "restarts")
+LISTING = ("generation", "family", "position", "id", "restarts")
+
+metadata = MetaData()
+
+
+def _columns(kind: Any, names: str, *, nullable: bool = False) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=nullable) for name in names.split()]
+
+
+def _key(*names: str) -> list[Column[Any]]:
+    return [Column(name, BigInteger, primary_key=True, autoincrement=False) for name in names]
+
+
+versions = Table("rota_schema", metadata, *_key("version"))
+
+# A wiped Redis numbers entries and jobs afresh, so each store's history is a generation.
+generations = Table(
+    "generations",
+    metadata,
+    *_key("generation"),
+    Column("store_id", Text, nullable=False, unique=True),
+    *_columns(Text, "cluster"),
+    *_columns(BigInteger, "seq"),  # The cursor: this and the stamp name the last entry recorded.
+    *_columns(Text, "stamp"),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    *_key(*RUN),
+    # From the spec.
+    *_columns(Text, "name user_name group_name account qos comment wckey features licenses"),
+    *_columns(LargeBinary, "workdir stdin stdout stderr"),
+    *_columns(BigInteger, "uid gid priority throttle eligible_at"),
+    *_columns(Text, "req_partitions"),
+    *_columns(BigInteger, "req_nodes req_cpus req_memory req_gpus"),
+    *_columns(BigInteger, "req_time_limit", nullable=True),
+    # From the status.
+    *_columns(BigInteger, "family position"),  # The 7 and the 3 of "7_3"; else the id and 0.
+    *_columns(Text, "tasks state blocker reason detail"),
+    *_columns(BigInteger, "submitted_at exit_code exit_signal user_ms system_ms"),
+    *_columns(BigInteger, "started_at ended_at cancelled_by", nullable=True),
+    # From the allocation.
+    *_columns(Text, "partition nodelist", nullable=True),
+    *_columns(BigInteger, "time_limit nodes cpus memory gpus", nullable=True),
+    Index("jobs_listing", *LISTING),
+    Index("jobs_listing_by_user", "uid", *LISTING),
+    Index("jobs_by_end", "ended_at", "generation", "family"),
+)
+
+steps = Table(
+    "steps",
+    metadata,
+    *_key(*RUN),
+    Column("step", Text, primary_key=True),
+    *_columns(Text, "name state nodelist"),
+    *_columns(BigInteger, "started_at exit_code exit_signal tasks nodes cpus memory gpus"),
+    *_columns(BigInteger, "user_ms system_ms"),
+    *_columns(BigInteger, "ended_at max_rss_kib", nullable=True),
+)
+
+
+def storable(text: str) -> str:
+    """PostgreSQL refuses NUL, and one job's name must not stop everybody's history."""
+    return text.replace("\0", "\ufffd")

@@ -1,0 +1,42 @@
+"""Accounting: turns the event log into SQL history, and answers the verb `history`."""
+
+import asyncio
+
+import msgspec
+
+from rota.api.history import HistoryQuery
+from rota.bus import subjects
+from rota.bus.connection import Bus
+from rota.errors import RotaError
+from rota.service.process import Outage, now_ms, together
+from rota.service.settings import Settings
+from rota.store.connection import Store
+from rota_accounting import listing, writes
+from rota_accounting.database import Database
+from rota_accounting.follower import Follower
+
+
+async def serve(settings: Settings) -> None:
+    with Database(settings.database_url) as database:
+        await _prepare(database)
+        async with Store(settings) as store, Bus(settings, subjects.service("accounting")) as bus:
+            follower = Follower(store, database)
+
+            async def history(sender: str, body: bytes) -> object:
+                if sender != subjects.service("submit"):  # Which knows who may see what.
+                    raise RotaError("denied", "history is served through the submit service")
+                query = msgspec.json.decode(body, type=HistoryQuery)
+                if "after" not in query:
+                    await follower.catch_up()
+                return await database.read(listing.page, query, now_ms())
+
+            await bus.serve("accounting", {"history": history})
+            await together(bus.run(), follower.run())
+
+
+async def _prepare(database: Database) -> None:
+    outage = Outage("accounting")
+    while True:
+        with outage:
+            return await database.write(writes.prepare)
+        await asyncio.sleep(1)

@@ -1,0 +1,102 @@
+"""Everything that changes history. Each function is one transaction."""
+
+from collections.abc import Callable
+from functools import cache
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from rota.errors import RotaError
+from rota.model.states import State
+from rota_accounting import schema
+from rota_accounting.fold import Batch, Columns, Cursor
+from rota_accounting.schema import RUN, generations, jobs, steps, versions
+
+UPSERTS: dict[str, Callable[[sa.Table], sqlite.Insert | postgresql.Insert]] = {
+    "sqlite": sqlite.insert,
+    "postgresql": postgresql.insert,
+}
+_LOST = "the cluster's state was lost"
+
+
+def prepare(connection: sa.Connection) -> None:
+    """Create the tables, unless they are a newer release's."""
+    versions.create(connection, checkfirst=True)
+    found = connection.scalar(sa.select(sa.func.max(versions.c.version)))
+    if found is None:
+        schema.metadata.create_all(connection)
+        connection.execute(versions.insert().values(version=schema.VERSION))
+    elif found > schema.VERSION:
+        raise RotaError(
+            "invalid",
+            f"the history database has schema version {found}, and this release of Rota knows "
+            f"only up to {schema.VERSION}: upgrade Rota, or name another database_url",
+        )
+
+
+def open_cursor(connection: sa.Connection, store_id: str, now: int) -> Cursor:
+    """Where to go on in this store's log. A store never seen before begins a generation."""
+    known = connection.execute(generations.select()).all()
+    if store_id not in {row.store_id for row in known}:
+        number = max((row.generation for row in known), default=0) + 1
+        first = {"generation": number, "store_id": store_id, "cluster": "", "seq": 0, "stamp": ""}
+        insert = UPSERTS[connection.dialect.name](generations).on_conflict_do_nothing()
+        connection.execute(insert, first)
+        _abandon(connection, number, now)
+    row = connection.execute(generations.select().where(generations.c.store_id == store_id)).one()
+    return Cursor(row.generation, store_id, row.seq, row.stamp)
+
+
+def record(connection: sa.Connection, batch: Batch) -> bool:
+    """Store the rows and move the cursor. False, with nothing done, if another process moved it."""
+    moved: Columns = {"seq": batch.after.seq, "stamp": batch.after.stamp}
+    if batch.cluster is not None:
+        moved["cluster"] = batch.cluster
+    claim = generations.update().where(
+        generations.c.generation == batch.before.generation, generations.c.seq == batch.before.seq
+    )
+    if not connection.execute(claim, moved).rowcount:
+        return False
+    dialect = connection.dialect.name
+    for statement, rows in (
+        (_upsert(dialect, jobs), batch.jobs),
+        (jobs.update().where(_is_run(jobs)), [_addressed(row) for row in batch.statuses]),
+        (steps.delete().where(_is_run(steps)), [_addressed(row) for row in batch.withdrawn]),
+        (_upsert(dialect, steps), batch.steps),
+    ):
+        if rows:
+            connection.execute(statement, rows)
+    return True
+
+
+def _abandon(connection: sa.Connection, generation: int, now: int) -> None:
+    """No event will end the jobs of earlier generations, which would seem to run for ever."""
+    for table, values in ((jobs, {"detail": _LOST}), (steps, {})):
+        state = sa.case(
+            (table.c.started_at.is_(None), State.CANCELLED.value), else_=State.NODE_FAIL.value
+        )
+        unfinished = table.update().where(
+            table.c.generation < generation, table.c.ended_at.is_(None)
+        )
+        connection.execute(unfinished.values(state=state, ended_at=now, **values))
+
+
+@cache
+def _upsert(dialect: str, table: sa.Table) -> sa.Insert:
+    insert = UPSERTS[dialect](table)
+    rest = {column.name: insert.excluded[column.name] for column in table.c}
+    for column in table.primary_key:
+        del rest[column.name]
+    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=rest)
+
+
+def _is_run(table: sa.Table) -> sa.ColumnElement[bool]:
+    return sa.and_(*(table.c[name] == sa.bindparam(f"run_{name}") for name in RUN))
+
+
+def _addressed(row: Columns) -> Columns:
+    """Parameters for `_is_run`: any that is named after a column would be SET."""
+    addressed = row.copy()
+    for name in RUN:
+        addressed[f"run_{name}"] = addressed.pop(name)
+    return addressed

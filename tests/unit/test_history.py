@@ -1,0 +1,261 @@
+"""Entries through the fold into a real SQLite file, and back out through queries."""
+
+import asyncio
+import stat
+from itertools import pairwise
+
+import msgspec
+import pytest
+import sqlalchemy as sa
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from rota import limits
+from rota.api.history import HistoryQuery, HistoryRow
+from rota.errors import RotaError
+from rota.model.events import Entry, JobChanged, SiteChanged
+from rota.model.job import Owner, Spec, Status, Step, Stop, Usage
+from rota.model.resources import Allocation, Request, Share
+from rota.model.site import Site
+from rota.model.states import State
+from rota_accounting import listing, schema, writes
+from rota_accounting.database import Database
+from rota_accounting.fold import Cursor, fold
+from rota_cli.lookup import job_label
+
+NOW = 1_000_000
+SPEC = Spec("fit", Owner(1, 1, "ann", "lab"), ("a", "b"), Request(mem_per_cpu=100), b"/w", ())
+ALLOCATION = Allocation("a", 60, (Share("n1", 1, 2, 200), Share("n2", 1, 2, 200, gpus=(0,))))
+
+
+def pending(job, spec=SPEC, **more):
+    return JobChanged(Status(job, State.PENDING, 100_000, 1, **more), spec)
+
+
+def running(job, **more):
+    steps = (Step("batch", State.RUNNING, 200_000),)
+    status = Status(job, State.RUNNING, 100_000, 2, attempt=1, allocation=ALLOCATION, steps=steps)
+    return JobChanged(replace(status, started_at=200_000, **more))
+
+
+def ended(job, state=State.COMPLETED, **more):
+    step = Step("batch", State.COMPLETED, 200_000, 300_000, usage=Usage(1500, 20, 4096))
+    return running(job, state=state, ended_at=300_000, steps=(step,), **more)
+
+
+def entries(after, *events):
+    return [Entry(n, f"s{n}", f"s{n - 1}", [e]) for n, e in enumerate(events, after + 1)]
+
+
+class History:
+    def __init__(self, database):
+        self.database = database
+        self.write(writes.prepare)
+        self.open("first")
+
+    def write(self, *work):
+        return asyncio.run(self.database.write(*work))
+
+    def open(self, store_id):
+        self.cursor = self.write(writes.open_cursor, store_id, NOW - 1000)
+
+    def log(self, *events):
+        batch = fold(self.cursor, entries(self.cursor.seq, *events))
+        assert self.write(writes.record, batch)
+        self.cursor = batch.after
+
+    def pages(self, query):
+        while True:
+            checked = msgspec.convert(query, HistoryQuery)
+            page = asyncio.run(self.database.read(listing.page, checked, NOW))
+            yield page
+            if page["next"] is None:
+                return
+            query = query | {"after": page["next"]}
+
+    def rows(self, **query):
+        pages = self.pages({"since": 0, "steps": True} | query)
+        return [msgspec.json.decode(row, type=HistoryRow) for p in pages for row in p["rows"]]
+
+    def labels(self, **query):
+        return [job_label(row) for row in self.rows(**query)]
+
+
+@pytest.fixture
+def history(tmp_path):
+    with Database(f"sqlite:///{tmp_path}/history.db") as database:
+        yield History(database)
+
+
+def test_a_whole_life_in_one_batch_is_one_row():
+    batch = fold(Cursor(1, "x"), entries(0, pending(7), running(7), ended(7)))
+    assert [(row["id"], row["state"]) for row in batch.jobs] == [(7, "COMPLETED")]
+    assert (len(batch.steps), batch.statuses, batch.withdrawn, batch.gaps) == (1, [], [], [])
+
+
+def test_gaps_are_named():
+    assert fold(Cursor(1, "x", 2, "s2"), entries(5, pending(7))).gaps == [
+        "entries 3 to 5 are missing"
+    ]
+    assert "does not follow" in fold(Cursor(1, "x", 5, "other"), entries(5, pending(7))).gaps[0]
+
+
+LIFE = [
+    pending(7),
+    running(7),
+    pending(7, None, attempt=1),
+    pending(8),
+    pending(7, replace(SPEC, name="renamed"), attempt=1),
+    running(7),
+    running(8),
+    ended(7, State.REQUEUED),
+    pending(7, restarts=1, attempt=2),
+    pending(8, None, attempt=1),
+    running(7, restarts=1),
+    ended(7, State.FAILED, restarts=1),
+]
+
+
+@settings(derandomize=True, max_examples=25, deadline=None)
+@given(cuts=st.sets(st.integers(1, len(LIFE) - 1)))
+def test_where_batches_end_makes_no_difference(tmp_path_factory, cuts):
+    with Database(f"sqlite:///{tmp_path_factory.mktemp('db')}/history.db") as database:
+        history = History(database)
+        bounds = [0, *sorted(cuts), len(LIFE)]
+        for start, end in pairwise(bounds):
+            history.log(*LIFE[start:end])
+        rows = history.rows(duplicates=True)
+        assert [(r["id"], r["name"], r["state"], r["nodelist"], len(r["steps"])) for r in rows] == [
+            (7, "renamed", "REQUEUED", "n[1-2]", 1),
+            (7, "fit", "FAILED", "n[1-2]", 1),
+            (8, "fit", "PENDING", "", 0),
+        ]
+        assert history.rows() == rows[1:]
+
+
+def test_a_batch_is_recorded_once(history):
+    stale = fold(history.cursor, entries(0, pending(7)))
+    history.log(pending(7), running(7))
+    assert not history.write(writes.record, stale)
+    assert history.rows()[0]["state"] == "RUNNING"
+
+
+def test_a_failed_batch_leaves_the_cursor(history):
+    batch = fold(history.cursor, entries(0, pending(7), running(7)))
+    batch.steps[0]["state"] = None
+    with pytest.raises(sa.exc.IntegrityError):
+        history.write(writes.record, batch)
+    history.open("first")
+    assert (history.cursor.seq, history.rows()) == (0, [])
+
+
+def test_a_stopping_job_shows_its_outcome(history):
+    history.log(pending(7), running(7, state=State.COMPLETING, stop=Stop(State.CANCELLED, 250_000)))
+    history.log(pending(8), running(8, state=State.COMPLETING, stop=Stop(State.REQUEUED, 250_000)))
+    shown = [(row["state"], row["end_time"]) for row in history.rows()]
+    assert shown == [("CANCELLED", 250), ("RUNNING", None)]
+
+
+def test_generations_are_kept_apart(history):
+    history.log(SiteChanged(1, Site("old")), pending(1), ended(1), pending(2), running(2))
+    history.open("second")
+    history.log(SiteChanged(1, Site("new")), pending(1))
+
+    def shown(**query):
+        return [(row["cluster"], row["id"], row["state"]) for row in history.rows(**query)]
+
+    everything = [("old", 1, "COMPLETED"), ("old", 2, "NODE_FAIL"), ("new", 1, "PENDING")]
+    assert shown(duplicates=True) == everything
+    assert shown() == everything[1:]
+    assert shown(jobs=[{"id": 1}]) == everything[2:]
+    assert shown(clusters=["old"]) == everything[:2]
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ({}, "1 2 3"),
+        ({"since": 301}, "2 3"),
+        ({"until": 99}, ""),
+        ({"jobs": [{"id": 4}, {"id": 5}, {"id": 99}]}, "4 5"),
+        ({"states": ["PENDING"]}, "1 2 3"),
+        ({"states": ["PENDING"], "since": 201}, "3"),
+        ({"states": ["RUNNING"], "since": 250, "until": 250}, "1 2"),
+        ({"states": ["RUNNING", "FAILED"], "until": 199}, ""),
+        ({"states": ["FAILED"], "since": 300, "until": 300}, "1"),
+        ({"states": ["SUSPENDED"]}, ""),
+        ({"uids": []}, ""),
+        ({"uids": [1], "gids": [1], "accounts": ["root"], "qos": ["normal"]}, "1 2 3"),
+        ({"names": ["a\0b"]}, "3"),
+        ({"partitions": ["b"]}, "3"),
+        ({"nodes": "n[2-3]"}, "1 2"),
+        ({"node_count": [1, 1]}, "3"),
+        ({"cpu_count": [4, 9], "time_limit": [60, 60]}, "1 2"),
+    ],
+)
+def test_selection(history, query, expected):
+    history.log(
+        *(pending(1), ended(1, State.FAILED), pending(2), running(2)),
+        pending(3, replace(SPEC, name="a\0b")),
+        pending(4, hold="JobHeldUser"),
+        pending(5, replace(SPEC, begin=2 * NOW)),
+    )
+    assert history.labels(**query) == expected.split()
+
+
+def test_array_tasks_are_listed_by_index(history):
+    history.log(
+        pending(7, array_id=7, tasks=((3, 9, 1),)),
+        pending(8),
+        pending(9, array_id=7, tasks=((2, 2, 1),)),
+        pending(10, array_id=7, tasks=((0, 0, 1),)),
+    )
+    assert history.labels() == ["7_0", "7_2", "7_[3-9]", "8"]
+    assert history.labels(jobs=[{"id": 9}]) == ["7_2"]
+    assert history.labels(jobs=[{"id": 7, "tasks": "0,5"}]) == ["7_0", "7_5"]
+    assert history.labels(jobs=[{"id": 7, "tasks": "1-4"}]) == ["7_2", "7_[3-4]"]
+    assert history.labels(jobs=[{"id": 8, "tasks": "0"}]) == []
+
+
+def test_long_listings_are_paged(history):
+    wordy = replace(SPEC, comment="x" * 1024)
+    history.log(*(pending(job, wordy if job < 700 else SPEC) for job in range(1, 1801)))
+    for page in history.pages({"since": 0}):
+        assert len(msgspec.json.encode(page)) < limits.PAGE_BYTES + 8 * limits.KIB
+    assert [row["id"] for row in history.rows()] == list(range(1, 1801))
+    odd = history.rows(jobs=[{"id": job} for job in range(1, 80_000, 2)])
+    assert [row["id"] for row in odd] == list(range(1, 1801, 2))
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        {"after": "1.2"},
+        {"after": "a.b.c.d.e"},
+        {"nodes": "n[2"},
+        {"jobs": [{"id": 1, "tasks": "9-1"}]},
+    ],
+)
+def test_bad_queries_are_refused(history, query):
+    with pytest.raises(RotaError) as refusal:
+        history.rows(**query)
+    assert refusal.value.code == "invalid"
+
+
+def test_a_newer_schema_is_refused(history):
+    newer = schema.versions.insert().values(version=schema.VERSION + 1)
+    history.write(lambda connection: connection.execute(newer))
+    with pytest.raises(RotaError, match=f"schema version {schema.VERSION + 1}"):
+        history.write(writes.prepare)
+
+
+def test_the_files_are_private(history, tmp_path):
+    modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in tmp_path.iterdir()}
+    assert modes == dict.fromkeys(["history.db", "history.db-wal", "history.db-shm"], 0o600)
+
+
+@pytest.mark.parametrize("url", ["junk", "mysql:///history", "sqlite://"])
+def test_an_unusable_url_is_refused(url):
+    with pytest.raises(RotaError, match="database_url"):
+        Database(url)
