@@ -1,0 +1,111 @@
+"""From the tracker's Run to the keeper's messages."""
+
+import binascii
+import functools
+import math
+import resource
+from typing import NamedTuple
+
+import msgspec
+
+from rota.api.jobs import Environment
+from rota.bus.messages import Orders, Run
+from rota.limits import UNLIMITED
+from rota.model.filenames import stream_paths
+from rota.model.states import State
+from rota_agent import variables
+from rota_agent.keeper.protocol import Launch, Stop, Update
+from rota_agent.spool import Spool
+
+_RLIMITS = {
+    name: getattr(resource, f"RLIMIT_{name}")
+    for name in ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
+}
+_LARGEST_RLIMIT = (1 << 63) - 1
+_NOTICES = {State.REQUEUED: " DUE TO JOB REQUEUE", State.NODE_FAIL: " DUE TO NODE FAILURE"}
+
+
+class Inheritance(NamedTuple):
+    variables: dict[bytes, bytes]
+    umask: int = 0o022
+    rlimits: tuple[tuple[str, int], ...] = ()
+    login: bool = True
+
+
+def key_of(job: int, attempt: int) -> str:
+    return f"{job}.{attempt}"
+
+
+@functools.lru_cache(maxsize=4)  # An array's tasks share theirs.
+def inheritance(environment: bytes) -> Inheritance:
+    """Raises ValueError: these are the submitter's own bytes, which nobody has checked."""
+    if not environment:
+        return Inheritance({})
+    try:
+        given = msgspec.json.decode(environment, type=Environment)
+        block = binascii.a2b_base64(given["variables"], strict_mode=True)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"malformed environment: {error}") from None
+    limits = given["rlimits"].items()
+    rlimits = tuple((n, min(max(soft, -1), _LARGEST_RLIMIT)) for n, soft in limits if n in _RLIMITS)
+    return Inheritance(variables.parse(block), given["umask"] & 0o777, rlimits, given["login"])
+
+
+def launch(
+    run: Run,
+    orders: Orders,
+    inherited: Inheritance,
+    arguments: bytes,
+    host: variables.Host,
+    spool: Spool,
+    now: int,
+) -> Launch:
+    key, spec, node = key_of(run.job, run.attempt), run.spec, run.share.node
+    stdin, stdout, stderr = stream_paths(spec, run.job, run.array_id, run.task, node)
+    environment = variables.job_variables(run, inherited.variables, inherited.login, host, now)
+    environment[variables.MARK] = spool.mark(key)
+    warning = spec.warning
+    return Launch(
+        key=key,
+        journal=spool.journal_path(key),
+        script=spool.script_path(key),
+        label=f"JOB {run.job} ON {node}",
+        uid=spec.owner.uid,
+        gid=spec.owner.gid,
+        user=spec.owner.user,
+        login=inherited.login,
+        umask=inherited.umask,
+        rlimits=tuple(
+            (_RLIMITS[name], soft)
+            for name, soft in inherited.rlimits
+            if name in orders.propagate_rlimits
+        ),
+        workdir=spec.workdir,
+        stdin=stdin,
+        stdout=stdout,
+        stderr=stderr,
+        append=run.restarts > 0 if spec.append is None else spec.append,
+        arguments=tuple(arguments.removesuffix(b"\0").split(b"\0")) if arguments else (),
+        variables=environment,
+        time_limit_s=_seconds(run.time_limit),
+        kill_wait_s=orders.kill_wait,
+        warning=(
+            (warning.number, warning.seconds, "batch" if warning.batch else "steps")
+            if warning
+            else None
+        ),
+    )
+
+
+def changes(run: Run) -> list[Update | Stop]:
+    """What brings an attempt that the keeper has up to date."""
+    key = key_of(run.job, run.attempt)
+    signals = tuple((signal.serial, signal.number, signal.target) for signal in run.signals)
+    update = Update(key, _seconds(run.time_limit), signals)
+    if not run.stop:
+        return [update]
+    return [update, Stop(key, _NOTICES.get(run.stop.outcome, ""), run.stop.immediate)]
+
+
+def _seconds(minutes: int) -> float:
+    return math.inf if minutes == UNLIMITED else 60 * minutes

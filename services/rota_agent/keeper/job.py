@@ -1,0 +1,209 @@
+"""One attempt in the keeper: its clocks, its signals and the steps by which it is stopped.
+
+    QUEUED -> RUNNING -> ANNOUNCING -> TERMINATING -> KILLING
+                         (the notice)  (TERM, grace)  (KILL until nothing is left)
+
+An immediate stop skips TERMINATING. When the script ends by itself, KILLING follows at once.
+"""
+
+import math
+import os
+import resource
+import signal
+import time
+from enum import Enum, auto
+
+from rota_agent.keeper import child, journal, processes
+from rota_agent.keeper.protocol import UNKILLABLE_S, End, Launch, Update
+
+LAUNCH_TIMEOUT_S = 60
+_ANNOUNCE_S = 1
+_KILL_AGAIN_S = 1
+_EARLIEST_WARNING_S = 10  # A script needs time to set its trap.
+
+
+class Phase(Enum):
+    QUEUED = auto()
+    RUNNING = auto()
+    ANNOUNCING = auto()
+    TERMINATING = auto()
+    KILLING = auto()
+
+
+class Job:
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+        self.phase = Phase.QUEUED
+        self.top = 0  # The script's pid, which is also the job's session and process group.
+        self.status: int | None = None  # Its wait status.
+        self.herald = 0  # The fork that writes the notice of a stop.
+        self.orphans: set[int] = set()  # Children of the keeper that are, or may be, this job's.
+        self.graced: set[int] = set()  # Were sent TERM.
+        self._time_limit_s = launch.time_limit_s
+        self._started_at = 0.0
+        self._launch_by = math.inf
+        self._phase_ends = math.inf
+        self._killed_at = math.inf
+        self._warned = False
+        self._serial = -1
+        self._signals: tuple[tuple[int, int, str], ...] = ()
+        self._stopped = False
+        self._immediate = False
+        self._cause = "exited"
+        self._detail = ""
+        self._user_s = self._system_s = 0.0
+        self._max_rss_kib = 0
+
+    def start(self, now: float) -> None:
+        """May be repeated after an OSError."""
+        journal_fd = journal.open_to_append(self.launch.journal)
+        try:
+            self.top = os.fork() or child.run_script(self.launch, journal_fd)
+        finally:
+            os.close(journal_fd)
+        self.launch = self.launch._replace(arguments=(), variables={})
+        self.phase = Phase.RUNNING
+        self._started_at = now
+        self._launch_by = now + LAUNCH_TIMEOUT_S
+        self._deliver_signals()
+
+    def update(self, update: Update, now: float) -> None:
+        self._time_limit_s = update.time_limit_s
+        self._warned = self._warned and self._warning_at() <= now  # A new limit, a new warning.
+        self._signals = update.signals
+        if self.phase is not Phase.QUEUED:
+            self._deliver_signals()
+
+    def stop(self, notice: str | None, immediate: bool, now: float) -> None:
+        self._stopped = True
+        self._immediate |= immediate
+        if self.phase is Phase.TERMINATING and immediate:
+            self._kill(now)
+        elif self.phase is Phase.RUNNING:
+            self.phase, self._phase_ends = Phase.ANNOUNCING, now + _ANNOUNCE_S
+            if notice is None or not self._announce(notice):
+                self._terminate(now)
+
+    def due(self) -> float:
+        """When `on_time` next has something to do."""
+        if self.phase is not Phase.RUNNING:
+            return self._phase_ends
+        warning = math.inf if self._warned else self._warning_at()
+        return min(self._launch_by, warning, self._started_at + self._time_limit_s)
+
+    def on_time(self, now: float) -> None:
+        if self.phase is Phase.ANNOUNCING:
+            processes.send(self.herald, signal.SIGKILL)
+            self._terminate(now)
+        elif self.phase is not Phase.RUNNING:
+            self._kill(now)
+        elif now >= self._launch_by:
+            self._launch_by = math.inf
+            if processes.has_yet_to_exec(self.top):
+                self._cause = "launch_failed"
+                self._detail = f"its user, files or directory hung for {LAUNCH_TIMEOUT_S} s"
+                self._kill(now)
+        elif now >= self._started_at + self._time_limit_s:
+            self._cause = "timeout"
+            self.stop(" DUE TO TIME LIMIT", False, now)
+        elif warning := self.launch.warning:
+            self._warned = True
+            self._signal(warning[0], warning[2])
+
+    def on_exit(self, pid: int, status: int, usage: resource.struct_rusage, now: float) -> None:
+        """The keeper has reaped the job's top process, its herald or one of its orphans."""
+        if pid == self.herald:
+            self.herald = 0
+            if self.phase is Phase.ANNOUNCING:
+                self._terminate(now)
+            return
+        self.orphans.discard(pid)
+        self._user_s += usage.ru_utime
+        self._system_s += usage.ru_stime
+        self._max_rss_kib = max(self._max_rss_kib, usage.ru_maxrss)
+        if pid == self.top and self.status is None:
+            self.status = status
+            if self.phase is Phase.RUNNING:
+                self._kill(now)
+
+    def adopt(self, pid: int) -> None:
+        self.orphans.add(pid)
+        if self.phase is Phase.KILLING:
+            processes.send_all(processes.family([pid]), signal.SIGKILL, self.top)
+
+    def unkillable(self, now: float) -> bool:
+        return now - self._killed_at > UNKILLABLE_S
+
+    def end(self) -> End:
+        cause, detail, status = self._cause, self._detail, self.status or 0
+        if cause == "launch_failed":
+            status = child.LAUNCH_FAILED
+        elif status and not self._stopped:
+            cause, detail = self._explain_failure()
+        return End(
+            self.launch.key,
+            cause,
+            int(time.time()),
+            exit_code=os.WEXITSTATUS(status) if os.WIFEXITED(status) else 0,
+            exit_signal=os.WTERMSIG(status) if os.WIFSIGNALED(status) else 0,
+            user_ms=round(1000 * self._user_s),
+            system_ms=round(1000 * self._system_s),
+            max_rss_kib=self._max_rss_kib,
+            detail=detail,
+        )
+
+    def _explain_failure(self) -> tuple[str, str]:
+        try:
+            written = journal.read(self.launch.journal)
+        except OSError:
+            return "exited", ""
+        if written.top is None and self.status == child.LAUNCH_FAILED:
+            return "refused", f"cannot write to {self.launch.journal}"
+        return ("launch_failed", written.failure) if written.failure else ("exited", "")
+
+    def _warning_at(self) -> float:
+        if not self.launch.warning:
+            return math.inf
+        after_s = max(self._time_limit_s - self.launch.warning[1], _EARLIEST_WARNING_S)
+        return self._started_at + after_s
+
+    def _deliver_signals(self) -> None:
+        for serial, number, target in sorted(self._signals):
+            if serial > self._serial:
+                self._serial = serial
+                self._signal(number, target)
+
+    def _signal(self, number: int, target: str) -> None:
+        """The target "steps" reaches nothing: a job has only its batch script."""
+        if target == "full":
+            processes.send_all(self._processes(), number, self.top)
+        elif target == "batch" and self.status is None:
+            processes.send(self.top, number)
+
+    def _processes(self) -> list[int]:
+        return processes.family([self.top] if self.status is None else self.orphans)
+
+    def _announce(self, notice: str) -> bool:
+        if self.launch.stderr == child.NULL:
+            return False
+        try:
+            self.herald = os.fork() or child.announce_stop(self.launch, notice)
+        except OSError:
+            return False
+        return True
+
+    def _terminate(self, now: float) -> None:
+        if self._immediate or self.status is not None:
+            self._kill(now)
+            return
+        self.phase, self._phase_ends = Phase.TERMINATING, now + self.launch.kill_wait_s
+        pids = self._processes()
+        self.graced = set(pids)
+        for number in (signal.SIGCONT, signal.SIGTERM):
+            processes.send_all(pids, number, self.top)
+
+    def _kill(self, now: float) -> None:
+        self.phase, self._phase_ends = Phase.KILLING, now + _KILL_AGAIN_S
+        self._killed_at = min(self._killed_at, now)
+        if self.status is None or self.orphans:
+            processes.send_all(self._processes(), signal.SIGKILL, self.top)

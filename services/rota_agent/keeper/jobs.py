@@ -1,0 +1,149 @@
+"""All of a keeper's jobs: forking them, reaping them, and knowing when nothing of one is left.
+
+The keeper and each job's top process are subreapers. So while a top process lives, all of its job
+is below it; and a child that the keeper did not fork belongs to a job whose top has exited.
+"""
+
+import errno
+import math
+import os
+import signal
+import sys
+import time
+from collections import deque
+from collections.abc import Callable
+
+from rota_agent.keeper import journal, processes
+from rota_agent.keeper.job import Job, Phase
+from rota_agent.keeper.protocol import End, Launch, Message, Stop, Update
+
+SHORTAGES = frozenset({errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE})
+_SHORTAGE_WAIT_S = 0.1
+_FORKS_PER_TURN = 16
+
+
+class Jobs:
+    def __init__(self, report: Callable[[End], None]) -> None:
+        self.by_key: dict[str, Job] = {}
+        self._report = report
+        self._queue = deque[Job]()
+        self._forks: dict[int, Job] = {}  # Top processes and heralds, until they are reaped.
+        self._orphans: dict[int, list[Job]] = {}  # With every job that each may belong to.
+        self._ending: list[Job] = []  # Their top process has exited.
+        self._fork_at = 0.0
+        self._timers_at = math.inf  # No job is due before this.
+        self._children_file = f"/proc/self/task/{os.getpid()}/children"
+
+    def obey(self, message: Message, now: float) -> None:
+        match message:
+            case Launch(key) if key not in self.by_key:
+                self.by_key[key] = Job(message)
+                self._queue.append(self.by_key[key])
+            case Update(key) if job := self.by_key.get(key):
+                job.update(message, now)
+                self._watch(job)
+            case Stop(key, notice, immediate) if job := self.by_key.get(key):
+                if job.phase is Phase.QUEUED:
+                    self._queue.remove(job)
+                    self._finish(job, job.end())
+                else:
+                    job.stop(notice, immediate, now)
+                    self._watch(job)
+
+    def can_fork(self, now: float) -> bool:
+        return bool(self._queue) and now >= self._fork_at
+
+    def due(self) -> float:
+        return min(self._timers_at, self._fork_at if self._queue else math.inf)
+
+    def fault(self, now: float) -> str:
+        stuck = [key.partition(".")[0] for key, job in self.by_key.items() if job.unkillable(now)]
+        return f"a process of job {stuck[0]} cannot be killed" if stuck else ""
+
+    def on_time(self, now: float) -> None:
+        if now >= self._timers_at:
+            self._timers_at = math.inf
+            for job in self.by_key.values():
+                if job.due() <= now:
+                    job.on_time(now)
+                self._watch(job)
+            self.on_child_exit(now)  # A job may have been waiting only for its herald.
+        for _ in range(_FORKS_PER_TURN):
+            if not self.can_fork(now):
+                break
+            self._start(self._queue.popleft(), now)
+
+    def on_child_exit(self, now: float) -> None:
+        self._reap(now)
+        if not self._ending:
+            return
+        # The list is exact, since only reaping shortens it.
+        children = set(map(int, processes.read(self._children_file).split()))
+        for pid in children.difference(self._forks, self._orphans):
+            self._place(pid)
+        for job in list(self._ending):
+            if not job.orphans and job.phase is not Phase.ANNOUNCING:
+                self._ending.remove(job)
+                self._finish(job, job.end())
+
+    def _start(self, job: Job, now: float) -> None:
+        try:
+            job.start(now)
+        except OSError as error:
+            if error.errno in SHORTAGES:
+                self._queue.appendleft(job)
+                self._fork_at = now + _SHORTAGE_WAIT_S
+            else:
+                self._finish(
+                    job, End(job.launch.key, "refused", int(time.time()), detail=str(error))
+                )
+            return
+        self._forks[job.top] = job
+        self._watch(job)
+
+    def _watch(self, job: Job) -> None:
+        """Call after anything that may have set a job's timer or forked its herald."""
+        self._timers_at = min(self._timers_at, job.due())
+        if job.herald:
+            self._forks[job.herald] = job
+
+    def _reap(self, now: float) -> None:
+        while True:
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                return
+            if not pid:
+                return
+            owners = [self._forks.pop(pid)] if pid in self._forks else self._orphans.pop(pid, [])
+            for job in owners:
+                if pid == job.top and job.status is None:
+                    self._ending.append(job)
+                job.on_exit(pid, status, usage, now)
+                self._watch(job)
+
+    def _place(self, pid: int) -> None:
+        """Find a new orphan's job. If it could be of several, it dies and they all wait for it."""
+        # A top process may have exited since the last reaping.
+        jobs = [job for job in self.by_key.values() if job.top]
+        session = processes.session(pid)
+        owners = [job for job in jobs if session == job.top or pid in job.graced]
+        owners = owners or [job for job in jobs if job.status is not None or _exited(job.top)]
+        self._orphans[pid] = owners
+        for job in owners:
+            job.adopt(pid)
+        if len(owners) != 1:
+            for member in processes.family([pid]):
+                processes.send(member, signal.SIGKILL)
+
+    def _finish(self, job: Job, end: End) -> None:
+        del self.by_key[end.key]
+        try:
+            journal.append_end(job.launch.journal, end)
+        except OSError as error:
+            print(f"keeper: cannot record the end of {end.key}: {error}", file=sys.stderr)
+        self._report(end)
+
+
+def _exited(pid: int) -> bool:
+    return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None

@@ -1,0 +1,81 @@
+"""One attempt's journal: a file of lines, each appended with one write.
+
+assigned KEEPER_VERSION BOOT_ID      by the agent, before it sends the launch
+started PID TICK                     by the job's first process, before anything else
+failed DETAIL                        by that process, if it cannot run the script
+ended CAUSE AT CODE SIGNAL USER_MS SYSTEM_MS RSS_KIB DETAIL
+"""
+
+import os
+from typing import NamedTuple
+
+from rota_agent.keeper.processes import Process
+from rota_agent.keeper.protocol import End
+
+_DETAIL_LENGTH = 512
+
+
+class Journal(NamedTuple):
+    keeper: int | None = None
+    boot_id: str = ""
+    top: Process | None = None
+    failure: str = ""
+    end: End | None = None
+
+
+def open_to_append(path: str) -> int:
+    return os.open(path, os.O_WRONLY | os.O_APPEND)
+
+
+def assigned(keeper: int, boot_id: str) -> bytes:
+    return f"assigned {keeper} {boot_id}\n".encode()
+
+
+def started(top: Process) -> bytes:
+    return b"started %d %d\n" % top
+
+
+def failed(detail: str) -> bytes:
+    return f"failed {one_line(detail)}\n".encode()
+
+
+def append_end(path: str, end: End) -> None:
+    line = " ".join(map(str, ("ended", *end[1:-1], one_line(end.detail))))
+    fd = open_to_append(path)
+    try:
+        os.write(fd, line.encode() + b"\n")
+    finally:
+        os.close(fd)
+
+
+def one_line(detail: str) -> str:
+    """Details quote users' paths, which must not be able to forge a line."""
+    if len(detail) > _DETAIL_LENGTH:  # The cause comes last.
+        detail = f"{detail[: _DETAIL_LENGTH // 2]}...{detail[3 - _DETAIL_LENGTH // 2 :]}"
+    return "".join(letter if letter.isprintable() else "?" for letter in detail)
+
+
+def read(path: str) -> Journal:
+    with open(path, "rb", buffering=0) as file:
+        return parse(os.path.basename(path), file.read())
+
+
+def parse(key: str, data: bytes) -> Journal:
+    """A line that a power cut left unfinished or garbled counts as never written."""
+    journal = Journal()
+    for line in data.decode(errors="replace").split("\n")[:-1]:
+        try:
+            match line.split(" "):
+                case ["assigned", keeper, boot_id, *_]:
+                    journal = journal._replace(keeper=int(keeper), boot_id=boot_id)
+                case ["started", pid, tick, *_]:
+                    journal = journal._replace(top=Process(int(pid), int(tick)))
+                case ["failed", *words]:
+                    journal = journal._replace(failure=" ".join(words))
+                case ["ended", cause, *words]:
+                    at, code, signal, user, system, rss = map(int, words[:6])
+                    end = End(key, cause, at, code, signal, user, system, rss, " ".join(words[6:]))
+                    journal = journal._replace(end=end)
+        except ValueError:
+            continue
+    return journal

@@ -1,0 +1,101 @@
+"""What agent and keeper say to each other: tuples, marshalled, each behind its length.
+
+A keeper outlives upgrades. Changing Launch needs a new VERSION, which starts a second keeper. The
+other messages and the journal only ever gain fields, at the end, since the new agent still uses
+them with the old keeper while that drains.
+"""
+
+import marshal
+from typing import NamedTuple
+
+VERSION = 1
+HEADER_BYTES = 4
+HEALTH_S = 5
+UNKILLABLE_S = 60  # After KILL. A process that lasts longer drains its node.
+_MARSHAL_FORMAT = 4
+
+
+class Launch(NamedTuple):
+    """`key` is "job.attempt", here and below."""
+
+    key: str
+    journal: str
+    script: str
+    label: str  # "JOB 7 ON cpu1"
+    uid: int
+    gid: int
+    user: str
+    login: bool  # Look up HOME and SHELL, unless `variables` has them.
+    umask: int
+    rlimits: tuple[tuple[int, int], ...]  # (resource, soft limit); negative is unlimited.
+    workdir: bytes
+    stdin: bytes
+    stdout: bytes
+    stderr: bytes
+    append: bool
+    arguments: tuple[bytes, ...]
+    variables: dict[bytes, bytes]
+    time_limit_s: float
+    kill_wait_s: float
+    warning: tuple[int, int, str] | None  # (signal, seconds before the limit, target)
+
+
+class Update(NamedTuple):
+    """Safe to repeat: the keeper remembers the last serial that it delivered."""
+
+    key: str
+    time_limit_s: float
+    signals: tuple[tuple[int, int, str], ...]  # (serial, signal, target)
+
+
+class Stop(NamedTuple):
+    """Safe to repeat."""
+
+    key: str
+    notice: str | None  # Follows "CANCELLED AT <time>" on the job's stderr. None: say nothing.
+    immediate: bool
+
+
+class Hello(NamedTuple):
+    """The keeper's first words. It will never start an attempt that was sent before but is not
+    among `keys`; what became of such a one is in its journal."""
+
+    keys: tuple[str, ...]
+
+
+class Health(NamedTuple):
+    fault: str
+
+
+class End(NamedTuple):
+    """Every process of the attempt is gone."""
+
+    key: str
+    cause: str
+    ended_at: int
+    exit_code: int = 0
+    exit_signal: int = 0
+    user_ms: int = 0
+    system_ms: int = 0
+    max_rss_kib: int = 0
+    detail: str = ""
+
+
+Message = Launch | Update | Stop | Hello | Health | End
+_KINDS = {kind.__name__: kind for kind in (Launch, Update, Stop, Hello, Health, End)}
+
+
+def encode(message: Message) -> bytes:
+    body = marshal.dumps((type(message).__name__, *message), _MARSHAL_FORMAT)
+    return len(body).to_bytes(HEADER_BYTES) + body
+
+
+def take_messages(buffer: bytearray) -> list[Message]:
+    """Remove the complete messages from the front of `buffer`."""
+    messages: list[Message] = []
+    while len(buffer) >= (end := HEADER_BYTES + int.from_bytes(buffer[:HEADER_BYTES])):
+        name, *fields = marshal.loads(buffer[HEADER_BYTES:end])
+        kind = _KINDS[name]
+        messages.append(kind(*fields[: len(kind._fields)]))
+        del buffer[:end]
+    return messages

@@ -1,0 +1,119 @@
+"""The keeper's loop. It serves one agent at a time, never waits for it, and exits once it has
+neither an agent nor a job."""
+
+import os
+import select
+import signal
+import socket
+import time
+
+from rota_agent.keeper import child, protocol
+from rota_agent.keeper.jobs import Jobs
+from rota_agent.keeper.processes import Process
+
+_READ_BYTES = 1 << 16
+
+
+class Server:
+    def __init__(self, listener: socket.socket, exits: int) -> None:
+        self._listener = listener
+        self._exits = exits  # Readable after SIGCHLD.
+        self._jobs = Jobs(self._say)
+        self._agent: socket.socket | None = None
+        self._inbox = bytearray()
+        self._outbox = bytearray()
+        self._health_at = 0.0
+
+    def run(self) -> None:
+        self._accept()  # The agent connects before it starts a keeper.
+        while self._agent or self._jobs.by_key:
+            readable = self._wait(time.monotonic())
+            now = time.monotonic()
+            if self._exits in readable:
+                os.read(self._exits, _READ_BYTES)
+                self._jobs.on_child_exit(now)
+            if self._listener.fileno() in readable:
+                self._accept()
+            elif self._agent and self._agent.fileno() in readable:
+                self._receive(self._agent, now)
+            if now >= self._health_at:
+                self._health_at = now + protocol.HEALTH_S
+                if not self._outbox:
+                    self._say(protocol.Health(self._jobs.fault(now)))
+            self._jobs.on_time(now)
+            self._flush()
+
+    def _wait(self, now: float) -> set[int]:
+        poll = select.poll()
+        poll.register(self._exits, select.POLLIN)
+        poll.register(self._listener, select.POLLIN)
+        if self._agent:
+            # Launches wait in the socket and not on the heap, which every fork copies.
+            reading = 0 if self._jobs.can_fork(now) else select.POLLIN
+            poll.register(self._agent, reading | (select.POLLOUT if self._outbox else 0))
+        wait_s = max(min(self._jobs.due(), self._health_at) - now, 0)
+        return {fd for fd, events in poll.poll(1000 * wait_s) if events & ~select.POLLOUT}
+
+    def _accept(self) -> None:
+        """Whatever the previous agent sent and we have not read is dropped, as Hello promises."""
+        try:
+            agent, _ = self._listener.accept()
+        except OSError:
+            return
+        self._hang_up()
+        agent.setblocking(False)
+        self._agent = agent
+        self._say(protocol.Hello(tuple(self._jobs.by_key)))
+        self._health_at = 0
+
+    def _receive(self, agent: socket.socket, now: float) -> None:
+        try:
+            data = agent.recv(_READ_BYTES)
+        except ConnectionError:
+            data = b""
+        if not data:
+            self._hang_up()
+        self._inbox += data
+        for message in protocol.take_messages(self._inbox):
+            self._jobs.obey(message, now)
+
+    def _say(self, message: protocol.Message) -> None:
+        if self._agent:
+            self._outbox += protocol.encode(message)
+
+    def _flush(self) -> None:
+        if self._agent and self._outbox:
+            try:
+                del self._outbox[: self._agent.send(self._outbox)]
+            except BlockingIOError:
+                pass
+            except OSError:
+                self._hang_up()
+
+    def _hang_up(self) -> None:
+        if self._agent:
+            self._agent.close()
+        self._agent = None
+        self._inbox.clear()
+        self._outbox.clear()
+
+
+def _reset_signals() -> int:
+    """Once here and not in every fork: exec resets a caught signal, but not an ignored one."""
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(number, signal.SIG_DFL)
+    for number in (signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
+    return readable
+
+
+def main(lock_fd: int, listener_fd: int) -> None:
+    """The lock is held for life, and its file says who holds it."""
+    os.pwrite(lock_fd, b"%10d %20d\n" % Process.now(os.getpid()), 0)
+    child.adopt_orphans()
+    listener = socket.socket(fileno=listener_fd)
+    listener.setblocking(False)
+    Server(listener, _reset_signals()).run()

@@ -1,0 +1,131 @@
+"""The socket through which a host's users reach the cluster. rota.client.local has the protocol.
+
+The kernel says who is calling, and the agent vouches for that. It never looks into a request.
+"""
+
+import asyncio
+import contextlib
+import os
+import resource
+import socket
+import struct
+from collections import Counter
+from typing import Annotated
+
+import msgspec
+
+from rota import limits
+from rota.bus.connection import Bus, refusal
+from rota.bus.messages import Call, RequestId
+from rota.client.paths import SocketAddress
+from rota.errors import RotaError
+from rota.service.process import now_ms
+
+CONNECTIONS = 1024  # More wait in the backlog.
+CONNECTIONS_PER_USER = 256  # More are told to try again.
+TRANSFER_S = 10  # For reading a request, and for writing a reply.
+_RESERVED_DESCRIPTORS = 40  # For NATS, the keeper and the spool.
+_QUICK_S = 3  # Short, so that the client's next try may find another submit service.
+_SLOW_S = dict.fromkeys(("jobs", "history", "audit", "change", "reconfigure", "estimate"), 30)
+_CREDENTIALS = struct.Struct("iII")
+
+
+class Request(msgspec.Struct):
+    verb: Annotated[str, msgspec.Meta(pattern=r"\A[a-z_]{1,64}\Z")]
+    id: RequestId
+    body: msgspec.Raw = msgspec.Raw(b"{}")
+
+
+class LocalSocket:
+    """Listens from the moment it is made. Set `bus` once that has connected."""
+
+    def __init__(self, path: str) -> None:
+        self.bus: Bus | None = None
+        self._listener = _listen(path)
+        spare = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _RESERVED_DESCRIPTORS
+        total = max(min(CONNECTIONS, spare), 2)
+        self._room = asyncio.Semaphore(total)
+        self._per_user = min(CONNECTIONS_PER_USER, total // 2)
+        self._open = Counter[int]()
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        with self._listener:
+            async with asyncio.TaskGroup() as tasks:
+                while True:
+                    await self._room.acquire()
+                    try:
+                        connection, _ = await loop.sock_accept(self._listener)
+                    except OSError:  # Out of descriptors or memory: the caller waits.
+                        self._room.release()
+                        await asyncio.sleep(0.1)
+                    else:
+                        tasks.create_task(self._serve(connection))
+
+    async def _serve(self, connection: socket.socket) -> None:
+        peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        _, uid, gid = _CREDENTIALS.unpack(peer)
+        self._open[uid] += 1
+        try:
+            with connection, contextlib.suppress(OSError):  # It hung up, or is too slow.
+                try:
+                    reply = await self._answer(connection, uid, gid)
+                except RotaError as error:
+                    reply = refusal(error.code, error.message)
+                async with asyncio.timeout(TRANSFER_S):
+                    await asyncio.get_running_loop().sock_sendall(connection, reply + b"\n")
+        finally:
+            self._open[uid] -= 1
+            if not self._open[uid]:
+                del self._open[uid]
+            self._room.release()
+
+    async def _answer(self, connection: socket.socket, uid: int, gid: int) -> bytes:
+        if self._open[uid] > self._per_user:
+            with contextlib.suppress(BlockingIOError):
+                connection.recv(limits.MESSAGE_BYTES)  # Unread data would reset the connection.
+            raise RotaError("unavailable", "too many of your requests are open on this host")
+        try:
+            request = msgspec.json.decode(await _read_line(connection), type=Request)
+        except (ValueError, RecursionError) as error:
+            raise RotaError("invalid", f"malformed request: {error}") from None
+        if not self.bus:
+            raise RotaError("unavailable", "NATS is unreachable")
+        call = Call(id=request.id, uid=uid, gid=gid, sent_at=now_ms(), body=request.body)
+        timeout = _SLOW_S.get(request.verb, _QUICK_S)
+        return await self.bus.relay("submit", request.verb, call, timeout)
+
+
+async def _read_line(connection: socket.socket) -> bytearray:
+    line = bytearray()
+    async with asyncio.timeout(TRANSFER_S):
+        while data := await asyncio.get_running_loop().sock_recv(connection, 1 << 16):
+            text, newline, _ = data.partition(b"\n")
+            line += text
+            if len(line) > limits.MESSAGE_BYTES:
+                raise RotaError("limit", f"the request exceeds {limits.MESSAGE_BYTES} bytes")
+            if newline:
+                break
+    return line
+
+
+def _listen(path: str) -> socket.socket:
+    """The file is replaced in one step and never removed: to a command, a missing file means that
+    there is no cluster, and a refused connection that it should try again."""
+    directory = os.path.dirname(os.path.abspath(path))
+    temporary = os.path.join(directory, f".{os.urandom(4).hex()}.sock")
+    listener = socket.socket(socket.AF_UNIX)
+    try:
+        os.makedirs(directory, exist_ok=True)
+        with SocketAddress(temporary) as address:
+            listener.bind(address)
+        os.chmod(temporary, 0o666 if os.geteuid() == 0 else 0o600)
+        listener.listen(socket.SOMAXCONN)
+        os.rename(temporary, path)
+    except OSError as error:
+        listener.close()
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise RotaError("invalid", f"cannot listen on {path}: {error.strerror}") from None
+    listener.setblocking(False)
+    return listener

@@ -1,0 +1,312 @@
+"""The attempts on this node, from the first Run to the acknowledgement of their end.
+
+An attempt is journalled before a keeper hears of it and forgotten only after the tracker has its
+report, so it starts at most once. Until it is journalled nothing has run: if the agent dies then,
+the tracker simply sends the Run again.
+"""
+
+import asyncio
+import contextlib
+import logging
+import os
+import sysconfig
+import time
+from dataclasses import dataclass, field
+from typing import cast, get_args
+
+import tenacity
+
+from rota.bus.messages import Cause, EndReport, Heartbeat, Held, Orders, Run
+from rota.errors import RotaError
+from rota.limits import TEXT_LENGTH
+from rota.model.job import Usage
+from rota_agent import instructions
+from rota_agent.instructions import key_of
+from rota_agent.keeper import journal, protocol
+from rota_agent.keeper.child import LAUNCH_FAILED
+from rota_agent.keeper.jobs import SHORTAGES
+from rota_agent.keeper.journal import Journal
+from rota_agent.keeper.protocol import End
+from rota_agent.link import KeeperLink
+from rota_agent.parts import Parts
+from rota_agent.spool import Spool
+from rota_agent.survivors import Survivors
+from rota_agent.variables import Host
+
+log = logging.getLogger(__name__)
+
+_REPORTS_PER_SYNC = 250  # With the longest details they still fit a message.
+_PREPARING = 32  # Launches that may hold their parts in memory at a time.
+_WAIT_S = 0.02
+
+_patiently = tenacity.retry(
+    retry=tenacity.retry_if_exception(lambda e: isinstance(e, OSError) and e.errno in SHORTAGES),
+    wait=tenacity.wait_fixed(0.1),
+    stop=tenacity.stop_never,
+    reraise=True,
+)
+
+
+@dataclass(slots=True)
+class Attempt:
+    job: int
+    number: int
+    run: Run | None = None  # None for an adopted one, until the tracker repeats its Run.
+    stray: bool = False
+    launching: asyncio.Task[None] | None = None
+    keeper: int | None = None  # The version of the keeper that was given it.
+    abandoned: bool = False  # That keeper died, and the agent is killing what is left.
+    report: EndReport | None = None
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+    key: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.key = key_of(self.job, self.number)
+
+
+class Node:
+    """`news` is set whenever the tracker should hear from us at once."""
+
+    def __init__(self, spool: Spool, parts: Parts, socket: str, tasks: asyncio.TaskGroup) -> None:
+        self.news = asyncio.Event()
+        self._spool = spool
+        self._parts = parts
+        self._tasks = tasks
+        self._host = Host("", os.fsencode(os.path.abspath(socket)), sysconfig.get_path("scripts"))
+        self._orders = Orders("", 0, ())
+        self._attempts: dict[str, Attempt] = {}
+        self._links: dict[int, KeeperLink] = {}
+        self._preparing = asyncio.Semaphore(_PREPARING)
+        self._writing = asyncio.Lock()
+        self._spool_id = os.urandom(8).hex()  # An agent without a spool remembers nothing.
+        self._booted_at = int(time.time() - time.clock_gettime(time.CLOCK_BOOTTIME))
+        self._spool_fault = ""
+        self._stuck_fault = ""
+        self._open_spool()
+
+    def heartbeat(self) -> Heartbeat:
+        held, ended = [], list[EndReport]()
+        for attempt in self._attempts.values():
+            if attempt.report and len(ended) < _REPORTS_PER_SYNC:
+                ended.append(attempt.report)
+            else:
+                held.append(
+                    Held(attempt.job, attempt.number, attempt.run.version if attempt.run else 0)
+                )
+        faults = (self._spool_fault, self._stuck_fault, *(k.fault for k in self._links.values()))
+        return Heartbeat(
+            incarnation=f"{self._spool_id}-{self._spool.boot_id}",
+            booted_at=self._booted_at,
+            held=tuple(held),
+            ended=tuple(ended),
+            fault=journal.one_line(next(filter(None, faults), ""))[:TEXT_LENGTH],
+        )
+
+    def obey(self, sent: Heartbeat, orders: Orders) -> None:
+        """`orders` is the reply to `sent`."""
+        self._orders = orders
+        self._host = self._host._replace(cluster=orders.cluster)
+        for held in orders.strays:
+            if attempt := self._attempts.get(key_of(held.job, held.attempt)):
+                attempt.stray = True
+                self._pursue(attempt)
+        for run in orders.runs:
+            new = Attempt(run.job, run.attempt)
+            attempt = self._attempts.setdefault(new.key, new)
+            attempt.run = run
+            self._pursue(attempt)
+        for report in sent.ended:
+            key = key_of(report.job, report.attempt)
+            del self._attempts[key]
+            self._spool.forget(key)
+        if orders.more or len(sent.ended) == _REPORTS_PER_SYNC:
+            self.news.set()
+        if self._spool_fault and sent.fault:  # Never cleared before the tracker has heard of it.
+            self._open_spool()
+
+    def _pursue(self, attempt: Attempt) -> None:
+        """Do what the attempt's latest orders ask. Safe to repeat."""
+        run = attempt.run
+        if attempt.report or attempt.abandoned:
+            return
+        if attempt.keeper is not None:
+            link = self._links[attempt.keeper]
+            if attempt.stray:
+                link.send(protocol.Stop(attempt.key, None, True))
+            elif run:
+                for message in instructions.changes(run):
+                    link.send(message)
+        elif attempt.stray or (run and run.stop):
+            if attempt.launching:
+                attempt.launching.cancel()
+            self._on_end(End(attempt.key, "exited", int(time.time())))
+        elif run and not attempt.launching:
+            attempt.launching = self._tasks.create_task(self._launch(attempt, run))
+
+    async def _launch(self, attempt: Attempt, run: Run) -> None:
+        try:
+            await self._outlast_older(attempt)
+            async with self._preparing:
+                script = await self._parts.join(run, run.spec.script)
+                arguments = await self._parts.join(run, run.spec.arguments)
+                environment = await self._parts.join(run, run.spec.environment)
+                inherited = instructions.inheritance(environment)
+                async with self._writing:
+                    await asyncio.sleep(0)  # One write a turn, so that heartbeats go on.
+                    now = int(time.time())
+                    launch = instructions.launch(
+                        run, self._orders, inherited, arguments, self._host, self._spool, now
+                    )
+                    await self._hand_over(attempt, launch, script)
+        except (RotaError, ValueError) as error:
+            self._on_end(
+                End(
+                    attempt.key,
+                    "launch_failed",
+                    int(time.time()),
+                    0,
+                    LAUNCH_FAILED,
+                    detail=str(error),
+                )
+            )
+        else:
+            if attempt.run is not run or run.signals:
+                self._pursue(attempt)
+
+    async def _outlast_older(self, attempt: Attempt) -> None:
+        """Two attempts of a job would write to the same files."""
+        for older in [other for other in self._attempts.values() if other.job == attempt.job]:
+            if older.number < attempt.number:
+                older.stray = True
+                self._pursue(older)
+                await older.ended.wait()
+
+    async def _hand_over(self, attempt: Attempt, launch: protocol.Launch, script: bytes) -> None:
+        while not (refusal := self._spool_fault):
+            link = self._links[protocol.VERSION]
+            await link.drain()
+            if link.connected:
+                try:
+                    self._spool.admit(attempt.key, protocol.VERSION, script, launch.uid, launch.gid)
+                except OSError as error:
+                    if error.errno not in SHORTAGES:
+                        self._on_spool_error(error)
+                else:
+                    attempt.keeper, attempt.launching = protocol.VERSION, None
+                    link.send(launch)
+                    return
+            elif refusal := link.fault:
+                break
+            await asyncio.sleep(_WAIT_S)
+        self._on_end(End(attempt.key, "refused", int(time.time()), detail=refusal))
+
+    def _on_end(self, end: End) -> None:
+        attempt = self._attempts.get(end.key)
+        if not attempt or attempt.report:
+            return
+        if end.cause == "refused" and attempt.keeper is not None:
+            self._on_spool_error(end.detail)
+        usage = Usage(end.user_ms, end.system_ms, end.max_rss_kib)
+        attempt.report = EndReport(
+            job=attempt.job,
+            attempt=attempt.number,
+            cause=cast(Cause, end.cause if end.cause in get_args(Cause) else "lost"),
+            ended_at=end.ended_at,
+            exit_code=end.exit_code,
+            exit_signal=end.exit_signal,
+            usage=usage if usage.max_rss_kib else None,
+            detail=journal.one_line(end.detail),
+        )
+        attempt.ended.set()
+        self.news.set()
+
+    def _on_roll_call(self, keeper: int, keys: tuple[str, ...]) -> None:
+        """The keeper has exactly these. The journals tell what became of the others."""
+        present = set(keys)
+        abandoned = {}
+        for attempt in self._attempts.values():
+            if attempt.keeper != keeper or attempt.report or attempt.abandoned:
+                continue
+            if attempt.key not in present:
+                written = self._read_journal(attempt.key)
+                if written and written.end:
+                    self._on_end(written.end)
+                elif written and not written.top:
+                    attempt.keeper = None  # The launch never arrived.
+                else:
+                    abandoned[attempt.key] = written or Journal()
+            if attempt.key not in abandoned:
+                self._pursue(attempt)
+        for key in abandoned:
+            self._attempts[key].abandoned = True
+        if abandoned:
+            self._tasks.create_task(self._end_abandoned(abandoned))
+
+    def _read_journal(self, key: str) -> Journal | None:
+        try:
+            return journal.read(self._spool.journal_path(key))
+        except OSError as error:
+            if error.errno in SHORTAGES:
+                raise  # The link tries again.
+            return None
+
+    @_patiently
+    async def _end_abandoned(self, journals: dict[str, Journal]) -> None:
+        log.warning("the keeper died: ending its %d jobs", len(journals))
+        tops = [written.top for written in journals.values() if written.top]
+        survivors = Survivors(tops, map(self._spool.mark, journals))
+        deadline = time.monotonic() + protocol.UNKILLABLE_S
+        while not await asyncio.to_thread(survivors.kill, 1):
+            if time.monotonic() > deadline:
+                self._stuck_fault = "a process of a job whose keeper died cannot be killed"
+        self._stuck_fault = ""
+        for key in journals:
+            end = End(key, "lost", int(time.time()), detail="its keeper died")
+            with contextlib.suppress(OSError):  # The next agent would come to the same end.
+                journal.append_end(self._spool.journal_path(key), end)
+            self._on_end(end)
+
+    def _open_spool(self) -> None:
+        try:
+            spool_id = self._spool.claim()
+            if not self._links:
+                self._adopt(self._spool.journals())
+                self._spool_id = spool_id
+            self._spool.probe()
+        except OSError as error:
+            self._on_spool_error(error)
+        else:
+            if self._spool_fault:
+                log.info("the spool is usable again")
+            self._spool_fault = ""
+
+    def _on_spool_error(self, cause: OSError | str) -> None:
+        text = cause.strerror if isinstance(cause, OSError) else cause
+        fault = f"the spool {self._spool.path} is unusable: {text}"
+        if fault != self._spool_fault:
+            log.error("%s", fault)
+            self.news.set()
+        self._spool_fault = fault
+
+    def _adopt(self, journals: dict[str, Journal]) -> None:
+        """Take over from the last agent. The keepers' roll calls complete this."""
+        versions = {protocol.VERSION}
+        for key, written in journals.items():
+            if (
+                not written.keeper
+            ):  # Never sent, or lost with a boot that the tracker hears is over.
+                self._spool.forget(key)
+                continue
+            job, number = map(int, key.split("."))
+            attempt = self._attempts[key] = Attempt(job, number)
+            if written.end:
+                self._on_end(written.end)
+            elif written.boot_id != self._spool.boot_id:
+                self._on_end(End(key, "lost", self._booted_at, detail="its node rebooted"))
+            else:
+                attempt.keeper = written.keeper
+                versions.add(written.keeper)
+        for version in versions:
+            link = KeeperLink(self._spool, version, self._on_roll_call, self._on_end)
+            self._links[version] = link
+            self._tasks.create_task(link.run())

@@ -1,0 +1,56 @@
+"""Scripts, environments and arguments, fetched once for all the jobs that share them."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Sequence
+from weakref import WeakValueDictionary
+
+import tenacity
+
+from rota import limits
+from rota.bus.connection import Bus
+from rota.bus.messages import PartData, PartQuery, Run
+from rota.errors import RotaError
+
+CACHE_BYTES = 64 * limits.MIB
+_ENTRY_BYTES = 256  # What an entry costs beside its data.
+_TIMEOUT_S = 3
+
+Key = tuple[int, str]  # The owner is part of it: knowing a digest must not reveal another's part.
+
+
+class Parts:
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+        self._cache = OrderedDict[Key, bytes]()
+        self._size = 0
+        self._fetching = WeakValueDictionary[Key, asyncio.Lock]()
+
+    async def join(self, run: Run, digests: Sequence[str]) -> bytes:
+        """Waits while the tracker is away, until the launch is called off."""
+        return b"".join([await self._get(run, digest) for digest in digests])
+
+    async def _get(self, run: Run, digest: str) -> bytes:
+        key = (run.spec.owner.uid, digest)
+        if key not in self._cache:
+            # Turns and not a shared future: one job's refusal must not fail the others.
+            async with self._fetching.setdefault(key, asyncio.Lock()):
+                if key not in self._cache:
+                    self._keep(key, await self._fetch(PartQuery(run.job, digest)))
+        self._cache.move_to_end(key)
+        return self._cache[key]
+
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception(lambda e: isinstance(e, RotaError) and e.retryable),
+        wait=tenacity.wait_exponential(multiplier=0.05, max=1),
+        stop=tenacity.stop_never,
+        reraise=True,
+    )
+    async def _fetch(self, query: PartQuery) -> bytes:
+        return (await self._bus.ask("tracker", "part", query, PartData, _TIMEOUT_S)).data
+
+    def _keep(self, key: Key, data: bytes) -> None:
+        self._cache[key] = data
+        self._size += len(data) + _ENTRY_BYTES
+        while self._size > CACHE_BYTES:
+            self._size -= len(self._cache.popitem(last=False)[1]) + _ENTRY_BYTES

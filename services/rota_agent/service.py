@@ -1,0 +1,76 @@
+"""The agent: the local socket, and the heartbeat by which a node pulls its work."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import time
+from pathlib import Path
+
+import msgspec
+
+from rota.bus import subjects
+from rota.bus.connection import Bus
+from rota.bus.messages import Orders
+from rota.errors import RotaError
+from rota.service.process import together
+from rota.service.settings import Settings
+from rota_agent.local_socket import LocalSocket
+from rota_agent.node import Node
+from rota_agent.parts import Parts
+from rota_agent.spool import Spool
+
+log = logging.getLogger(__name__)
+
+_SYNC_TIMEOUT_S = 2
+_SYNC_RETRY_S = 0.2
+_SYNC_GAP_S = 0.01  # From one sync to the next, at least: a busy node reports in batches.
+
+
+async def serve(settings: Settings) -> None:
+    os.umask(0o022)  # Users must be able to reach the socket and their scripts.
+    bus = Bus(settings, subjects.host(settings.node))
+
+    async def connect(local: LocalSocket, node: Node | None) -> None:
+        async with bus:
+            local.bus = bus
+            await together(bus.run(), *([_keep_in_sync(settings, bus, node)] if node else []))
+
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            # The spool first: a second agent must fail before it takes over the socket.
+            node = None
+            if settings.runs_jobs:
+                node = Node(Spool(Path(settings.spool)), Parts(bus), settings.socket, tasks)
+            local = LocalSocket(settings.socket)
+            await together(local.run(), connect(local, node))
+    except* RotaError as errors:
+        raise errors.exceptions[0] from None
+
+
+async def _keep_in_sync(settings: Settings, bus: Bus, node: Node) -> None:
+    """Keeps exactly one sync in flight, so that orders are never older than the last report."""
+    await bus.subscribe(subjects.wake("*", settings.node), lambda _: node.news.set())
+    trouble = ""
+    while True:
+        began = time.monotonic()
+        node.news.clear()
+        heartbeat = node.heartbeat()
+        try:
+            orders = await bus.ask("tracker", "sync", heartbeat, Orders, _SYNC_TIMEOUT_S)
+        except (RotaError, msgspec.DecodeError) as error:
+            # Even a refusal may pass: the site file may be about to gain this node.
+            lasting = not (isinstance(error, RotaError) and error.retryable)
+            if not trouble or (lasting and str(error) != trouble):
+                log.warning("out of touch with the tracker: %s", error)
+            trouble = str(error)
+            await asyncio.sleep(settings.heartbeat_s if lasting else _SYNC_RETRY_S)
+            continue
+        if trouble:
+            log.info("in touch with the tracker")
+        trouble = ""
+        node.obey(heartbeat, orders)
+        await asyncio.sleep(began + _SYNC_GAP_S - time.monotonic())
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(began + settings.heartbeat_s - time.monotonic()):
+                await node.news.wait()

@@ -1,0 +1,59 @@
+"""python -m rota_agent.shutdown SPOOL...: end the jobs and keepers of agents that have stopped."""
+
+import contextlib
+import signal
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from rota.errors import RotaError
+from rota_agent.keeper import journal, processes
+from rota_agent.keeper.processes import Process
+from rota_agent.keeper.protocol import End
+from rota_agent.spool import Spool
+from rota_agent.survivors import Survivors
+
+GRACE_S = 2
+_KILL_S = 10
+
+
+def end_all(spool: Path) -> None:
+    """TERM, then KILL, for every job; the next agent reports them as lost."""
+    files = Spool(spool)
+    keepers = files.keepers()
+    # A frozen keeper starts nothing and records nothing, but still collects its jobs' orphans.
+    for keeper in filter(Process.alive, keepers):
+        processes.send(keeper.pid, signal.SIGSTOP)
+    try:
+        journals = files.journals()
+    except OSError:
+        journals = {}  # The keepers still know their children.
+    running = {key: written for key, written in journals.items() if not written.end}
+    roots = [w.top for w in running.values() if w.top and w.boot_id == files.boot_id]
+    for keeper in filter(Process.alive, keepers):
+        roots += map(Process.now, processes.children(keeper.pid))
+    jobs = Survivors(roots, map(files.mark, running))
+    jobs.terminate(GRACE_S)
+    jobs_gone = jobs.kill(_KILL_S)
+    if not (Survivors(keepers, ()).kill(_KILL_S) and jobs_gone):
+        raise RotaError("internal", f"a process of a job in {spool} cannot be killed")
+    for key in running:
+        path = files.journal_path(key)
+        with contextlib.suppress(OSError):  # Without an end, it is found to be lost all the same.
+            if journal.read(path).top:
+                end = End(key, "lost", int(time.time()), detail="the cluster was shut down")
+                journal.append_end(path, end)
+
+
+def main(spools: list[str]) -> int:
+    with ThreadPoolExecutor(max_workers=32) as pool:
+        work = [pool.submit(end_all, Path(spool)) for spool in spools]
+    errors = [error for done in work if (error := done.exception())]
+    for error in errors:
+        print(f"rota: error: {error}", file=sys.stderr)
+    return 1 if errors else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,130 @@
+"""The agent's files. docs/agent.md describes them.
+
+Nothing is synced to disk: what a power cut can lose belongs to a boot that is over, and the boot's
+id is part of the incarnation.
+"""
+
+import contextlib
+import errno
+import fcntl
+import os
+import re
+from pathlib import Path
+
+from rota.errors import RotaError
+from rota_agent.keeper import journal
+from rota_agent.keeper.journal import Journal
+from rota_agent.keeper.processes import Process
+
+_KEY = re.compile(r"\d{1,10}\.\d{1,10}", re.ASCII)
+
+
+class Spool:
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self.boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        self._journals = f"{self.path}/journals"
+        self._scripts = f"{self.path}/scripts"
+        self._keepers = self.path / "keepers"
+        self._lock: int | None = None
+
+    def claim(self) -> str:
+        """Create what is missing, lock out other agents, and return the spool's random id."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._take_lock()
+        if os.statvfs(self.path).f_flag & os.ST_NOEXEC:
+            raise OSError(errno.EACCES, "its file system is mounted noexec")
+        id_file = self.path / "id"
+        if not os.path.isdir(self._journals):
+            id_file.unlink(missing_ok=True)  # The id promises that no attempt was forgotten.
+        modes = {self._journals: 0o700, str(self._keepers): 0o700, self._scripts: 0o711}
+        for directory, mode in modes.items():
+            os.makedirs(directory, mode, exist_ok=True)
+            os.chmod(directory, mode)
+        if not (id_file.exists() and re.fullmatch(b"[0-9a-f]{16}", id_file.read_bytes())):
+            id_file.write_text(os.urandom(8).hex())
+        return id_file.read_text()
+
+    def probe(self) -> None:
+        """Raise what a launch would."""
+        self.admit("0.0", 0, b"\n", os.geteuid(), os.getegid())
+        self.forget("0.0")
+
+    def journal_path(self, key: str) -> str:
+        return f"{self._journals}/{key}"
+
+    def script_path(self, key: str) -> str:
+        return f"{self._scripts}/{key}"
+
+    def mark(self, key: str) -> bytes:
+        """The value of ROTA_ATTEMPT, by which a job's processes can be found without a keeper."""
+        return os.fsencode(f"{key}@{self.path}")
+
+    def admit(self, key: str, keeper: int, script: bytes, uid: int, gid: int) -> None:
+        """Journal an attempt and store its script, or leave no trace."""
+        try:
+            _create(self.journal_path(key), journal.assigned(keeper, self.boot_id), 0o600)
+            _create(self.script_path(key), script, 0o700, (uid, gid))
+        except OSError:
+            self.forget(key)
+            raise
+
+    def forget(self, key: str) -> None:
+        """A journal that cannot be removed is reported again by the next agent, and ignored."""
+        for path in (self.script_path(key), self.journal_path(key)):
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+
+    def journals(self) -> dict[str, Journal]:
+        keys = filter(_KEY.fullmatch, os.listdir(self._journals))
+        return {key: journal.read(self.journal_path(key)) for key in keys}
+
+    def keeper_socket(self, version: int) -> str:
+        return f"{self._keepers}/{version}.sock"
+
+    def lock_keeper(self, version: int) -> int | None:
+        """The lock's descriptor; None while that keeper lives, or a fork has yet to journal."""
+        return _try_lock(os.open(self._keepers / f"{version}.lock", os.O_RDWR | os.O_CREAT, 0o600))
+
+    def keepers(self) -> list[Process]:
+        """Those that hold their lock."""
+        found = []
+        for path in self._keepers.glob("*.lock"):
+            if (free := _try_lock(os.open(path, os.O_RDONLY))) is not None:
+                os.close(free)
+            elif fields := path.read_bytes().split():
+                found.append(Process(*map(int, fields)))
+        return found
+
+    def _take_lock(self) -> None:
+        if self._lock is not None:
+            if os.path.samestat(os.fstat(self._lock), self.path.stat()):
+                return
+            os.close(self._lock)  # The directory was replaced.
+            self._lock = None
+        self._lock = _try_lock(os.open(self.path, os.O_RDONLY | os.O_DIRECTORY))
+        if self._lock is None:
+            raise RotaError("conflict", f"another agent is using the spool {self.path}")
+
+
+def _try_lock(fd: int) -> int | None:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        os.close(fd)
+        if isinstance(error, BlockingIOError):
+            return None
+        raise
+    return fd
+
+
+def _create(path: str, data: bytes, mode: int, owner: tuple[int, int] | None = None) -> None:
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, mode)
+    try:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(fd, rest) :]
+        if owner and os.geteuid() == 0 and owner[0] != 0:
+            os.fchown(fd, *owner)
+    finally:
+        os.close(fd)

@@ -1,0 +1,154 @@
+"""A job's environment: what it inherits, under what Slurm's users expect to find. Pure."""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from rota.bus.messages import Run
+from rota.limits import UNLIMITED
+from rota.model.resources import GPU, Gres
+
+MARK = b"ROTA_ATTEMPT"
+SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+
+_DEVICE_LISTS = (
+    b"SLURM_JOB_GPUS",
+    b"CUDA_VISIBLE_DEVICES",
+    b"ROCR_VISIBLE_DEVICES",
+    b"GPU_DEVICE_ORDINAL",
+    b"ZE_AFFINITY_MASK",
+)
+# These describe the job or step from which a job was submitted, as do those in `_describe`.
+_STALE = (
+    b"SLURM_JOB_",
+    b"SLURM_STEP",
+    b"SLURM_CPU_BIND",
+    b"SLURM_SRUN_COMM_",
+    b"SLURM_LAUNCH_NODE_",
+    b"SLURM_PTY_",
+    b"PMI_",
+    b"PMIX_",
+)
+
+Value = bytes | str | int | None
+
+
+class Host(NamedTuple):
+    """What all of a node's jobs are told alike."""
+
+    cluster: str
+    socket: bytes
+    commands: str  # The directory of sbatch and the rest.
+
+
+def parse(block: bytes) -> dict[bytes, bytes]:
+    """From NAME=value entries, each ended by NUL. Others mean nothing to a program."""
+    entries = (entry.partition(b"=") for entry in block.split(b"\0"))
+    return {name: value for name, equals, value in entries if name and equals}
+
+
+def job_variables(
+    run: Run, inherited: Mapping[bytes, bytes], login: bool, host: Host, now: int
+) -> dict[bytes, bytes]:
+    """All but those that take a look-up on the node: HOME, SHELL, PWD and SLURM_TASK_PID."""
+    variables = {b"TMPDIR": b"/tmp"}
+    if login:
+        path = ":".join(dict.fromkeys((host.commands, *SYSTEM_PATH)))
+        user = run.spec.owner.user.encode()
+        variables |= {b"USER": user, b"LOGNAME": user, b"PATH": _encode(path)}
+    nested = b"SLURM_JOB_ID" in inherited
+    for name, text in inherited.items():
+        stale = nested and name.startswith(_STALE)
+        if not stale and (run.share.gpus or not name.endswith(b"_VISIBLE_DEVICES")):
+            variables[name] = text
+    for name, value in _describe(run, host, now).items():
+        if value is None:
+            variables.pop(name, None)
+        else:
+            variables[name] = _encode(value)
+    return variables
+
+
+def _describe(run: Run, host: Host, now: int) -> dict[bytes, Value]:
+    """None: the job must not have this variable."""
+    spec, request, share = run.spec, run.spec.request, run.share
+    array = spec.array if run.task is not None else None
+    counted = request.tasks or request.tasks_per_node or request.tasks_per_gpu
+    tasks = sum(run.tasks_per_node) if counted else None
+    return {
+        b"ENVIRONMENT": "BATCH",
+        b"HOSTNAME": share.node,
+        b"ROTA_SOCKET": host.socket,
+        b"SLURM_CLUSTER_NAME": host.cluster,
+        b"SLURM_JOB_ID": run.job,
+        b"SLURM_JOBID": run.job,
+        b"SLURM_JOB_NAME": spec.name,
+        b"SLURM_JOB_USER": spec.owner.user,
+        b"SLURM_JOB_UID": spec.owner.uid,
+        b"SLURM_JOB_GID": spec.owner.gid,
+        b"SLURM_JOB_ACCOUNT": spec.account,
+        b"SLURM_JOB_QOS": spec.qos,
+        b"SLURM_JOB_PARTITION": run.partition,
+        b"SLURM_JOB_LICENSES": ",".join(f"{n}:{count}" for n, count in request.licenses) or None,
+        b"SLURM_JOB_START_TIME": now,
+        b"SLURM_JOB_END_TIME": None if run.time_limit == UNLIMITED else now + 60 * run.time_limit,
+        b"SLURM_RESTART_COUNT": run.restarts or None,
+        b"SLURM_SUBMIT_DIR": spec.submit_dir or spec.workdir,
+        b"SLURM_SUBMIT_HOST": spec.submit_host or None,
+        b"SLURM_OPEN_MODE": {True: "a", False: "t", None: None}[spec.append],
+        # The array.
+        b"SLURM_ARRAY_JOB_ID": run.array_id or None,
+        b"SLURM_ARRAY_TASK_ID": run.task,
+        b"SLURM_ARRAY_TASK_COUNT": array.count if array else None,
+        b"SLURM_ARRAY_TASK_MIN": array.first if array else None,
+        b"SLURM_ARRAY_TASK_MAX": array.last if array else None,
+        b"SLURM_ARRAY_TASK_STEP": array.step if array else None,
+        # What it was given.
+        b"SLURM_JOB_NODELIST": run.nodelist,
+        b"SLURM_NODELIST": run.nodelist,
+        b"SLURM_JOB_NUM_NODES": len(run.cpus_per_node),
+        b"SLURM_NNODES": len(run.cpus_per_node),
+        b"SLURM_JOB_CPUS_PER_NODE": repeats(run.cpus_per_node),
+        b"SLURM_TASKS_PER_NODE": repeats(run.tasks_per_node),
+        b"SLURM_CPUS_ON_NODE": share.cpus,
+        b"SLURM_GPUS_ON_NODE": len(share.gpus) or None,
+        **dict.fromkeys(_DEVICE_LISTS, ",".join(map(str, share.gpus)) or None),
+        # What it asked for.
+        b"SLURM_NTASKS": tasks,
+        b"SLURM_NPROCS": tasks,
+        b"SLURM_NTASKS_PER_NODE": request.tasks_per_node,
+        b"SLURM_NTASKS_PER_GPU": request.tasks_per_gpu,
+        b"SLURM_CPUS_PER_TASK": request.cpus_per_task,
+        b"SLURM_CPUS_PER_GPU": request.cpus_per_gpu,
+        b"SLURM_THREADS_PER_CORE": request.threads_per_core,
+        b"SLURM_OVERCOMMIT": 1 if request.overcommit else None,
+        b"SLURM_MEM_PER_NODE": request.mem_per_node or None,
+        b"SLURM_MEM_PER_CPU": request.mem_per_cpu,
+        b"SLURM_MEM_PER_GPU": request.mem_per_gpu,
+        b"SLURM_GPUS": _gpus([request.gpus]),
+        b"SLURM_GPUS_PER_NODE": _gpus(request.gres),
+        b"SLURM_GPUS_PER_TASK": _gpus([request.gpus_per_task]),
+        # The script is task 0 of node 0.
+        b"SLURMD_NODENAME": share.node,
+        b"SLURM_TOPOLOGY_ADDR": share.node,
+        b"SLURM_TOPOLOGY_ADDR_PATTERN": "node",
+        b"SLURM_NODEID": 0,
+        b"SLURM_PROCID": 0,
+        b"SLURM_LOCALID": 0,
+        b"SLURM_GTIDS": 0,
+    }
+
+
+def repeats(counts: Sequence[int]) -> str:
+    """(2, 2, 1) is "2(x2),1"."""
+    runs = ((count, len(list(same))) for count, same in groupby(counts))
+    return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)
+
+
+def _gpus(asked: Sequence[Gres | None]) -> str | None:
+    gpus = (gres for gres in asked if gres and gres.name == GPU)
+    return ",".join(f"{g.type}:{g.count}" if g.type else str(g.count) for g in gpus) or None
+
+
+def _encode(value: bytes | str | int) -> bytes:
+    return value if isinstance(value, bytes) else str(value).encode(errors="surrogateescape")
