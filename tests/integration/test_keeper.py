@@ -1,0 +1,351 @@
+"""A real keeper and real jobs, driven as the agent drives them, but with limits in seconds."""
+
+import asyncio
+import grp
+import math
+import os
+import pwd
+import re
+import resource
+import shutil
+import signal
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from rota_agent.keeper import journal, protocol
+from rota_agent.keeper.protocol import Launch, Stop, Update
+from rota_agent.link import KeeperLink
+from rota_agent.shutdown import end_all
+from rota_agent.spool import Spool
+
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="runs jobs as another user")
+IDLE = "while :; do sleep 0.05; done"
+
+
+def until(probe, timeout=30):
+    deadline = time.monotonic() + timeout
+    while not (value := probe()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.01)
+    return value
+
+
+def lines(path):
+    return Path(path).read_text().splitlines() if Path(path).exists() else []
+
+
+def pid_in(path):
+    return int(until(lambda: lines(path))[0])
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Keeper:
+    def __init__(self, directory):
+        self.spool = Spool(directory / "spool")
+        self.spool.claim()
+        self.ends = {}
+        self.roll = None
+        self._count = 0
+        self.connect()
+
+    def connect(self):
+        self._loop = asyncio.new_event_loop()
+        self._link = KeeperLink(
+            self.spool,
+            protocol.VERSION,
+            lambda _, keys: setattr(self, "roll", keys),
+            lambda end: self.ends.update({end.key: end}),
+        )
+        self._task = self._loop.create_task(self._link.run())
+        self._thread = threading.Thread(
+            target=self._loop.run_until_complete, args=[asyncio.wait([self._task])]
+        )
+        self._thread.start()
+        until(lambda: self._link.connected and self.roll is not None)
+
+    def disconnect(self):
+        if self._thread.is_alive():
+            self._loop.call_soon_threadsafe(self._task.cancel)
+            self._thread.join()
+            self._loop.close()
+        self.roll = None
+
+    @property
+    def pid(self):
+        return self.spool.keepers()[0].pid
+
+    def send(self, message):
+        self._loop.call_soon_threadsafe(self._link.send, message)
+
+    def start(self, body, shebang="#!/bin/sh", **changes):
+        self._count += 1
+        key = f"{self._count}.1"
+        user, cwd = pwd.getpwuid(changes.get("uid", os.getuid())), os.getcwdb()
+        launch = Launch(
+            key=key,
+            journal=self.spool.journal_path(key),
+            script=self.spool.script_path(key),
+            label=f"JOB {self._count} ON n1",
+            uid=user.pw_uid,
+            gid=user.pw_gid,
+            user=user.pw_name,
+            login=False,
+            umask=0o022,
+            rlimits=(),
+            workdir=cwd,
+            stdin=b"/dev/null",
+            stdout=cwd + b"/out",
+            stderr=cwd + b"/out",
+            append=False,
+            arguments=(),
+            variables={
+                b"PATH": b"/usr/bin:/bin",
+                b"TMPDIR": b"/tmp",
+                b"ROTA_ATTEMPT": self.spool.mark(key),
+            },
+            time_limit_s=math.inf,
+            kill_wait_s=600,
+            warning=None,
+        )._replace(**changes)
+        script = f"{shebang}\n{body}\n".encode()
+        self.spool.admit(key, protocol.VERSION, script, launch.uid, launch.gid)
+        self.send(launch)
+        return key
+
+    def end(self, key):
+        return until(lambda: self.ends.get(key))
+
+    def outcome(self, key):
+        end = self.end(key)
+        return end.cause, end.exit_code, end.exit_signal
+
+    def run(self, body, **changes):
+        return self.outcome(self.start(body, **changes))
+
+
+@pytest.fixture
+def keeper(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    keeper = Keeper(tmp_path)
+    yield keeper
+    keeper.disconnect()
+    end_all(keeper.spool.path)
+
+
+@pytest.fixture
+def open_directory(keeper, monkeypatch):
+    """A working directory for anyone, while the spool stays below a private one."""
+    path = tempfile.mkdtemp(dir="/tmp")
+    os.chmod(path, 0o777)
+    monkeypatch.chdir(path)
+    yield Path(path)
+    shutil.rmtree(path)
+
+
+@pytest.mark.parametrize(
+    ("body", "code", "number"), [("true", 0, 0), ("exit 7", 7, 0), ("kill -KILL $$", 0, 9)]
+)
+def test_the_end_is_reported_and_journalled(keeper, body, code, number):
+    key = keeper.start(body)
+    assert keeper.outcome(key) == ("exited", code, number)
+    assert keeper.end(key).max_rss_kib > 0
+    assert journal.read(keeper.spool.journal_path(key)).end == keeper.end(key)
+
+
+def test_a_job_inherits_nothing_from_its_keeper(keeper):
+    keeper.run(
+        "umask; ulimit -Sn; ulimit -Ss; ls /proc/self/fd | xargs; "
+        "exec grep -E 'Sig(Blk|Ign)' /proc/self/status",
+        umask=0o027,
+        rlimits=((resource.RLIMIT_NOFILE, 1 << 40), (resource.RLIMIT_STACK, 4 << 20)),
+    )
+    umask, files, stack, fds, blocked, ignored = lines("out")
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    assert (umask, files, stack, fds) == ("0027", str(hard), "4096", "0 1 2 3")
+    standard_signals = (1 << 31) - 1  # The C library keeps two later ones to itself.
+    assert [int(line.split()[1], 16) & standard_signals for line in (blocked, ignored)] == [0, 0]
+
+
+def test_bytes_arrive_unchanged(keeper):
+    variables = {b"TMPDIR": b"/tmp", b"V": b"\xff\n"}
+    keeper.run('printf "%s|" "$V" "$@"', variables=variables, arguments=(b"\xfe", b"", b"a b"))
+    assert Path("out").read_bytes() == b"\xff\n|\xfe||a b|"
+
+
+@pytest.mark.parametrize(
+    ("changes", "outcome", "phrase"),
+    [
+        ({"stdout": b"/no/such\nended"}, (0, 53), "output file /no/such?ended: No such file"),
+        ({"stdin": b"/no/such"}, (0, 53), "input file /no/such"),
+        ({"shebang": "#!/no/such"}, (2, 0), "bad interpreter(/no/such)"),
+        ({"arguments": (b"x" * 200_000,)}, (7, 0), "too large"),
+        ({"variables": {b"TMPDIR": b"/tmp", b"A": b"\0"}}, (0, 53), "null byte"),
+    ],
+)
+def test_a_failed_launch_says_why(keeper, changes, outcome, phrase):
+    key = keeper.start("true", **changes)
+    assert keeper.outcome(key) == ("launch_failed", *outcome)
+    assert phrase in keeper.end(key).detail
+
+
+def test_missing_directories_fall_back_to_tmp(keeper):
+    changes = {"workdir": b"/no/such", "variables": {b"TMPDIR": b"/dev/null/x"}}
+    assert keeper.run("echo $PWD $TMPDIR", **changes) == ("exited", 0, 0)
+    assert "going to /tmp instead" in lines("out")[0]
+    assert lines("out")[-1] == "/tmp /tmp"
+
+
+@needs_root
+def test_a_job_is_its_user_even_where_the_spool_is_out_of_reach(keeper, open_directory):
+    user = pwd.getpwnam("nobody")
+    body = 'id -u; id -G; echo $HOME; head -1 "$0"'
+    assert keeper.run(body, uid=user.pw_uid, login=True) == ("exited", 0, 0)
+    groups = {user.pw_gid, *(g.gr_gid for g in grp.getgrall() if user.pw_name in g.gr_mem)}
+    uid, gids, home, first = lines("out")
+    assert (int(uid), set(map(int, gids.split()))) == (user.pw_uid, groups)
+    assert (home, first, os.stat("out").st_uid) == (user.pw_dir, "#!/bin/sh", user.pw_uid)
+
+
+@needs_root
+def test_output_is_opened_as_the_user(keeper, open_directory):
+    Path("out").write_text("root's\n")
+    key = keeper.start("true", uid=pwd.getpwnam("nobody").pw_uid)
+    assert "Permission denied" in keeper.end(key).detail
+    assert lines("out") == ["root's"]
+
+
+def test_a_hung_launch_stops_no_other_and_can_be_stopped(keeper, tmp_path):
+    os.mkfifo("pipe")
+    hung = keeper.start("true", stdout=bytes(tmp_path / "pipe"), stderr=bytes(tmp_path / "pipe"))
+    assert keeper.run("true") == ("exited", 0, 0)
+    keeper.send(Stop(hung, "", False))
+    assert keeper.outcome(hung) == ("exited", 0, 15)
+
+
+def test_a_full_pipe_does_not_hold_up_a_stop(keeper, tmp_path):
+    os.mkfifo("pipe")
+    reader = os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)
+    key = keeper.start("echo $$ >up; exec yes >&2", stderr=bytes(tmp_path / "pipe"))
+    job = psutil.Process(pid_in("up"))
+    until(lambda: job.name() == "yes" and job.status() == psutil.STATUS_SLEEPING)
+    keeper.send(Stop(key, "", False))
+    assert keeper.outcome(key) == ("exited", 0, 15)
+    os.close(reader)
+
+
+def test_orphans_die_with_their_own_job_only(keeper):
+    daemon = (
+        "(setsid sh -c 'echo $$ >{0}; exec sleep 600' &); until [ -s {0} ]; do sleep 0.01; done"
+    )
+    keeper.start(f"{daemon.format('other')}; sleep 600")
+    other = pid_in("other")
+    assert keeper.run(daemon.format("own")) == ("exited", 0, 0)
+    assert (alive(pid_in("own")), alive(other)) == (False, True)
+
+
+def test_the_time_limit_is_announced_then_term_then_kill(keeper):
+    key = keeper.start(f"trap 'echo term' TERM; echo $$ >up; {IDLE}", kill_wait_s=1)
+    pid_in("up")
+    keeper.send(Update(key, 0.1, ()))
+    assert keeper.outcome(key) == ("timeout", 0, 9)
+    notice = r"slurmstepd: error: \*\*\* JOB 1 ON n1 CANCELLED AT \S+ DUE TO TIME LIMIT \*\*\*"
+    assert re.fullmatch(notice, lines("out")[0])
+    assert lines("out").count("term") == 1
+
+
+def test_children_keep_their_grace_while_other_jobs_end(keeper):
+    Path("child").write_text(
+        "trap 'echo $$ >termed; until [ -e go ]; do sleep 0.01; done; echo saved; exit' TERM\n"
+        f"echo $$ >up; {IDLE}"
+    )
+    key = keeper.start("setsid sh child; echo unreachable")
+    pid_in("up")
+    keeper.send(Stop(key, "", False))
+    pid_in("termed")
+    assert keeper.run("setsid sleep 600 &", stdout=b"/dev/null", stderr=b"/dev/null")[1] == 0
+    assert key not in keeper.ends
+    Path("go").touch()
+    assert keeper.outcome(key) == ("exited", 0, 15)
+    assert lines("out")[-1] == "saved"
+
+
+def test_an_immediate_stop_cuts_the_grace_short(keeper):
+    key = keeper.start(f"trap 'echo $$ >termed' TERM; echo $$ >up; {IDLE}")
+    pid_in("up")
+    keeper.send(Stop(key, "", False))
+    pid_in("termed")
+    keeper.send(Stop(key, "", True))
+    assert keeper.outcome(key) == ("exited", 0, 9)
+    assert Path("out").read_text().count("CANCELLED AT") == 1
+
+
+def test_each_signal_reaches_its_target_once(keeper):
+    Path("child").write_text(f"trap 'echo child >>log' USR1 USR2; echo $$ >up; {IDLE}")
+    traps = "trap 'echo 1 >>log' USR1; trap 'echo 2 >>log' USR2; trap 'exit 0' HUP"
+    key = keeper.start(f"{traps}; sh child & {IDLE}")
+    pid_in("up")
+    signals = ((1, signal.SIGTERM.value, "steps"), (2, signal.SIGUSR1.value, "batch"))
+    keeper.send(Update(key, math.inf, signals))
+    until(lambda: lines("log"))
+    keeper.disconnect()
+    keeper.connect()
+    signals += ((3, signal.SIGUSR2.value, "full"),)
+    keeper.send(Update(key, math.inf, signals))
+    until(lambda: len(lines("log")) >= 3)
+    keeper.send(Update(key, math.inf, (*signals, (4, signal.SIGHUP.value, "batch"))))
+    assert keeper.outcome(key) == ("exited", 0, 0)
+    assert sorted(lines("log")) == ["1", "2", "child"]
+
+
+def test_jobs_outlive_the_agent_and_the_keeper_outlives_only_them(keeper):
+    key = keeper.start("echo $$ >up; until [ -e go ]; do sleep 0.01; done; exit 3")
+    pid_in("up")
+    pid = keeper.pid
+    keeper.disconnect()
+    keeper.connect()
+    assert (keeper.pid, keeper.roll) == (pid, (key,))
+    keeper.disconnect()
+    Path("go").touch()
+    until(lambda: not alive(pid))
+    assert journal.read(keeper.spool.journal_path(key)).end.exit_code == 3
+
+
+def test_running_jobs_cost_no_descriptors(keeper):
+    process = psutil.Process(keeper.pid)
+    before = process.num_fds()
+    for _ in range(20):
+        keeper.start("echo >>up; exec sleep 600")
+    until(lambda: len(lines("up")) == 20 and process.num_fds() == before)
+
+
+def test_a_shortage_of_descriptors_delays_a_launch(keeper):
+    limits = resource.prlimit(keeper.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(keeper.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    key = keeper.start("true")
+    time.sleep(0.3)
+    assert key not in keeper.ends
+    resource.prlimit(keeper.pid, resource.RLIMIT_NOFILE, limits)
+    assert keeper.outcome(key) == ("exited", 0, 0)
+
+
+@pytest.mark.parametrize("fate", [signal.SIGCONT, signal.SIGSTOP, signal.SIGKILL], ids=str)
+def test_shutdown_leaves_nothing_whatever_the_state_of_the_keeper(keeper, fate):
+    key = keeper.start("setsid sh -c 'trap \"\" TERM; echo $$ >up; exec sleep 600' & sleep 600")
+    pids = [pid_in("up"), keeper.pid]
+    keeper.disconnect()
+    os.kill(pids[1], fate)
+    end_all(keeper.spool.path)
+    written = journal.read(keeper.spool.journal_path(key))
+    assert written.end.cause == "lost"
+    assert not any(map(alive, [*pids, written.top.pid]))
