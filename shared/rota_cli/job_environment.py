@@ -1,0 +1,111 @@
+"""What a job inherits from its submitter: variables, the umask and resource limits."""
+
+from __future__ import annotations
+
+import os
+import re
+import resource
+
+from rota import limits
+from rota.client.local import encode
+from rota_cli.job_values import read_file
+from rota_cli.options import Option
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.api.jobs import Environment
+    from rota_cli.options import Values
+
+    Variables = dict[bytes, bytes]
+
+_RLIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
+# Quotes protect commas, and stay in the value as they do in Slurm.
+_EXPORT_ITEM = rb"""(?:"[^"]*"|'[^']*'|[^,])+"""
+
+
+def _rlimit_names(word: str) -> tuple[str, ...]:
+    names = [name.removeprefix("RLIMIT_") for name in word.upper().split(",") if name]
+    if unknown := set(names) - {*_RLIMITS, "ALL", "NONE"}:
+        raise ValueError(f"Bad rlimit name: {min(unknown)}")
+    return tuple(name for name in _RLIMITS if name in names or "ALL" in names)
+
+
+def _export_file(word: str) -> Variables:
+    source = int(word) if word.isascii() and word.isdigit() and len(word) < 10 else word
+    content = read_file(source, limits.ENVIRONMENT_BYTES)
+    return _variables(content.split(b"\0") if b"\0" in content else content.splitlines())
+
+
+# fmt: off
+ENVIRONMENT_OPTIONS = [
+    Option("--export", "LIST", "variables to pass on: ALL, NONE, NIL or [ALL,]NAME[=VALUE],...",
+           os.fsencode, env="SBATCH_EXPORT"),
+    Option("--export-file", "FILE|FD", "pass on these NUL-separated variables instead",
+           _export_file),
+    Option("--get-user-env", "[X]", "fill in the user's own HOME, USER, PATH and so on",
+           env="SBATCH_GET_USER_ENV"),
+    Option("--propagate", "[LIMITS]", "resource limits to pass on: ALL, NONE or STACK,NOFILE,...",
+           _rlimit_names),
+]
+# fmt: on
+
+
+def job_environment(values: Values) -> Environment:
+    own = _own_variables()
+    variables, login = export(values.get("export", b""), own, values.get("export_file"))
+    packed = b"".join(b"%s=%s\0" % pair for pair in variables.items())
+    # The limit applies to the record as it is sent, in base64.
+    if len(packed) > (most := limits.ENVIRONMENT_BYTES * 3 // 4 - limits.KIB):
+        raise ValueError(f"The environment is larger than the limit of {most} bytes")
+    propagate = values.get("propagate", True)
+    return {
+        "variables": encode(packed),
+        "umask": _umask(own.get(b"SLURM_UMASK")),
+        "rlimits": {
+            name: resource.getrlimit(getattr(resource, f"RLIMIT_{name}"))[0]
+            for name in (_RLIMITS if propagate is True else propagate)
+        },
+        "login": login or "get_user_env" in values,
+    }
+
+
+def export(asked: bytes, own: Variables, from_file: Variables | None) -> tuple[Variables, bool]:
+    """The variables that --export=`asked` passes on, and whether a login's lie underneath."""
+    # The caller's SLURM_* variables always go along: they may be settings for srun.
+    variables = {name: text for name, text in own.items() if name.startswith(b"SLURM_")}
+    items = re.findall(_EXPORT_ITEM, asked) if asked else [b"ALL"]
+    keywords = {item.upper() for item in items}
+    if from_file is not None:
+        variables |= from_file
+    elif b"ALL" in keywords:
+        variables |= own
+    for item in items:
+        name, equals, text = item.partition(b"=")
+        if not name:
+            raise ValueError(f'Invalid --export specification: "{os.fsdecode(item)}" has no name')
+        if equals or name in own:
+            variables[name] = text if equals else own[name]
+    if asked:
+        variables[b"SLURM_EXPORT_ENV"] = asked
+    return variables, not keywords & {b"ALL", b"NIL"}
+
+
+def _own_variables() -> Variables:
+    """Not os.environ, to which Python adds an LC_CTYPE of its own in the C locale."""
+    with open("/proc/self/environ", "rb") as file:
+        return _variables(file.read().split(b"\0"))
+
+
+def _variables(entries: list[bytes]) -> Variables:
+    parts = (entry.partition(b"=") for entry in entries)
+    return {name: text for name, equals, text in parts if name and equals}
+
+
+def _umask(override: bytes | None) -> int:
+    if override is None:
+        current = os.umask(0o077)
+        os.umask(current)
+        return current
+    if not re.fullmatch(rb"0*[0-7]{1,3}", override):
+        raise ValueError(f'SLURM_UMASK "{os.fsdecode(override)}" is not an octal mask such as 027')
+    return int(override, 8)

@@ -1,0 +1,113 @@
+"""A batch script: where it is, whether it can run, and what its directives say."""
+
+from __future__ import annotations
+
+import io
+import os
+
+from rota import limits
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+_MARKERS = (b"#SBATCH", b"#SLURM")
+_FOREIGN_MARKERS = (b"#PBS", b"#BSUB")
+_LONGEST_DIRECTIVE = 2 * limits.EXPRESSION_LENGTH
+_BYTE_ORDER_MARKS = {b"\xef\xbb\xbf": "UTF-8", b"\xff\xfe": "UTF-16", b"\xfe\xff": "UTF-16"}
+
+
+def wrap(command: str) -> bytes:
+    return b"#!/bin/sh\n# This script was created by sbatch --wrap.\n\n%s\n" % os.fsencode(command)
+
+
+def locate(name: str) -> str:
+    """A bare name that is not in the current directory is looked for along PATH."""
+    if "/" in name or os.path.exists(name):
+        return name
+    candidates = (os.path.join(directory, name) for directory in os.get_exec_path())
+    return next(filter(os.path.isfile, candidates), name)
+
+
+def check(script: bytes) -> None:
+    """Raises ValueError for what would otherwise fail on a node, obscurely and hours later."""
+    if not script:
+        raise ValueError("Batch script is empty!")
+    if script.isspace():
+        raise ValueError("Batch script contains only whitespace!")
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if script.startswith(mark):
+            raise ValueError(
+                f"This does not look like a batch script: it starts with a {encoding} "
+                "byte-order mark (BOM).\nSave it as UTF-8 without one, for instance with dos2unix."
+            )
+    if not script.startswith(b"#!"):
+        raise ValueError(
+            "This does not look like a batch script.\n"
+            "Its first line must start with #! and name an interpreter, such as #!/bin/sh"
+        )
+    if (position := script.find(b"\0")) >= 0:
+        line = _line_at(script, position)
+        raise ValueError(f"Batch script contains a NULL character '\\0' on line {line}.")
+    if (position := script.find(b"\r\n")) >= 0:
+        raise ValueError(
+            "Batch script contains DOS line breaks (\\r\\n)\n"
+            "instead of expected UNIX line breaks (\\n).\n"
+            f"The first CRLF ends line {_line_at(script, position)}; dos2unix converts them."
+        )
+    if b"\r" in io.BytesIO(script).readline():
+        raise ValueError("Batch script has Mac line breaks (\\r) instead of UNIX ones (\\n).")
+
+
+def directives(script: bytes) -> Iterator[tuple[int, str]]:
+    """The number of each #SBATCH line before the first command, and what follows the marker."""
+    for number, line in _header(script):
+        for marker in _MARKERS:
+            if line.startswith(marker):
+                yield number, os.fsdecode(line[len(marker) :])
+
+
+def foreign_marker(script: bytes) -> str | None:
+    """The marker of the first directive meant for another scheduler."""
+    first_words = (line.split(None, 1)[0] for _, line in _header(script) if line.startswith(b"#"))
+    return next((word.decode() for word in first_words if word in _FOREIGN_MARKERS), None)
+
+
+def split(directive: str) -> list[str]:
+    """Words as Slurm finds them: quotes and backslashes protect, # ends, and nothing expands."""
+    if len(directive) > _LONGEST_DIRECTIVE:
+        raise ValueError(f"Directive is longer than {_LONGEST_DIRECTIVE} characters")
+    words: list[str] = []
+    between, quote = True, ""
+    characters = iter(directive.rstrip("\n"))
+    for character in characters:
+        if not quote and character == "#":
+            break
+        if not quote and character in " \t\v\f\r":
+            between = True
+            continue
+        if between:
+            words.append("")
+            between = False
+        if character == "\\":
+            words[-1] += next(characters, "")
+        elif character == quote:
+            quote = ""
+        elif not quote and character in "'\"":
+            quote = character
+        else:
+            words[-1] += character
+    if quote:
+        raise ValueError(f"Unmatched `{quote}` in [{directive.strip()}]")
+    return words
+
+
+def _header(script: bytes) -> Iterator[tuple[int, bytes]]:
+    for number, line in enumerate(io.BytesIO(script), 1):
+        if line.lstrip()[:1] not in (b"", b"#"):
+            return
+        yield number, line
+
+
+def _line_at(script: bytes, position: int) -> int:
+    return script.count(b"\n", 0, position) + 1
