@@ -87,6 +87,16 @@ def job_label(view: JobView | HistoryRow) -> str:
     return f"{view['array_id']}_[{view['array_tasks']}{f'%{throttle}' if throttle else ''}]"
 
 
+def task_ranges(tasks: str) -> list[range]:
+    """Of indices that the cluster has written or accepted: `1,4-9:2`."""
+    ranges = []
+    for item in filter(None, tasks.split(",")):
+        bounds, _, step = item.partition(":")
+        first, _, last = bounds.partition("-")
+        ranges.append(range(int(first), int(last or first) + 1, int(step or 1)))
+    return ranges
+
+
 def _job_ref(text: str) -> JobRef:
     number, underscore, tasks = text.partition("_")
     if is_number(number) and 0 < int(number) <= limits.JOB_ID:

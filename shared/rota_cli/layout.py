@@ -1,0 +1,228 @@
+"""Listings as squeue and sinfo print them: -o, -O and -S over a table of fields."""
+
+from __future__ import annotations
+
+import time
+
+from rota.limits import UNLIMITED
+from rota.syntax.memory import format_memory
+from rota.syntax.times import format_instant, format_short_duration
+from rota_cli.report import printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+    from typing import Any
+
+    Show = Callable[["Style", Any], str]
+
+_DIGITS = "0123456789"
+_LONG_WIDTH = 20
+_WIDEST = 1 << 16
+_ROWS_AT_ONCE = 4096
+_NEAR_DAYS = {-1: "Ystday %H:%M", 0: "%H:%M:%S", 1: "Tomorr %H:%M"}
+
+
+class Style:
+    """The ways to write a value. `time_format` is SLURM_TIME_FORMAT."""
+
+    def __init__(self, convert: bool = True, time_format: str = "") -> None:
+        self._convert = convert
+        self._time_format = time_format
+
+    def plain(self, value: object) -> str:
+        return str(value)
+
+    def nullable(self, text: str) -> str:
+        return text or "(null)"
+
+    def optional(self, value: object) -> str:
+        return "N/A" if value in (None, "") else str(value)
+
+    def memory(self, mib: int) -> str:
+        return format_memory(mib) if self._convert or not mib else f"{mib}M"
+
+    def duration(self, seconds: int) -> str:
+        if seconds < 0:
+            return "INVALID"
+        return "UNLIMITED" if seconds >= UNLIMITED * 60 else format_short_duration(seconds)
+
+    def instant(self, seconds: int | None) -> str:
+        if seconds is None:
+            return "N/A"
+        if self._time_format == "relative":
+            return time.strftime(_relative(seconds, time.time()), time.localtime(seconds))
+        if "%" in self._time_format:
+            return time.strftime(self._time_format, time.localtime(seconds))
+        return format_instant(seconds)
+
+
+class Field:
+    """`names` is like "%i JobArrayID": its letter for -o and -S, and its names for -O.
+
+    `value` reads it from a row that has the keys in `needs`, and `show` writes that. Rows sort by
+    `order`, by default the value, with None last.
+    """
+
+    __slots__ = ("header", "names", "needs", "order", "show", "value")
+
+    def __init__(
+        self,
+        names: str,
+        header: str,
+        value: Callable[[Any], Any],
+        show: Show = Style.plain,
+        *,
+        needs: str = "",
+        order: Callable[[Any], Any] | None = None,
+    ) -> None:
+        self.names = names.split()
+        self.header = header
+        self.value = value
+        self.show = show
+        self.needs = needs.split()
+        self.order = order or value
+
+
+class Layout:
+    """Fields, and the text around them. `unknown` holds what named no field."""
+
+    def __init__(self) -> None:
+        self.fields: list[Field] = []
+        self.unknown: list[str] = []
+        self._template = ""
+
+    def add_text(self, text: str) -> None:
+        self._template += text.replace("%", "%%")
+
+    def add_field(self, field: Field, width: int = 0, right: bool = False) -> None:
+        self.fields.append(field)
+        self._template += f"%{'' if right else '-'}{width}.{width}s" if width else "%s"
+
+    def header(self) -> str:
+        return self._template % tuple(field.header for field in self.fields) + "\n"
+
+    def lines(self, rows: Sequence[Any], style: Style) -> Iterator[str]:
+        """Works down the columns, a batch of rows at a time, to keep the loops short."""
+        template = self._template + "\n"
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            batch = rows[start : start + _ROWS_AT_ONCE]
+            columns = [_cells(field, batch, style) for field in self.fields]
+            for cells in zip(*columns, strict=True) if columns else [()] * len(batch):
+                yield template % cells
+
+
+class Table:
+    """A command's fields. `everything` is the letters that `%all` stands for.
+
+    `unused` is for what Rota lacks. It maps the text that Slurm shows when a feature is not in use
+    to the fields that show it, as "names=HEADER, names=HEADER".
+    """
+
+    def __init__(self, fields: Iterable[Field], everything: str, unused: Mapping[str, str]) -> None:
+        self.fields = list(fields)
+        constants = [_constant(item, text) for text in unused for item in unused[text].split(",")]
+        self._everything = "|".join(f"%{letter}" for letter in everything)
+        self._by_name = {
+            name if name.startswith("%") else name.lower(): field
+            for field in (*self.fields, *constants)
+            for name in field.names
+        }
+
+    def short_format(self, text: str) -> Layout:
+        """-o: `%[.][width]letter`, amid text that is kept."""
+        layout = Layout()
+        prefix, *items = (self._everything if text.lower() == "%all" else text).split("%")
+        layout.add_text(prefix)
+        for item in filter(None, items):
+            right, width, rest = _size(item)
+            if field := self._by_name.get(f"%{rest[:1]}"):
+                layout.add_field(field, width, right)
+                layout.add_text(rest[1:])
+            else:
+                layout.unknown.append(rest[:1])
+                layout.add_text(f"%{item}")
+        return layout
+
+    def long_format(self, text: str) -> Layout:
+        """-O: `name[:[.][width][suffix]]`, separated by commas."""
+        if text.lower() == "all":
+            return self.short_format(self._everything)
+        layout = Layout()
+        for item in filter(None, text.split(",")):
+            name, colon, size = item.partition(":")
+            right, width, suffix = _size(size) if colon else (False, _LONG_WIDTH, "")
+            field = self._by_name.get(name.strip().lower())
+            if field is None:
+                layout.unknown.append(name)
+            layout.add_field(field or _constant("", ""), width, right)
+            layout.add_text(suffix)
+        return layout
+
+    def order(self, text: str) -> list[tuple[Field, bool]]:
+        """-S: `[+|-]letter` or `[+|-]name`, as fields and whether each descends."""
+        keys = []
+        for item in text.split(","):
+            if field := self._by_name.get(item.lstrip("+-%").lower()):
+                keys.append((field, item.startswith("-")))
+                continue
+            for position, letter in enumerate(item):  # The commas may be left out.
+                if letter in "+-% ":
+                    continue
+                if f"%{letter}" not in self._by_name:
+                    raise ValueError(f"Invalid sort specification: {letter}")
+                keys.append((self._by_name[f"%{letter}"], item[:position].endswith("-")))
+        return keys
+
+    def help(self) -> str:
+        """Each field's letter and name, in columns."""
+        cells = []
+        for field in self.fields:
+            letter, *names = field.names if field.names[0][0] == "%" else ["", *field.names]
+            cells.append(f"{letter:>4} {names[0]:<19}")
+        lines = ("".join(cells[start : start + 4]) for start in range(0, len(cells), 4))
+        return "\n".join(map(str.rstrip, lines))
+
+
+def sort(rows: list[Any], keys: Sequence[tuple[Field, bool]]) -> list[Any]:
+    """Rows that tie keep their order."""
+    for field, descending in reversed(keys):
+        values = list(map(field.order, rows))
+        known = [index for index, value in enumerate(values) if value is not None]
+        known.sort(key=values.__getitem__, reverse=descending)
+        unknown = [index for index, value in enumerate(values) if value is None]
+        rows = [rows[index] for index in (unknown + known if descending else known + unknown)]
+    return rows
+
+
+def _constant(names_and_header: str, text: str) -> Field:
+    names, _, header = names_and_header.partition("=")
+    return Field(names, header, lambda row: text)
+
+
+def _cells(field: Field, rows: Sequence[Any], style: Style) -> list[str]:
+    show = field.show
+    cells = [show(style, value) for value in map(field.value, rows)]
+    return cells if "".join(cells).isprintable() else list(map(printable, cells))
+
+
+def _size(text: str) -> tuple[bool, int, str]:
+    """Splits `.12rest` into whether it aligns right, the width and the rest."""
+    sized = text.removeprefix(".")
+    rest = sized.lstrip(_DIGITS)
+    digits = sized.removesuffix(rest).lstrip("0")
+    return sized != text, min(int(digits[:9] or 0), _WIDEST), rest
+
+
+def _relative(seconds: int, now: float) -> str:
+    """The nearer the day, the less is said about it."""
+
+    def noon(instant: float) -> float:
+        return time.mktime((*time.localtime(instant)[:3], 12, 0, 0, 0, 0, -1))
+
+    days = round((noon(seconds) - noon(now)) / 86400)
+    if days in _NEAR_DAYS:
+        return _NEAR_DAYS[days]
+    if abs(days) > 365:
+        return "%-d %b %Y"
+    return "%a %H:%M" if 0 < days < 7 else "%-d %b %H:%M"

@@ -1,0 +1,124 @@
+"""What squeue and sinfo have in common: options, the choice of format, and repeating."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+from rota import limits
+from rota.syntax.numbers import parse_number
+from rota_cli.command import CommandError, complain
+from rota_cli.layout import Style
+from rota_cli.options import Option, comma_list, ignored, refused
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+    from rota.api.cluster import PartitionView
+    from rota.client.local import LocalClient
+    from rota_cli.layout import Layout, Table
+    from rota_cli.options import Parser, Values
+
+CLUSTERS = Option(
+    "-M --cluster --clusters", "NAMES", "this cluster's name, or all", comma_list,
+    key="clusters", env="SLURM_CLUSTERS",
+)  # fmt: skip
+
+
+def common_options(program: str) -> list[Option]:
+    prefix = program.upper()
+    return [
+        Option("-a --all", "", "include hidden partitions", env=f"{prefix}_ALL"),
+        Option("--hide", "", "leave them out (the default)", lambda _: False, key="all"),
+        Option("-o --format", "FORMAT", "fields as %[.][width]letter", env=f"{prefix}_FORMAT"),
+        Option("-O --Format", "FIELDS", "fields as name[:[.][width][suffix]],...",
+               env=f"{prefix}_FORMAT2"),
+        Option("-S --sort", "FIELDS", "order by [+|-]letter,...", env=f"{prefix}_SORT"),
+        Option("-l --long", "", "show more fields"),
+        Option("-h --noheader", "", "print no header"),
+        Option("--noconvert", "", "keep sizes in megabytes"),
+        Option("-i --iterate", "SECONDS", "repeat at this interval",
+               lambda text: parse_number(text, limits.COUNT, least=1)),
+        CLUSTERS,
+        Option("--local --federation --sibling", "", ""),  # One cluster is its whole federation.
+        ignored("-v --verbose"),
+        refused("--json", "[PARSER]"),
+        refused("--yaml", "[PARSER]"),
+    ]  # fmt: skip
+
+
+def read_options(parser: Parser, words: list[str], presets: set[str]) -> tuple[Values, list[str]]:
+    """`presets` are the options that bring a format of their own, which beats a variable's."""
+    given, operands = parser.parse(words)
+    if "format" in given and "Format" in given:
+        raise CommandError(
+            f"{parser.program}: error: -o (--format) is incompatible with -O (--Format)"
+        )
+    inherited = parser.environment(os.environ)
+    if given.keys() & {"format", "Format", *presets}:
+        inherited.pop("format", None)
+        inherited.pop("Format", None)
+    return inherited | given, operands
+
+
+def choose_layout(program: str, table: Table, values: Values, default: str, what: str) -> Layout:
+    """As in Slurm, an unknown field draws a complaint, and the others are still printed."""
+    if "Format" in values and "format" not in values:
+        layout = table.long_format(values["Format"])
+    else:
+        layout = table.short_format(values.get("format", default))
+    for name in layout.unknown:
+        complain(f"{program}: error: Invalid {what} format specification: {name}")
+    return layout
+
+
+def choose_style(values: Values) -> Style:
+    return Style("noconvert" not in values, os.environ.get("SLURM_TIME_FORMAT", ""))
+
+
+def check_cluster(program: str, client: LocalClient, names: list[str]) -> str:
+    """This cluster's name, which must be all that -M names."""
+    cluster: str = client.call("site")["cluster"]
+    for name in names:
+        if name.lower() not in ("all", cluster.lower()):
+            raise CommandError(f"{program}: error: No cluster '{name}' known: this is '{cluster}'")
+    return cluster
+
+
+def is_visible(partition: PartitionView) -> bool:
+    """Whether this user sees the partition without -a."""
+    if os.getuid() == 0:
+        return True
+    if partition["hidden"] or not partition["allow_groups"]:
+        return not partition["hidden"]
+    import grp
+
+    mine = {os.getgid(), *os.getgroups()}
+    for name in partition["allow_groups"]:
+        try:
+            if grp.getgrnam(name).gr_gid in mine:
+                return True
+        except KeyError:
+            continue
+    return False
+
+
+def publish(
+    program: str, client: LocalClient, values: Values, report: Callable[[], Iterable[str]]
+) -> None:
+    """Print the report once, or for ever under -i. `report` fetches before it returns."""
+    headed = "noheader" not in values
+    cluster = check_cluster(program, client, values["clusters"]) if "clusters" in values else ""
+    while True:
+        lines = report()
+        if headed and values.keys() & {"long", "iterate"}:
+            print(time.ctime())
+        if headed and cluster:
+            print(f"CLUSTER: {cluster}")
+        sys.stdout.writelines(lines)
+        if "iterate" not in values:
+            return
+        print(flush=True)
+        time.sleep(values["iterate"])

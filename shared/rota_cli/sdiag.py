@@ -1,0 +1,103 @@
+"""sdiag: whether the scheduler is working, and how hard."""
+
+from __future__ import annotations
+
+import time
+
+from rota_cli.command import CommandError, connect, run
+from rota_cli.listing import CLUSTERS, check_cluster
+from rota_cli.options import Option, Parser, ignored, refused
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from rota.api.cluster import Diagnosis
+
+_PARSER = Parser(
+    "sdiag",
+    "[OPTIONS]",
+    [
+        Option("-a --all", "", "show every statistic (the default)"),
+        CLUSTERS,
+        ignored("-i --sort-by-id"),
+        ignored("-t --sort-by-time"),
+        ignored("-T --sort-by-time2"),
+        ignored("--no-trunc"),
+        refused("-r --reset"),
+        refused("--json", "[PARSER]"),
+        refused("--yaml", "[PARSER]"),
+    ],
+    epilog="`rota diag --json` gives the same figures to programs.",
+)
+_RULE = "*" * 55
+_FAILURES = ("failed", "timeout", "node_fail", "out_of_memory")
+
+
+def main() -> int:
+    return run("sdiag", _sdiag)
+
+
+def _sdiag(words: list[str]) -> None:
+    values, operands = _PARSER.parse(words)
+    if operands:
+        raise CommandError(f"sdiag: error: Unrecognized option: {operands[0]}")
+    client = connect("sdiag")
+    if "clusters" in values:
+        check_cluster("sdiag", client, values["clusters"])
+    print(render(client.call("diag")))
+
+
+def render(diagnosis: Diagnosis) -> str:
+    """Slurm's labels where they mean the same here, since monitors parse them. No final newline."""
+    now = _stamp(diagnosis["server_time"])
+    totals, jobs = diagnosis["totals"], diagnosis["jobs"]
+    leader, age = diagnosis["leader"], diagnosis["last_cycle_age_s"]
+    heading = [_RULE, f"sdiag output at {now}", f"Data since      {_stamp(diagnosis['since'])}"]
+    scheduler = {
+        "Scheduler": "stalled" if diagnosis["stalled"] else "running",
+        "Leader": "{host} (pid {pid}, epoch {epoch})".format_map(leader) if leader else "none",
+        "Warm standbys": diagnosis["standbys"],
+    }
+    history = {
+        "Jobs submitted": totals.get("submitted", 0),
+        "Jobs started": totals.get("started", 0),
+        "Jobs completed": totals.get("completed", 0),
+        "Jobs canceled": totals.get("cancelled", 0),
+        "Jobs failed": sum(totals.get(state, 0) for state in _FAILURES),
+    }
+    present = {
+        "Job states ts": now,
+        "Jobs pending": jobs.get("pending", 0),
+        "Jobs running": jobs.get("running", 0) + jobs.get("completing", 0),
+    }
+    nodes = {f"Nodes {key.replace('_', ' ')}": count for key, count in diagnosis["nodes"].items()}
+    cycles = {
+        "Last cycle": round(diagnosis["last_cycle_s"] * 1e6),
+        "Total cycles": diagnosis["cycles"],
+        "Seconds since last cycle": "N/A" if age is None else f"{age:.1f}",
+        "Jobs started in last cycle": diagnosis["jobs_started_last"],
+        "Commits refused": diagnosis["commits_refused"],
+    }
+    sections = [
+        "\n".join([*heading, _RULE, _section(scheduler, 15)]),
+        _section(history, 15),
+        _section(present, 15),
+        _section(nodes, 21),
+        "Main schedule statistics (microseconds):\n" + _section(cycles, 13, indent="\t"),
+    ]
+    return "\n\n".join([_alarm(diagnosis), *sections] if diagnosis["stalled"] else sections)
+
+
+def _alarm(diagnosis: Diagnosis) -> str:
+    age = diagnosis["last_cycle_age_s"]
+    since = "has not finished a cycle" + (" yet" if age is None else f" for {age:.0f} s")
+    return f"STALLED: the scheduler {since}. No job starts until it does."
+
+
+def _section(figures: Mapping[str, object], width: int, indent: str = "") -> str:
+    return "\n".join(f"{indent}{label + ':':<{width}} {value}" for label, value in figures.items())
+
+
+def _stamp(seconds: int) -> str:
+    return f"{time.strftime('%a %b %d %H:%M:%S %Y', time.localtime(seconds))} ({seconds})"

@@ -1,0 +1,211 @@
+"""sinfo's fields. A line shows a group of nodes, which the fields on it keep apart."""
+
+from __future__ import annotations
+
+import pwd
+
+from rota.limits import UNLIMITED
+from rota.syntax import hostlist
+from rota.syntax.times import format_short_duration
+from rota_cli.layout import Field, Style, Table
+from rota_cli.sinfo import states
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from rota.api.cluster import GresView, NodeView, PartitionView
+    from rota_cli.layout import Show
+
+# A field's `needs` say when two nodes that differ in it go on separate lines.
+BY_PARTITION = "partition"
+ALWAYS = "node"
+IF_EXACT = "exact"
+
+
+class Group:
+    """`position` is the partition's in slurm.conf. `nodes` is empty if none passed the filters."""
+
+    __slots__ = ("nodes", "partition", "position")
+
+    def __init__(self, position: int, partition: PartitionView, nodes: list[NodeView]) -> None:
+        self.position = position
+        self.partition = partition
+        self.nodes = nodes
+
+
+def _partition(
+    names: str, header: str, value: Callable[[PartitionView], object], show: Show = Style.plain
+) -> Field:
+    return Field(names, header, lambda group: value(group.partition), show, needs=BY_PARTITION)
+
+
+def _node(
+    names: str,
+    header: str,
+    value: Callable[[NodeView], object],
+    absent: str = "(null)",
+    order: Callable[[NodeView], object] | None = None,
+) -> Field:
+    """What all of a group's nodes have in common."""
+    return Field(
+        names,
+        header,
+        lambda group: value(group.nodes[0]) if group.nodes else "",
+        lambda style, text: str(absent if text == "" else text),
+        needs=ALWAYS,
+        order=lambda group: (order or value)(group.nodes[0]) if group.nodes else None,
+    )
+
+
+def _sizes(names: str, header: str, *keys: str) -> Field:
+    """The least of the group's, with a plus if some have more."""
+
+    def value(group: Any) -> tuple[tuple[int, bool], ...]:
+        columns = [{node[key] for node in group.nodes} for key in keys]
+        return tuple((min(sizes, default=0), len(sizes) > 1) for sizes in columns)
+
+    def show(style: Style, sizes: tuple[tuple[int, bool], ...]) -> str:
+        return ":".join(f"{least}{'+' * more}" for least, more in sizes)
+
+    return Field(names, header, value, show, needs=IF_EXACT)
+
+
+def _slashed(style: Style, counts: tuple[int, ...]) -> str:
+    return "/".join(map(str, counts))
+
+
+def _node_counts(group: Group) -> tuple[int, int, int, int]:
+    busy = sum(map(states.is_busy, group.nodes))
+    other = sum(states.is_closed(node) and not states.is_busy(node) for node in group.nodes)
+    return busy, len(group.nodes) - busy - other, other, len(group.nodes)
+
+
+def _cpu_counts(group: Group) -> tuple[int, int, int, int]:
+    allocated = idle = other = 0
+    for node in group.nodes:
+        free = max(node["cpus"] - node["cpus_allocated"], 0)
+        allocated += node["cpus_allocated"]
+        idle, other = (idle, other + free) if states.is_closed(node) else (idle + free, other)
+    return allocated, idle, other, sum(node["cpus"] for node in group.nodes)
+
+
+def nodelist(group: Group) -> str:
+    return hostlist.compress(node["name"] for node in group.nodes)
+
+
+def partition_label(partition: PartitionView) -> str:
+    return partition["name"] + "*" * partition["default"]
+
+
+def _limit(style: Style, minutes: int | None) -> str:
+    if minutes is None:
+        return "n/a"
+    return "infinite" if minutes == UNLIMITED else format_short_duration(minutes * 60)
+
+
+def _job_size(style: Style, span: tuple[int, int]) -> str:
+    least, most = max(span[0], 1), span[1]
+    return str(least) if least == most else f"{least}-{'infinite' if most == UNLIMITED else most}"
+
+
+def _gres_name(gres: GresView) -> str:
+    return f"{gres['name']}:{gres['type']}" if gres["type"] else gres["name"]
+
+
+def _gres(node: NodeView) -> str:
+    return ",".join(f"{_gres_name(gres)}:{gres['count']}" for gres in node["gres"])
+
+
+def _gres_used(node: NodeView) -> str:
+    items = []
+    for gres in node["gres"]:
+        indices = hostlist.compress(map(str, gres["used_indices"])).strip("[]") or "N/A"
+        where = f"(IDX:{indices})" if gres["name"] == "gpu" else ""
+        items.append(f"{_gres_name(gres)}:{gres['used']}{where}")
+    return ",".join(items)
+
+
+def _user_and_uid(node: NodeView) -> str:
+    try:
+        return f"{node['reason_user']}({pwd.getpwnam(node['reason_user']).pw_uid})"
+    except KeyError:
+        return node["reason_user"]
+
+
+def _name(node: NodeView) -> str:
+    return node["name"]
+
+
+def _name_order(node: NodeView) -> tuple[str | int, ...]:
+    return hostlist.natural_key(node["name"])
+
+
+def _features(node: NodeView) -> str:
+    return ",".join(node["features"])
+
+
+_AVAILABILITY = {"INACTIVE": "inact"}
+
+NODES = Table(
+    [
+        _partition("%P Partition", "PARTITION", lambda p: (p["name"], partition_label(p)),
+                   lambda _, names: names[1]),
+        _partition("%R PartitionName", "PARTITION", lambda p: p["name"]),
+        _partition("%a Available", "AVAIL", lambda p: p["state"],
+                   lambda _, state: _AVAILABILITY.get(state, state.lower())),
+        _partition("%l Time", "TIMELIMIT", lambda p: p["max_time"], _limit),
+        _partition("%L DefaultTime", "DEFAULTTIME", lambda p: p["default_time"], _limit),
+        _partition("%s Size", "JOB_SIZE", lambda p: (p["min_nodes"], p["max_nodes"]), _job_size),
+        _partition("%r Root", "ROOT", lambda p: "yes" if p["root_only"] else "no"),
+        _partition("%h OverSubscribe Share", "OVERSUBSCRIBE",
+                   lambda p: "EXCLUSIVE" if p["exclusive"] else "NO"),
+        _partition("%g Groups", "GROUPS", lambda p: ",".join(p["allow_groups"]) or "all"),
+        _partition("%p PriorityTier Priority", "PRIO_TIER", lambda p: p["priority_tier"]),
+
+        Field("%N NodeList", "NODELIST", nodelist,
+              order=lambda group: _name_order(group.nodes[0]) if group.nodes else None),
+        Field("%D Nodes", "NODES", lambda group: len(group.nodes)),
+        Field("%A NodeAI", "NODES(A/I)", lambda group: _node_counts(group)[:2], _slashed),
+        Field("%F NodeAIOT", "NODES(A/I/O/T)", _node_counts, _slashed),
+        Field("%C CPUsState", "CPUS(A/I/O/T)", _cpu_counts, _slashed),
+
+        _node("%n NodeHost", "HOSTNAMES", _name, "", _name_order),
+        _node("%o NodeAddr", "NODE_ADDR", _name, "", _name_order),
+        _node("%t StateCompact", "STATE", states.compact_name, "n/a", states.rank),
+        _node("%T StateLong", "STATE", states.long_name, "n/a", states.rank),
+        _node("StateComplete", "STATECOMPLETE", states.complete_name, "n/a", states.rank),
+        _node("%E Reason", "REASON", lambda node: node["reason"], "none"),
+        _node("%u User", "USER", lambda node: node["reason_user"], "Unknown"),
+        _node("%U UserLong", "USER", _user_and_uid, "Unknown"),
+        Field("%H TimeStamp", "TIMESTAMP",
+              lambda group: group.nodes[0]["reason_time"] if group.nodes else None,
+              lambda style, time: style.instant(time) if time else "Unknown", needs=ALWAYS),
+        _node("%f Features", "AVAIL_FEATURES", _features),
+        _node("%b features_act", "ACTIVE_FEATURES", _features),
+        _node("%G Gres", "GRES", _gres),
+        _node("GresUsed", "GRES_USED", _gres_used),
+        _node("AllocMem", "ALLOCMEM", lambda node: node["memory_allocated"], "0"),
+
+        _sizes("%c CPUs", "CPUS", "cpus"),
+        _sizes("%X Sockets", "SOCKETS", "sockets"),
+        _sizes("%Y Cores", "CORES", "cores_per_socket"),
+        _sizes("%Z Threads", "THREADS", "threads_per_core"),
+        _sizes("%z SocketCoreThread", "S:C:T", "sockets", "cores_per_socket", "threads_per_core"),
+        _sizes("%m Memory", "MEMORY", "memory"),
+        _sizes("%d Disk", "TMP_DISK", "tmp_disk"),
+        _sizes("%w Weight", "WEIGHT", "weight"),
+    ],
+    everything="abcdefghlmnoprstuvwzABCDEFGHILMNOPRSTUVXYZ",
+    unused={
+        "N/A": "%e FreeMem=FREE_MEM, %O CPUsLoad=CPU_LOAD, %V Cluster=CLUSTER, Port=PORT,"
+        "%v Version=VERSION",
+        "(null)": "Comment=COMMENT, Extra=EXTRA",
+        "": "%i Reservation=RESERVATION",
+        "UNLIMITED": "%B MaxCPUsPerNode=MAX_CPUS_PER_NODE",
+        "1": "%I PriorityJobFactor=PRIO_JOB_FACTOR",
+        "OFF": "%M PreemptMode=PREEMPT_MODE",
+        "all": "%S AllocNodes=ALLOCNODES",
+    },
+)  # fmt: skip

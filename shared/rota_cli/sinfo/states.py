@@ -1,0 +1,100 @@
+"""A node's state as sinfo names, sorts and selects it."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from rota.api.cluster import NodeView
+
+_COMPACT = {
+    "allocated": "alloc",
+    "completing": "comp",
+    "drained": "drain",
+    "draining": "drng",
+    "mixed": "mix",
+    "unknown": "unk",
+}
+_RANKS = ("UNKNOWN", "DOWN", "IDLE", "ALLOCATED", "MIXED")
+
+
+def is_busy(node: NodeView) -> bool:
+    return node["state"] in ("ALLOCATED", "MIXED") or node["completing"]
+
+
+def is_closed(node: NodeView) -> bool:
+    return node["drain"] or node["state"] in ("DOWN", "UNKNOWN")
+
+
+_TESTS: dict[str, Callable[[NodeView], bool]] = {
+    "all": lambda node: True,
+    "idle": lambda node: node["state"] == "IDLE",
+    "allocated": lambda node: node["state"] in ("ALLOCATED", "MIXED"),
+    "mixed": lambda node: node["state"] == "MIXED",
+    "completing": lambda node: node["completing"],
+    "down": lambda node: node["state"] == "DOWN",
+    "drain": lambda node: node["drain"],
+    "drained": lambda node: node["drain"] and not is_busy(node),
+    "draining": lambda node: node["drain"] and is_busy(node),
+    "no_respond": lambda node: not node["responding"],
+    "unknown": lambda node: node["state"] == "UNKNOWN",
+}
+_ALIASES = {short: name for name, short in _COMPACT.items() if short != "drain"}
+# Scripts filter by these too, although no node here is ever in them.
+_NEVER = (
+    "blocked cloud fail failg failing futr future inval invalid_reg maint npc perfctrs planned "
+    "plnd power_down powered_down powering_down powering_up reboot reboot_issued "
+    "reboot_requested reserved resv"
+)
+
+
+def long_name(node: NodeView) -> str:
+    return "".join(_name_and_mark(node))
+
+
+def compact_name(node: NodeView) -> str:
+    name, mark = _name_and_mark(node)
+    return _COMPACT.get(name, name) + mark
+
+
+def complete_name(node: NodeView) -> str:
+    flags = {
+        node["state"].lower(): True,
+        "completing": node["completing"],
+        "drain": node["drain"],
+        "not_responding": not node["responding"],
+    }
+    return "+".join(name for name, holds in flags.items() if holds)
+
+
+def rank(node: NodeView) -> tuple[bool, bool, bool, int]:
+    """sinfo lists the highest first, so that trouble is on top."""
+    return not node["responding"], node["completing"], node["drain"], _RANKS.index(node["state"])
+
+
+def parse_states(text: str) -> Callable[[NodeView], bool]:
+    """`a,b` is either and `a&b` both; `~a` is its opposite."""
+    either = [[_test(word) for word in item.split("&")] for item in text.split(",") if item]
+    return lambda node: any(all(test(node) for test in tests) for tests in either)
+
+
+def _test(word: str) -> Callable[[NodeView], bool]:
+    name = word.lower().removeprefix("~")
+    test = _TESTS.get(_ALIASES.get(name, name))
+    if test is None and name not in _NEVER.split():
+        raise ValueError(
+            f'Bad state string: "{word}"\nsinfo: error: valid states: {",".join(_TESTS)}'
+        )
+    return lambda node: bool(test and test(node)) != word.startswith("~")
+
+
+def _name_and_mark(node: NodeView) -> tuple[str, str]:
+    mark = "" if node["responding"] else "*"
+    if node["drain"]:
+        return "draining" if is_busy(node) else "drained", mark
+    if node["completing"] and node["state"] == "ALLOCATED":
+        return "allocated", mark or "+"
+    if node["completing"] and node["state"] != "DOWN":
+        return "completing", mark
+    return node["state"].lower(), mark

@@ -1,0 +1,218 @@
+"""squeue's fields. A step's row is its job's, with the step's own keys on top."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from rota.client.local import decode
+from rota.limits import UNLIMITED
+from rota.syntax.hostlist import natural_key
+from rota_cli.layout import Field, Style, Table
+from rota_cli.lookup import STATE_CODES, job_label
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.api.jobs import JobView
+    from rota_cli.layout import Show
+
+LABEL_KEYS = "id array_id array_tasks array_split array_throttle"
+_SHOWS_REASON = ("PENDING", "FAILED", "TIMEOUT", "OUT_OF_MEMORY")
+_TOP_PRIORITY = 0xFFFFFFFF
+
+
+def _key(names: str, header: str, key: str, show: Show = Style.plain) -> Field:
+    return Field(names, header, lambda job: job[key], show, needs=key)
+
+
+def _path(names: str, header: str, key: str) -> Field:
+    return Field(
+        names, header, lambda job: os.fsdecode(decode(job[key])), Style.nullable, needs=key
+    )
+
+
+def _gres(names: str, header: str, key: str) -> Field:
+    def value(job: dict[str, str]) -> str:
+        return ",".join(f"gres/{item}" for item in job[key].split(",") if item)
+
+    return Field(names, header, value, Style.optional, needs=key)
+
+
+def _first_task(job: JobView) -> int:
+    """-1 for a job that is no array."""
+    tasks = job["array_tasks"]
+    return int(tasks.partition(",")[0].partition("-")[0]) if tasks else -1
+
+
+def _label_order(job: JobView) -> tuple[int, int]:
+    return job["array_id"] or job["id"], _first_task(job)
+
+
+def _tasks(job: JobView) -> str | None:
+    if job["array_throttle"] and not job["array_split"]:
+        return f"{job['array_tasks']}%{job['array_throttle']}"
+    return job["array_tasks"]
+
+
+def _reason(job: JobView) -> str:
+    return job["reason"] or "None"
+
+
+def _nodes_or_reason(job: JobView) -> str:
+    return f"({_reason(job)})" if job["state"] in _SHOWS_REASON else job["nodelist"]
+
+
+def _time_left(job: JobView) -> int:
+    return job["time_limit"] * 60 - (0 if job["time_limit"] == UNLIMITED else job["elapsed"])
+
+
+def _pending_time(job: JobView) -> int:
+    started = job["start_time"] if job["state"] != "PENDING" else None
+    return max((started or int(time.time())) - job["submit_time"], 0)
+
+
+def _min_memory(job: JobView) -> int:
+    return job["mem_per_node"] or job["mem_per_cpu"] or 0
+
+
+def _tres(job: JobView) -> tuple[int, int, int, int]:
+    return job["cpus"], job["memory"], job["nodes"], job["gpus"]
+
+
+def _show_tres(style: Style, tres: tuple[int, int, int, int]) -> str:
+    cpus, memory, nodes, gpus = tres
+    mem = f",mem={Style().memory(memory)}" if memory else ""
+    return f"cpu={cpus}{mem},node={nodes},billing={cpus}" + (f",gres/gpu={gpus}" if gpus else "")
+
+
+def _wait_status(job: JobView) -> int:
+    return job["exit_signal"] or job["exit_code"] << 8
+
+
+_OF_BOTH = [
+    _key("%P Partition", "PARTITION", "partition"),
+    _key("%u UserName", "USER", "user"),
+    _key("%U UserID", "UID", "uid"),
+    _key("%M TimeUsed", "TIME", "elapsed", Style.duration),
+    _key("%S StartTime", "START_TIME", "start_time", Style.instant),
+    Field("%F ArrayJobID", "ARRAY_JOB_ID", lambda job: job["array_id"] or job["id"],
+          needs="id array_id"),
+    Field("%K ArrayTaskID", "ARRAY_TASK_ID", _tasks, Style.optional,
+          needs=LABEL_KEYS, order=_first_task),
+    _key("Cluster", "CLUSTER", "cluster"),
+]  # fmt: skip
+
+_OF_JOBS = [
+    Field("%i JobArrayID", "JOBID", job_label, needs=LABEL_KEYS, order=_label_order),
+    _key("%A JobID", "JOBID", "id"),
+    _key("%j Name", "NAME", "name"),
+    _key("%T State", "STATE", "state"),
+    Field("%t StateCompact", "ST", lambda job: STATE_CODES[job["state"]], needs="state"),
+    Field("%r Reason", "REASON", _reason, needs="reason"),
+    Field("%R ReasonList", "NODELIST(REASON)", _nodes_or_reason,
+          needs="state nodelist reason"),
+    _key("%g GroupName", "GROUP", "group"),
+    _key("%G GroupID", "GROUP", "gid"),
+    _key("%a Account", "ACCOUNT", "account", Style.nullable),
+    _key("%q QOS", "QOS", "qos", Style.nullable),
+    _key("%k Comment", "COMMENT", "comment", Style.nullable),
+    _key("%w WCKey", "WCKEY", "wckey", Style.nullable),
+    _key("%E Dependency", "DEPENDENCY", "dependency", Style.nullable),
+    _key("%p Priority", "PRIORITY", "priority", lambda _, value: f"{value / _TOP_PRIORITY:.14f}"),
+    _key("%Q PriorityLong", "PRIORITY", "priority"),
+    _key("%y Nice", "NICE", "nice"),
+    _key("Requeue", "REQUEUE", "requeue", lambda _, value: str(int(value))),
+    _key("RestartCnt", "RESTART_COUNT", "restarts"),
+    Field("exit_code", "EXIT_CODE", _wait_status, needs="exit_code exit_signal"),
+
+    _key("%V SubmitTime", "SUBMIT_TIME", "submit_time", Style.instant),
+    _key("EligibleTime", "ELIGIBLE_TIME", "eligible_time", Style.instant),
+    _key("AccrueTime", "ACCRUE_TIME", "eligible_time", Style.instant),
+    _key("%e EndTime", "END_TIME", "end_time", Style.instant),
+    Field("%l TimeLimit", "TIME_LIMIT", lambda job: job["time_limit"] * 60, Style.duration,
+          needs="time_limit"),
+    Field("%L TimeLeft", "TIME_LEFT", _time_left, Style.duration, needs="time_limit elapsed"),
+    Field("PendingTime", "PENDING_TIME", _pending_time, needs="state submit_time start_time"),
+
+    Field("%N NodeList", "NODELIST", lambda job: job["nodelist"], needs="nodelist",
+          order=lambda job: natural_key(job["nodelist"].replace("[", "")) or None),
+    _key("%B BatchHost", "EXEC_HOST", "batch_host", lambda _, host: host or "n/a"),
+    _key("%n ReqNodes", "REQ_NODES", "required_nodes"),
+    _key("%x ExcNodes", "EXC_NODES", "excluded_nodes"),
+    _key("%f Feature", "FEATURES", "constraint", Style.nullable),
+    _key("%D NumNodes", "NODES", "nodes"),
+    Field("MaxNodes", "MAX_NODES", lambda job: job["max_nodes"] or job["nodes"],
+          needs="max_nodes nodes"),
+    _key("%C NumCPUs", "CPUS", "cpus"),
+    _key("MaxCPUs", "MAX_CPUS", "cpus"),
+    _key("%c MinCpus", "MIN_CPUS", "min_cpus"),
+    _key("NumTasks", "TASKS", "tasks"),
+    _key("cpus-per-task", "CPUS_PER_TASK", "cpus_per_task"),
+    _key("NTPerNode", "NTASKS_PER_NODE", "tasks_per_node", lambda _, count: str(count or 0)),
+    _key("%J Threads", "THREADS_PER_CORE", "threads_per_core", lambda _, n: str(n or "*")),
+    _key("%z SCT", "S:C:T", "threads_per_core", lambda _, count: f"*:*:{count or '*'}"),
+    _key("%h OverSubscribe", "OVER_SUBSCRIBE", "exclusive", lambda _, own: "NO" if own else "OK"),
+    Field("%m MinMemory", "MIN_MEMORY", _min_memory, Style.memory,
+          needs="mem_per_node mem_per_cpu"),
+    _key("mem-per-tres", "MEM_PER_TRES", "mem_per_gpu",
+         lambda _, mib: f"gres/gpu:{mib}" if mib else "N/A"),
+    _key("%d MinTmpDisk", "MIN_TMP_DISK", "tmp_disk", Style.memory),
+    _gres("%b tres-per-node Gres", "TRES_PER_NODE", "gres"),
+    _gres("tres-per-job", "TRES_PER_JOB", "gpus_per_job"),
+    _gres("tres-per-task", "TRES_PER_TASK", "gpus_per_task"),
+    Field("tres-alloc tres", "TRES_ALLOC", _tres, _show_tres, needs="cpus memory nodes gpus"),
+    _key("%W Licenses", "LICENSES", "licenses", Style.nullable),
+
+    _path("%o Command", "COMMAND", "command"),
+    _path("%Z WorkDir", "WORK_DIR", "workdir"),
+    _path("STDIN", "STDIN", "stdin"),
+    _path("STDOUT", "STDOUT", "stdout"),
+    _path("STDERR", "STDERR", "stderr"),
+    _key("AllocNodes", "ALLOC_NODES", "submit_host", Style.nullable),
+    _key("system_comment", "SYSTEM_COMMENT", "reason_detail", Style.nullable),
+]  # fmt: skip
+
+_UNUSED = {
+    "(null)": "%v Reservation=RESERVATION, %Y SchedNodes=SCHEDNODES, admin_comment=ADMIN_COMMENT,"
+    "BurstBuffer=BURST_BUFFER, BurstBufferState=BURST_BUFFER_STATE, Container=CONTAINER,"
+    "ClusterFeature=CLUSTER_FEATURES, MCSLabel=MCSLABEL, Network=NETWORK, Prefer=PREFER",
+    "N/A": "%X CoreSpec=CORE_SPEC, Deadline=DEADLINE, HetJobID=HET_JOB_ID,"
+    "HetJobOffset=HET_JOB_OFFSET, HetJobIDSet=HET_JOB_ID_SET, NTPerCore=NTASKS_PER_CORE,"
+    "NTPerSocket=NTASKS_PER_SOCKET, PreemptTime=PREEMPT_TIME, ResizeTime=RESIZE_TIME,"
+    "LastSchedEval=LAST_SCHED_EVAL, cpus-per-tres=CPUS_PER_TRES, tres-bind=TRES_BIND,"
+    "tres-freq=TRES_FREQ, tres-per-socket=TRES_PER_SOCKET",
+    "0": "%O Contiguous=CONTIGUOUS, AllocSID=ALLOC_SID, AssocID=ASSOC_ID, Reboot=REBOOT,"
+    "BoardsPerNode=BOARDS_PER_NODE, NTPerBoard=NTASKS_PER_BOARD, SPerBoard=SOCKETS_PER_BOARD,"
+    "ReqSwitch=REQ_SWITCH, DerivedEC=DERIVED_EC",
+    "0:00": "DelayBoot=DELAY_BOOT, MinTime=TIME_MIN, Wait4Switch=WAIT4SWITCH",
+    "*": "%H Sockets=SOCKETS_PER_NODE, %I Cores=CORES_PER_SOCKET",
+    "1": "BatchFlag=BATCH_FLAG",
+    "NA": "Origin=ORIGIN",
+    "NotSet": "Profile=PROFILE",
+    "": "%s=",
+}
+
+JOBS = Table(
+    [*_OF_JOBS, *_OF_BOTH],
+    everything="abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ",
+    unused=_UNUSED,
+)
+
+STEPS = Table(
+    [
+        Field("%i StepID", "STEPID", lambda step: f"{job_label(step)}.{step['step']}",
+              needs=LABEL_KEYS, order=_label_order),
+        _key("JobID", "JOB_ID", "id"),
+        Field("%j StepName", "NAME", lambda step: step["name"]),
+        Field("StepState", "STATE", lambda step: step["state"]),
+        Field("%N Nodes", "NODELIST", lambda step: step["nodelist"]),
+        *_OF_BOTH,
+    ],
+    everything="bijluAMNPSU",
+    unused={
+        "(null)": "%b tres-per-job=TRES_PER_JOB",
+        "UNLIMITED": "%l TimeLimit=TIME_LIMIT",
+        "1": "%A NumTasks=TASKS",  # The batch step, which is the only kind.
+        "0": "NumCPUs=NUM_CPUS",
+    },
+)  # fmt: skip

@@ -1,0 +1,50 @@
+"""What squeue does to rows between the query and the sorting."""
+
+from __future__ import annotations
+
+import time
+
+from rota_cli.lookup import job_label, task_ranges
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection, Iterable, Iterator
+    from typing import Any
+
+    Row = Any  # A JobView with just the keys that were asked for.
+
+
+def each_task(jobs: Iterable[Row]) -> Iterator[Row]:
+    for job in jobs:
+        if job["array_split"] or not job["array_tasks"]:
+            yield job
+            continue
+        for span in task_ranges(job["array_tasks"]):
+            for index in span:
+                yield {**job, "array_tasks": str(index), "array_split": True}
+
+
+def lone_tasks(jobs: Iterable[Row]) -> Iterator[Row]:
+    """`-j 7_3` shows `7_3`, which scripts look for, although it waits in a set: not `7_[3]`."""
+    for job in jobs:
+        yield {**job, "array_split": True} if (job["array_tasks"] or "").isdigit() else job
+
+
+def each_partition(jobs: Iterable[Row], wanted: Collection[str] | None) -> Iterator[Row]:
+    for job in jobs:
+        for name in job["partition"].split(","):
+            if wanted is None or name in wanted:
+                yield {**job, "partition": name}
+
+
+def each_step(jobs: Iterable[Row], named: Collection[tuple[str, str]]) -> Iterator[Row]:
+    """`named` pairs jobs with a step, or with "" for all of theirs."""
+    now = int(time.time())
+    narrowed = any(step for _, step in named)
+    for job in jobs:
+        labels = (job_label(job), str(job["id"]), str(job["array_id"]))
+        for step in job["steps"]:
+            ways = [(label, name) for label in labels for name in ("", step["id"])]
+            if step["state"] == "RUNNING" and (not narrowed or any(way in named for way in ways)):
+                elapsed = max(now - step["start_time"], 0)
+                yield {**job, **step, "id": job["id"], "step": step["id"], "elapsed": elapsed}
