@@ -3,18 +3,23 @@
 import re
 
 from rota.model.tasks import to_mask
+from rota.syntax.numbers import quote
 
 _RANGE = re.compile(r"(\d{1,10})(?:-(\d{1,10})(?::(\d{1,10}))?)?", re.ASCII)
+_THROTTLE = re.compile(r"(\d{0,9})([,\]].*)?", re.ASCII)  # squeue prints "[1-9%2]".
 _MOST_WORK = 20_000_000  # Indices spanned by stepped ranges, which cost time to lay out.
 
 
 def parse_indices(text: str, size: int) -> int:
     """The indices as the bits of an integer. Each must be below `size`."""
     mask = work = 0
-    for item in text.removeprefix("[").removesuffix("]").split(","):
+    if text.startswith("[") and text.endswith("]"):
+        text = text[1:-1]
+    # Lists that a shell loop has built end in a comma.
+    for item in [item for item in text.split(",") if item] or [text]:
         match = _RANGE.fullmatch(item.strip())
         if not match:
-            raise ValueError(f"{item!r} is not an index or a range")
+            raise ValueError(f"{quote(item)} is not an index or a range")
         first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
         if first > last or step == 0:
             raise ValueError(f"the range {item} does not rise")
@@ -29,7 +34,8 @@ def parse_indices(text: str, size: int) -> int:
 
 def parse_array(text: str, size: int) -> tuple[int, int]:
     """The indices, and how many tasks may run at once (0 for any number)."""
-    indices, percent, throttle = text.partition("%")
-    if percent and not re.fullmatch(r"\d{1,9}", throttle, re.ASCII):
-        raise ValueError(f"{throttle!r} is not a number of tasks")
-    return parse_indices(indices, size), int(throttle or 0)
+    indices, _, tail = text.partition("%")
+    match = _THROTTLE.fullmatch(tail)
+    if not match:
+        raise ValueError(f"{quote(tail)} is not a number of tasks")
+    return parse_indices(indices + (match[2] or ""), size), int(match[1] or 0)

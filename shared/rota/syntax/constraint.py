@@ -3,11 +3,15 @@
 import re
 from collections.abc import Collection
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
+
+from rota.syntax.numbers import quote
 
 _TOKEN = re.compile(r"[^&|,()\[\]\s]+|\S")
 _CLOSERS = {"(": ")", "[": "]"}
 _DEEPEST = 16
+_MOST_TURNS = 100  # Each turn from & to | or back deepens the expression, as brackets do.
 
 
 class Operation(NamedTuple):
@@ -37,9 +41,12 @@ def parse_constraint(text: str) -> tuple[Expression, ...]:
     if text.count("[") > 1:
         raise ValueError("only one [...] is allowed")
     tokens = _TOKEN.findall(text.replace(",", "&"))[::-1]
+    operators = (token for token in tokens if token in "&|")
+    if sum(one != other for one, other in pairwise(operators)) > _MOST_TURNS:
+        raise ValueError("too deeply nested")
     alternatives = _sequence(tokens, 0)
     if tokens:
-        raise ValueError(f"unexpected {tokens[-1]!r}")
+        raise ValueError(f"unexpected {quote(tokens[-1])}")
     return alternatives
 
 

@@ -28,7 +28,7 @@ def expand(text: str) -> list[str]:
         total += count
         if total > limits.HOSTS:
             raise ValueError(f"{quote(text)} names more than {limits.HOSTS} hosts")
-    names = []
+    names: list[str] = []
     for literals, groups in patterns:
         choices = [
             [f"{n:0{width}}{after}" for first, last, width in spans for n in range(first, last + 1)]
@@ -85,9 +85,11 @@ def _pattern(item: str) -> tuple[list[str], list[list[Span]]]:
         raise ValueError(f"unbalanced brackets in {quote(item)}")
     pairs = [piece.split("]") for piece in rest]
     literals = [head, *(after for _, after in pairs)]
-    if sum(map(len, literals)) + len(pairs) > NAME_LENGTH:
+    groups = [[_span(span, item) for span in inside.split(",")] for inside, _ in pairs]
+    digits = sum(max(max(width, len(str(last))) for _, last, width in spans) for spans in groups)
+    if sum(map(len, literals)) + digits > NAME_LENGTH:
         raise ValueError(f"the host name {quote(item)} is longer than {NAME_LENGTH} characters")
-    return literals, [[_span(span, item) for span in inside.split(",")] for inside, _ in pairs]
+    return literals, groups
 
 
 def _span(text: str, item: str) -> Span:

@@ -23,11 +23,10 @@ def parse_memory(text: str) -> int:
 
 
 def format_memory(mib: int) -> str:
-    """In the largest unit that divides it: 2G, 1500M."""
+    """For display, in the largest unit of which it is a whole number or a half: 1.50G, 1500M."""
     if not mib:
         return "0"
-    for unit in "MGT":
-        if mib % 1024:
-            return f"{mib}{unit}"
-        mib //= 1024
-    return f"{mib}P"
+    amount, power = float(mib), 0
+    while amount >= 1024 and amount % 512 == 0 and power < 3:
+        amount, power = amount / 1024, power + 1
+    return f"{amount:.{0 if amount.is_integer() else 2}f}{'MGTP'[power]}"

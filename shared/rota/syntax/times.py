@@ -130,11 +130,8 @@ def _calendar(text: str, now: int, past: bool) -> int:
     else:
         return at(year, month, day + (at(year, month, day) < now - now % 60))
     instant = at(year, month, day)
-    if time.localtime(instant)[:3] != (
-        year,
-        month,
-        day,
-    ):  # mktime makes 30 February a day in March.
+    # mktime makes 30 February a day in March.
+    if time.localtime(instant)[:3] != (year, month, day):
         raise ValueError(text)
     return instant
 

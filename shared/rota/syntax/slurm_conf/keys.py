@@ -1,7 +1,7 @@
 """Every key that Rota reads, one table for each kind of line."""
 
 import difflib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from rota import limits
@@ -29,10 +29,13 @@ class Key(NamedTuple):
 
 class Table:
     def __init__(self, *keys: Key, unused: str = "") -> None:
-        """`unused` is the rest of Slurm's keys for the line, which tells a typo from one of them."""
+        """`unused` is the rest of Slurm's keys for the line, to tell a typo from one of them."""
         rows = [*keys, *(Key(name, honoured=()) for name in unused.split())]
         self._keys = {key.name.lower(): key for key in rows}
         self._complete = bool(unused)
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._keys.values())
 
     def get(self, name: str) -> Key | None:
         return self._keys.get(name.lower())

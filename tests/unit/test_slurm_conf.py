@@ -1,0 +1,233 @@
+"""slurm.conf as sites write it."""
+
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rota.limits import UNLIMITED
+from rota.model.resources import Gres
+from rota.syntax.slurm_conf import describe, keys, load_site, update_nodes, update_partition
+
+NODES = "NodeName=n[1-3] CPUs=4\n"
+SITE = """\
+ClusterName=HPC
+SlurmctldHost=head(10.0.0.1)
+Licenses=matlab:2,ansys:10
+FirstJobId=1000
+MaxJobCount=50000
+MaxArraySize=10001
+NodeName=DEFAULT Sockets=2 CoresPerSocket=8 ThreadsPerCore=2 RealMemory=192000
+NodeName=cn[09-10] Features=intel,ib NodeAddr=10.0.0.[9-10]
+NodeName=gpu1 Gres=gpu:a100:4(S:0-1) Weight=0 RealMemory=512000
+NodeName=old State=DOWN Reason="bad fan #2"
+NodeSet=fast Feature=ib
+PartitionName=DEFAULT MaxTime=2-00:00:00
+PartitionName=batch Nodes=fast,old Default=YES
+PartitionName=all Nodes=ALL MaxTime=INFINITE DefaultTime=30 AllowGroups=ml,ops
+"""
+
+
+@pytest.fixture(scope="module")
+def load(tmp_path_factory):
+    path = tmp_path_factory.mktemp("site") / "slurm.conf"
+
+    def load(text, waive=()):
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load_site(path, waive)
+
+    return load
+
+
+def test_a_site(load):
+    site, warnings = load(SITE)
+    assert (site.cluster, site.licenses) == ("hpc", {"ansys": 10, "matlab": 2})
+    assert (site.first_job_id, site.max_job_count, site.max_array_size) == (1000, 50000, 10001)
+    assert list(site.nodes) == ["cn09", "cn10", "gpu1", "old"]
+    cn09, _, gpu1, old = site.nodes.values()
+    assert (cn09.cpus, cn09.memory, cn09.features) == (32, 192000, ("intel", "ib"))
+    assert (gpu1.gres, gpu1.weight, gpu1.memory) == ((Gres("gpu", 4, "a100"),), 0, 512000)
+    assert (old.initial_state, old.initial_reason) == ("DOWN", "bad fan #2")
+    batch, everything = site.partitions.values()
+    assert (batch.nodes, batch.default, batch.max_time) == (("cn09", "cn10", "old"), True, 2880)
+    assert (everything.nodes, everything.max_time) == (tuple(site.nodes), UNLIMITED)
+    assert (everything.default_time, everything.allow_groups) == (30, ("ml", "ops"))
+    (warning,) = warnings
+    assert warning.endswith("Rota has no use for SlurmctldHost, NodeAddr")
+
+
+REWRITES = {
+    "lower case": lambda text: re.sub(r"\w+(?==)", lambda key: key[0].lower(), text),
+    "upper case": lambda text: re.sub(r"\w+(?==)", lambda key: key[0].upper(), text),
+    "blank lines": lambda text: text.replace("\n", "\n\n\t"),
+    "continuations": lambda text: re.sub(r" (?=\w+=)", " \\\\\n   ", text),
+    "comments": lambda text: "# NodeName=ghost\n" + text.replace("\n", "  # it's \"odd\n"),
+    "tabs": lambda text: re.sub(r" (?=\w+=)", "\t", text),
+    "spaced": lambda text: text.replace("=", " = "),
+    "no last newline": str.rstrip,
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "byte-order mark": lambda text: "\ufeff" + text,
+}
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.sets(st.sampled_from(list(REWRITES))))
+def test_the_way_it_is_written_changes_nothing(load, chosen):
+    text = SITE
+    for name, rewrite in REWRITES.items():
+        text = rewrite(text) if name in chosen else text
+    assert load(text)[0] == load(SITE)[0]
+
+
+def test_a_comment_may_be_in_an_older_encoding(load):
+    assert load(b"# caf\xe9\n" + SITE.encode())[0] == load(SITE)[0]
+
+
+def test_includes(tmp_path):
+    (tmp_path / "hpc.d").mkdir()
+    (tmp_path / "hpc.d/1.conf").write_text("NodeName=DEFAULT CPUs=8\ninclude ../more.conf\n")
+    (tmp_path / "hpc.d/2.conf").write_text("NodeName=b\n")
+    (tmp_path / "more.conf").write_text("NodeName=a\n")
+    (tmp_path / "slurm.conf").write_text("ClusterName=hpc\nInclude %c.d/*.conf\nInclude no/*\n")
+    site, _ = load_site(tmp_path / "slurm.conf")
+    assert {name: node.cpus for name, node in site.nodes.items()} == {"a": 8, "b": 8}
+    (tmp_path / "more.conf").write_text("\nNodeName=a CPUs=x\n")
+    with pytest.raises(ValueError, match=r"more\.conf:2: CPUs"):
+        load_site(tmp_path / "slurm.conf")
+
+
+@pytest.mark.parametrize(
+    ("text", "cpus", "sockets", "cpus_per_core"),
+    [
+        ("", 1, 1, 1),
+        ("CPUs=8", 8, 8, 1),
+        ("Procs=8 ThreadsPerCore=2", 8, 4, 2),
+        ("CPUs=16 CoresPerSocket=4 ThreadsPerCore=2", 16, 2, 2),
+        ("CPUs=8 Sockets=2 CoresPerSocket=4 ThreadsPerCore=2", 8, 2, 1),
+        ("Boards=2 SocketsPerBoard=2 CoresPerSocket=4", 16, 4, 1),
+        ("Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 CoreSpecCount=1", 14, 2, 2),
+        ("Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 CpuSpecList=0-1,4", 12, 2, 2),
+    ],
+)
+def test_hardware(load, text, cpus, sockets, cpus_per_core):
+    site, warnings = load(f"NodeName=n {text}")
+    node = site.nodes["n"]
+    assert (node.cpus, node.sockets, node.cpus_per_core) == (cpus, sockets, cpus_per_core)
+    assert not warnings
+
+
+def test_cpus_that_do_not_fit_draw_a_warning(load):
+    site, (warning,) = load("NodeName=n CPUs=5 Sockets=2 CoresPerSocket=4")
+    assert site.nodes["n"].cpus == 8
+    assert "slurm.conf:1: NodeName: CPUs=5 does not fit" in warning
+
+
+def test_future_and_down_nodes(load):
+    site, (warning,) = load(
+        f"{NODES}NodeName=later State=FUTURE\nDownNodes=n2 Reason=fan\nPartitionName=p Nodes=ALL"
+    )
+    assert site.partitions["p"].nodes == tuple(site.nodes) == ("n1", "n2", "n3")
+    assert (site.nodes["n2"].initial_state, site.nodes["n2"].initial_reason) == ("DOWN", "fan")
+    assert warning.endswith("FUTURE: later")
+
+
+def test_the_last_word_wins(load):
+    site, _ = load(
+        f"{NODES}DefMemPerCPU=1\nDefMemPerNode=2\n"
+        "PartitionName=a Default=YES\nPartitionName=b Default=YES"
+    )
+    assert (site.def_mem_per_cpu, site.def_mem_per_node) == (None, 2)
+    assert [partition.default for partition in site.partitions.values()] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        ("MaxArraySize=lots", ":2: MaxArraySize: 'lots' is not a whole number"),
+        ("PartitionName=p \\\n MaxTime=junk", ":3: MaxTime: 'junk' is not a time limit"),
+        ("PartitionName=p Nodes=n[3-5]", ":2: Nodes: no NodeName line defines 'n[4-5]'"),
+        ("PartitionName=p AlowGroups=x", ":2: AlowGroups: no such key; is AllowGroups meant?"),
+        ("PartitionName=p\nAllowGroups=x", ":3: AllowGroups: belongs on a PartitionName line"),
+        ("PartitionName=p MinNodes=2 MaxNodes=1", ":2: PartitionName: MinNodes is above"),
+        ("PartitionName=p\nPartitionName=p", ":3: PartitionName: the name p is already taken"),
+        ("NodeName=n2", ":2: NodeName: the name n2 is already taken"),
+        ("NodeName=a/b", ":2: NodeName: 'a/b' is not a name"),
+        ("NodeName=m[0-9999999]", ":2: NodeName: 'm[0-9999999]' names more than"),
+        ("NodeName=m \\\nNodeName=k", ":3: NodeName: must start a line"),
+        ("NodeName=m Reason=bad fan", ":2: expected KEY=VALUE at 'fan'"),
+        ("NodeName=m RealMemory=1 MemSpecLimit=1", "leaves nothing for jobs"),
+        ("NodeName=m Gres=gpu:2000", ":2: Gres: a node has at most 1024 GPUs"),
+        ("Include nosuch.conf", ":2: cannot read"),
+        ("Include slurm.conf", "includes itself"),
+    ],
+)
+def test_an_error_names_its_line(load, text, error):
+    with pytest.raises(ValueError, match=re.escape(error)):
+        load(NODES + text)
+
+
+@pytest.mark.parametrize(
+    ("text", "error"), [(b"", "no nodes are defined"), (NODES.encode("utf-16"), "UTF-16")]
+)
+def test_unusable_files(load, text, error):
+    with pytest.raises(ValueError, match=error):
+        load(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "key"),
+    [
+        ("JobSubmitPlugins=lua", "JobSubmitPlugins"),
+        ("usepam=1", "UsePAM"),
+        ("PrivateData=jobs,usage", "PrivateData"),
+        ("PartitionName=p AllocNodes=login", "AllocNodes"),
+        ("PartitionName=DEFAULT ExclusiveUser=YES", "ExclusiveUser"),
+    ],
+)
+def test_a_restriction_is_refused_until_it_is_waived(load, text, key):
+    with pytest.raises(ValueError, match=f":2: {key}=.* restricts access.*--waive {key}"):
+        load(NODES + text, waive=["CliFilterPlugins"])
+    (warning,) = load(NODES + text, waive=[key.upper()])[1]
+    assert f"waived: {key}=" in warning
+
+
+def test_restrictions_that_are_enforced_or_switched_off_pass(load):
+    site, warnings = load(
+        f"{NODES}UsePAM=no\nJobSubmitPlugins=\nPrivateData=jobs\nPartitionName=p RootOnly=YES"
+    )
+    assert site.private_jobs
+    assert site.partitions["p"].root_only
+    assert not warnings
+
+
+def test_updates(load):
+    site, _ = load(f"{NODES}PartitionName=p Nodes=n[2-3]")
+    changed = update_partition(site, "p", {"maxtime": "30", "Nodes+": "n1", "Nodes-": "n3"})
+    assert (changed.partitions["p"].max_time, changed.partitions["p"].nodes) == (30, ("n1", "n2"))
+    changed = update_nodes(site, ["n2"], {"AvailableFeatures": "a,b"})
+    assert [node.features for node in changed.nodes.values()] == [(), ("a", "b"), ()]
+    with pytest.raises(ValueError, match="not supported: 'LLN=YES'"):
+        update_partition(site, "p", {"LLN": "YES"})
+    with pytest.raises(ValueError, match="Invalid partition name"):
+        update_partition(site, "q", {})
+    with pytest.raises(ValueError, match="Invalid node name"):
+        update_nodes(site, ["n4"], {})
+
+
+def test_settings_as_scontrol_shows_them(load):
+    shown = describe(load(SITE + "PropagateResourceLimits=NOFILE,core")[0])
+    expected = {
+        "GresTypes": "gpu",
+        "MaxArraySize": "10001",
+        "MinJobAge": "300 sec",
+        "PropagateResourceLimits": "CORE,NOFILE",
+    }
+    assert {key: shown[key] for key in expected} == expected
+
+
+def test_the_manual_names_every_key_that_is_read_or_refused():
+    manual = (Path(__file__).parents[2] / "docs/site.md").read_text()
+    rows = [key for table in (keys.SITE, *keys.LINES.values()) for key in table]
+    assert [k.name for k in rows if (k.field or k.restricts) and f"`{k.name}" not in manual] == []
