@@ -1,0 +1,230 @@
+"""scancel: cancel or signal jobs."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from rota.syntax.signals import parse_signal
+from rota_cli import job_values as value
+from rota_cli import lookup
+from rota_cli.command import CommandError, complain, connect, run
+from rota_cli.listing import CLUSTERS, check_cluster
+from rota_cli.options import Option, Parser, comma_list, refused
+from rota_cli.report import printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.api.jobs import Changed, Failure, JobChange, JobFilter, JobRef, JobView
+    from rota.client.local import LocalClient
+    from rota_cli.options import Values
+
+_KILL = 9
+_REFS_AT_ONCE = 5000
+_LIVE = ["PENDING", "RUNNING"]
+_FILTERS = ("uids", "names", "states", "partitions", "accounts", "qos", "reservations", "wckeys")
+_GONE = ("not_found", "finished")
+# Slurm exits with the low byte of its error number.
+_STATUSES = {"denied": 210, "pending": 228}
+_NO_SUCH_STEP = 225
+
+
+def _lower_list(text: str) -> list[str]:
+    return comma_list(text.lower())
+
+
+# fmt: off
+PARSER = Parser(
+    "scancel",
+    "[OPTION]... [JOB]...",
+    [
+        Option("-u --user", "USERS", "only these users' jobs", comma_list, env="SCANCEL_USER"),
+        Option("--me", "", "only your own jobs", lambda _: [str(os.getuid())], key="user"),
+        Option("-n --jobname --name", "NAME", "only jobs of exactly this name",
+               lambda name: [value.text(name)], key="names", env="SCANCEL_NAME"),
+        Option("-t --states --state", "STATES", "only jobs that are PENDING or RUNNING",
+               lookup.state_names, env="SCANCEL_STATE", repeats=True),
+        Option("-p --partition", "NAMES", "only jobs in these partitions", comma_list,
+               key="partitions", env="SCANCEL_PARTITION"),
+        Option("-A --account", "NAMES", "only jobs of these accounts", _lower_list,
+               key="accounts", env="SCANCEL_ACCOUNT"),
+        Option("-q --qos", "NAMES", "only jobs with these qualities of service", _lower_list,
+               env="SCANCEL_QOS"),
+        Option("-R --reservation", "NAMES", "only jobs in these reservations", comma_list,
+               key="reservations"),
+        Option("--wckey", "KEYS", "only jobs with these labels", comma_list,
+               key="wckeys", env="SCANCEL_WCKEY"),
+        Option("-w --nodelist", "HOSTS", "only jobs that run on any of these nodes", value.hosts),
+        Option("-s --signal", "SIGNAL", "send this to the job's steps, and cancel nothing"),
+        Option("-b --batch", "", "signal the batch script instead", env="SCANCEL_BATCH"),
+        Option("-f --full", "", "signal the script, its children and the steps",
+               env="SCANCEL_FULL"),
+        Option("-i --interactive", "", "ask about each job", env="SCANCEL_INTERACTIVE"),
+        Option("-Q --quiet", "", "say nothing of jobs that have already ended"),
+        Option("-v --verbose", "", "say what is done", env="SCANCEL_VERBOSE"),
+        CLUSTERS,
+        # Filters are always applied by the server, and there is no stage-out to hurry.
+        Option("--ctld -H --hurry", "", ""),
+        refused("-c --cron"),
+        refused("--sibling", "X"),
+    ],
+    "JOB is 7, 7_3, '7_[1-4]' or 7.batch. A job must match every option given.\n"
+    "A cancelled job gets SIGTERM, and SIGKILL after KillWait; --signal=KILL does not wait.",
+)
+# fmt: on
+
+
+def main() -> int:
+    return run("scancel", _scancel)
+
+
+def _scancel(words: list[str]) -> int:
+    given, operands = PARSER.parse(words)
+    values = PARSER.environment(os.environ) | given
+    try:
+        by_step, wanted = parse_targets(operands), job_filter(values)
+    except ValueError as error:
+        raise CommandError(f"scancel: error: {error}") from None
+    if not (by_step or wanted):
+        raise CommandError("scancel: error: No job identification provided")
+    client = connect("scancel")
+    if "clusters" in values:
+        check_cluster("scancel", client, values["clusters"])
+    if not by_step:
+        return _act(client, request(values, wanted), values)
+    return max(_act_on_step(client, values, wanted, *target) for target in by_step.items())
+
+
+def parse_targets(operands: list[str]) -> dict[str, list[JobRef]]:
+    """The jobs, by the step that was named with them: "" for the job as a whole."""
+    by_step: dict[str, list[JobRef]] = {}
+    for operand in operands:
+        jobs, dot, step = operand.partition(".")
+        try:
+            refs = lookup.job_refs(jobs)
+        except ValueError:
+            refs = []
+        # An unset shell variable must not widen `scancel --me "$job"` to every job.
+        if not refs or (dot and (len(refs) > 1 or not (step.isdigit() or step == "batch"))):
+            raise ValueError(f"Invalid job id {printable(operand)}")
+        by_step.setdefault(step, []).extend(refs)
+    return by_step
+
+
+def job_filter(values: Values) -> JobFilter:
+    if "user" in values:
+        values = values | {"uids": [_uid(name) for name in values["user"]]}
+    wanted: JobFilter = {}
+    for key in _FILTERS:
+        if key in values:
+            wanted[key] = values[key]  # type: ignore[literal-required]
+    if "nodelist" in values:
+        wanted["nodes"] = values["nodelist"]
+    return wanted
+
+
+def request(values: Values, wanted: JobFilter) -> JobChange:
+    if "signal" not in values and ("batch" not in values or "full" in values):
+        return {"action": "cancel", "filter": wanted}
+    try:
+        number = parse_signal(values.get("signal", "KILL"))
+    except ValueError:
+        raise CommandError(f"Unknown job signal: {printable(values['signal'])}") from None
+    return {
+        "action": "signal",
+        "filter": wanted,
+        "signal": number,
+        "target": "full" if "full" in values else "batch" if "batch" in values else "steps",
+    }
+
+
+def _uid(name: str) -> int:
+    try:
+        return lookup.user_id(name)
+    except ValueError:
+        raise ValueError(f"Invalid user name: {printable(name)}") from None
+
+
+def _act_on_step(
+    client: LocalClient, values: Values, wanted: JobFilter, step: str, refs: list[JobRef]
+) -> int:
+    if step.isdigit():  # The batch script is a job's only step.
+        for ref in refs:
+            where = f"job step id {_spell(ref)}.{step}"
+            complain(f"scancel: error: Kill job error on {where}: Invalid job id specified")
+        return _NO_SUCH_STEP
+    if step:
+        values = values | {"batch": True}
+    return _act(client, request(values, {**wanted, "jobs": refs}), values)
+
+
+def _act(client: LocalClient, change: JobChange, values: Values) -> int:
+    wanted = change["filter"]
+    # As in Slurm, a job that is gone is an error unless the only wish was to have it gone.
+    strict = change.get("signal", _KILL) != _KILL or wanted.keys() != {"jobs"}
+    if "interactive" in values or ("verbose" in values and "jobs" not in wanted):
+        jobs = _live_jobs(client, wanted)
+        chosen = [job for job in jobs if "interactive" not in values or _confirm(job, change)]
+        failures = _send(client, change, _refs(chosen), values)
+    elif "jobs" in wanted:
+        failures = _send(client, change, wanted["jobs"], values)
+    else:
+        result: Changed = client.call("change", change)
+        failures = result["failures"]
+        if not (result["changed"] or failures) and set(wanted.get("uids", ())) - {os.getuid()}:
+            # The server passes over other people's jobs. Named, they draw its refusal.
+            failures = _send(client, change, _refs(_live_jobs(client, wanted)), values)
+    strict = strict and "jobs" in wanted
+    return max((_report(failure, strict, values) for failure in failures), default=0)
+
+
+def _live_jobs(client: LocalClient, wanted: JobFilter) -> list[JobView]:
+    fields = "id array_id array_tasks array_split array_throttle name partition state"
+    query = {"filter": {"states": _LIVE, **wanted}, "fields": fields.split()}
+    return [job for job in client.rows("jobs", query) if job["state"] in _LIVE]
+
+
+def _refs(jobs: list[JobView]) -> list[JobRef]:
+    return [ref for job in jobs for ref in lookup.job_refs(lookup.job_label(job))]
+
+
+def _send(
+    client: LocalClient, change: JobChange, refs: list[JobRef], values: Values
+) -> list[Failure]:
+    failures: list[Failure] = []
+    for start in range(0, len(refs), _REFS_AT_ONCE):
+        batch = refs[start : start + _REFS_AT_ONCE]
+        if "verbose" in values:
+            number = change.get("signal", _KILL)
+            doing = "Terminating" if number == _KILL else f"Signal {number} to"
+            complain("\n".join(f"scancel: {doing} job {_spell(ref)}" for ref in batch))
+        body = {**change, "filter": {**change["filter"], "jobs": batch}}
+        failures += client.call("change", body)["failures"]
+    return failures
+
+
+def _confirm(job: JobView, change: JobChange) -> bool:
+    verb = "Signal" if change["action"] == "signal" else "Cancel"
+    facts = f"job_id={lookup.job_label(job)} name={job['name']} partition={job['partition']}"
+    while True:
+        print(f"{verb} {printable(facts)} [y/n]? ", end="", flush=True)
+        answer = sys.stdin.buffer.readline()
+        if not answer or answer[:1] in b"yYnN":
+            return answer[:1] in (b"y", b"Y")
+
+
+def _report(failure: Failure, strict: bool, values: Values) -> int:
+    """Returns the exit status that the failure earns."""
+    gone = failure["code"] in _GONE
+    if not gone or ("quiet" not in values and (strict or "verbose" in values)):
+        finished = failure["code"] == "finished"
+        message = "Job/step already completing or completed" if finished else failure["message"]
+        complain(f"scancel: error: Kill job error on job id {failure['job']}: {message}")
+    return int(strict) if gone else _STATUSES.get(failure["code"], 1)
+
+
+def _spell(ref: JobRef) -> str:
+    tasks = ref.get("tasks")
+    if tasks is None:
+        return str(ref["id"])
+    return f"{ref['id']}_{tasks}" if tasks.isdigit() else f"{ref['id']}_[{tasks}]"

@@ -1,0 +1,94 @@
+"""What scontrol does to jobs: hold, release, requeue, and fetching their scripts."""
+
+from __future__ import annotations
+
+import sys
+
+from rota.client.local import decode
+from rota.errors import RotaError
+from rota_cli import job_values as value
+from rota_cli import lookup
+from rota_cli.command import CommandError, complain
+from rota_cli.report import printable
+from rota_cli.scontrol.words import abbreviates, expect, unsupported
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.api.jobs import Action, Changed, JobChange, JobFilter, JobRef, ScriptPart
+    from rota_cli.scontrol.words import Session
+
+JOB_ID = "job[id]"
+JOB_NAME = "jobn[ame] na[me]"
+
+
+def act(action: Action, session: Session, words: list[str]) -> int:
+    expect(action, words, 1)
+    return max(change(session, {"action": action, "filter": each}) for each in selections(words))
+
+
+def selections(words: list[str]) -> list[JobFilter]:
+    """The jobs in words such as `7,8_3`, `JobId=9` and `Name=fit`."""
+    refs: list[JobRef] = []
+    names = []
+    for word in words:
+        key, equals, text = word.partition("=")
+        if equals and abbreviates(key, JOB_NAME):
+            names.append(value.text(text))
+        else:
+            refs += job_refs(text if equals and abbreviates(key, JOB_ID) else word)
+    found: list[JobFilter] = [{"jobs": refs}, {"names": names}]
+    return [wanted for wanted in found if any(wanted.values())]
+
+
+def job_refs(text: str) -> list[JobRef]:
+    try:
+        refs = lookup.job_refs(text)
+    except ValueError:
+        refs = []
+    if not refs:
+        raise CommandError(f"Invalid job id specified for job {printable(text)}")
+    return refs
+
+
+def change(session: Session, request: JobChange) -> int:
+    result: Changed = session.client.call("change", request)
+    for failure in () if session.flags.get("quiet") else result["failures"]:
+        phrase, colon, cause = failure["message"].partition(": ")
+        complain(printable(f"{phrase} for job {failure['job']}{colon}{cause}"))
+    return int(bool(result["failures"]))
+
+
+def write(session: Session, words: list[str]) -> int:
+    expect("write", words, 1)
+    if abbreviates(words[0], "c[onfig]"):
+        raise unsupported("write config")
+    if not abbreviates(words[0], "batch[_script]"):
+        raise CommandError(f"invalid write argument:{printable(words[0])}")
+    expect("write", words, 2, 3)
+    refs = job_refs(words[1])
+    if len(refs) > 1:
+        raise CommandError("too many arguments for keyword:write")
+    script = _script(session, refs[0])
+    name = words[2] if len(words) > 2 else f"slurm-{refs[0]['id']}.sh"
+    if name == "-":
+        sys.stdout.flush()
+        sys.stdout.buffer.write(script)
+        return 0
+    with open(name, "wb") as file:
+        file.write(script)
+    if not session.flags.get("quiet"):
+        print(f"batch script for job {refs[0]['id']} written to {name}")
+    return 0
+
+
+def _script(session: Session, ref: JobRef) -> bytes:
+    def fetch(number: int) -> ScriptPart:
+        part: ScriptPart = session.client.call("script", {"job": ref, "part": number})
+        return part
+
+    try:
+        first = fetch(0)
+        parts = [first, *map(fetch, range(1, first["parts"]))]
+    except RotaError as error:
+        raise CommandError(f"job script retrieval failed: {error}") from None
+    return b"".join(decode(part["data"]) for part in parts)

@@ -1,0 +1,253 @@
+"""Jobs, steps, nodes, partitions and licences as the lines of Key=Value that `show` prints.
+
+Slurm's keys for what Rota lacks keep their place, with the value that says "none".
+"""
+
+from __future__ import annotations
+
+import os
+
+from rota.client.local import decode
+from rota.limits import UNLIMITED
+from rota.syntax.hostlist import compress
+from rota.syntax.memory import format_memory
+from rota.syntax.times import format_duration
+from rota_cli.lookup import job_label
+from rota_cli.options import version
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from rota.api.cluster import GresView, LicenseView, NodeView, PartitionView
+    from rota.api.jobs import JobView, StepView
+    from rota_cli.layout import Style
+
+_NULL = "(null)"
+
+
+def job_lines(job: JobView, style: Style, details: bool) -> Iterator[str]:
+    def instant(seconds: int | None) -> str:
+        return "Unknown" if seconds is None else style.instant(seconds)
+
+    yield f"JobId={job['id']} {_array(job)}JobName={job['name']}"
+    yield f"UserId={job['user']}({job['uid']}) GroupId={job['group']}({job['gid']}) MCS_label=N/A"
+    yield (
+        f"Priority={job['priority']} Nice={job['nice']} Account={job['account'] or _NULL} "
+        f"QOS={job['qos'] or _NULL}" + (f" WCKey={job['wckey']}" if job["wckey"] else "")
+    )
+    yield (
+        f"JobState={job['state']} Reason={job['reason'].replace(' ', '_') or 'None'} "
+        f"Dependency={job['dependency'] or _NULL}"
+    )
+    yield (
+        f"Requeue={job['requeue']:d} Restarts={job['restarts']} BatchFlag=1 Reboot=0 "
+        f"ExitCode={job['exit_code']}:{job['exit_signal']}"
+    )
+    if details:
+        yield "DerivedExitCode=0:0"  # The highest of the steps other than the script.
+    yield (
+        f"RunTime={format_duration(job['elapsed'])} TimeLimit={_minutes(job['time_limit'])} "
+        "TimeMin=N/A"
+    )
+    yield f"SubmitTime={instant(job['submit_time'])} EligibleTime={instant(job['eligible_time'])}"
+    yield f"AccrueTime={instant(job['eligible_time'])}"
+    yield f"StartTime={instant(job['start_time'])} EndTime={instant(job['end_time'])} Deadline=N/A"
+    yield "SuspendTime=None SecsPreSuspend=0"
+    yield f"Partition={job['partition']} AllocNode:Sid={job['submit_host'] or _NULL}:0"
+    yield (
+        f"ReqNodeList={job['required_nodes'] or _NULL} ExcNodeList={job['excluded_nodes'] or _NULL}"
+    )
+    yield f"NodeList={job['nodelist']}"
+    if job["batch_host"]:
+        yield f"BatchHost={job['batch_host']}"
+    yield from _job_size(job)
+    yield f"Features={job['constraint'] or _NULL} DelayBoot=00:00:00"
+    yield (
+        f"OverSubscribe={'NO' if job['exclusive'] else 'OK'} Contiguous=0 "
+        f"Licenses={job['licenses'] or _NULL} Network={_NULL}"
+    )
+    yield f"Command={_path(job['command'])}"
+    yield f"WorkDir={_path(job['workdir'])}"
+    yield from _if_set(SystemComment=job["reason_detail"], Comment=job["comment"])
+    yield f"StdErr={_path(job['stderr'])}"
+    yield f"StdIn={_path(job['stdin'])}"
+    yield f"StdOut={_path(job['stdout'])}"
+    yield from _if_set(
+        MemPerTres=_as_tres(f"gpu:{job['mem_per_gpu']}" if job["mem_per_gpu"] else ""),
+        TresPerJob=_as_tres(job["gpus_per_job"]),
+        TresPerNode=_as_tres(job["gres"]),
+        TresPerTask=_as_tres(job["gpus_per_task"]),
+    )
+    if job["mail_type"]:
+        yield f"MailUser={job['mail_user'] or job['user']} MailType={job['mail_type']}"
+
+
+def _array(job: JobView) -> str:
+    if not job["array_id"]:
+        return ""
+    tasks = job_label(job).partition("_")[2].strip("[]")
+    throttle = f"ArrayTaskThrottle={job['array_throttle']} " if job["array_throttle"] else ""
+    return f"ArrayJobId={job['array_id']} ArrayTaskId={tasks} {throttle}"
+
+
+def _job_size(job: JobView) -> Iterator[str]:
+    started, most = bool(job["nodelist"]), job["max_nodes"]
+    yield (
+        f"NumNodes={job['nodes']}{f'-{most}' if most and not started else ''} "
+        f"NumCPUs={job['cpus']} NumTasks={job['tasks']} CPUs/Task={job['cpus_per_task']} "
+        f"ReqB:S:C:T=0:0:*:{job['threads_per_core'] or '*'}"
+    )
+    tres = _tres(job["cpus"], job["memory"], job["nodes"], job["cpus"], job["gpus"])
+    yield f"TRES={tres}"  # Its name before Slurm 23.02.
+    yield f"{'Alloc' if started else 'Req'}TRES={tres}"
+    yield f"Socks/Node=* NtasksPerN:B:S:C={job['tasks_per_node'] or 0}:0:*:* CoreSpec=*"
+    per_cpu = job["mem_per_cpu"]
+    yield (
+        f"MinCPUsNode={job['min_cpus']} "
+        f"MinMemory{'CPU' if per_cpu else 'Node'}="
+        f"{format_memory(per_cpu or job['mem_per_node'] or 0)} "
+        f"MinTmpDiskNode={format_memory(job['tmp_disk'])}"
+    )
+
+
+def step_lines(job: JobView, step: StepView, style: Style) -> Iterator[str]:
+    yield (
+        f"StepId={job_label(job)}.{step['id']} UserId={job['uid']} "
+        f"StartTime={style.instant(step['start_time'])} TimeLimit=UNLIMITED"
+    )
+    yield f"State={step['state']} Partition={job['partition']} NodeList={step['nodelist']}"
+    yield f"Nodes=1 CPUs=0 Tasks=1 Name={step['name']} Network={_NULL}"  # The script books none.
+    yield f"TRES={_NULL}"
+
+
+def node_lines(node: NodeView, style: Style, details: bool) -> Iterator[str]:
+    name, cpus, features = node["name"], node["cpus"], ",".join(node["features"]) or _NULL
+    gpus = [gres for gres in node["gres"] if gres["name"] == "gpu"]
+    flags = {
+        "COMPLETING": node["completing"],
+        "DRAIN": node["drain"],
+        "NOT_RESPONDING": not node["responding"],
+    }
+    state = "+".join([node["state"], *(flag for flag in flags if flags[flag])])
+    yield f"NodeName={name} CoresPerSocket={node['cores_per_socket']}"
+    yield f"CPUAlloc={node['cpus_allocated']} CPUEfctv={cpus} CPUTot={cpus} CPULoad=N/A"
+    yield f"AvailableFeatures={features}"
+    yield f"ActiveFeatures={features}"
+    yield f"Gres={','.join(_gres(gres, gres['count']) for gres in node['gres']) or _NULL}"
+    if details:
+        yield "GresDrain=N/A"
+        yield f"GresUsed={','.join(map(_gres_used, node['gres'])) or _NULL}"
+    yield f"NodeAddr={name} NodeHostName={name} Version={version().split()[-1]}"
+    yield (
+        f"RealMemory={node['memory']} AllocMem={node['memory_allocated']} FreeMem=N/A "
+        f"Sockets={node['sockets']} Boards=1"
+    )
+    yield (
+        f"State={state} ThreadsPerCore={node['threads_per_core']} TmpDisk={node['tmp_disk']} "
+        f"Weight={node['weight']} Owner=N/A MCS_label=N/A"
+    )
+    yield from _if_set(Partitions=",".join(node["partitions"]))
+    yield f"BootTime={style.instant(node['boot_time']) if node['boot_time'] else 'None'}"
+    yield f"CfgTRES={_tres(cpus, node['memory'], 0, cpus, sum(gres['count'] for gres in gpus))}"
+    used = sum(gres["used"] for gres in gpus)
+    yield f"AllocTRES={_tres(node['cpus_allocated'], node['memory_allocated'], 0, 0, used)}"
+    if node["reason"]:
+        signature = f" [{node['reason_user']}@{style.instant(node['reason_time'])}]"
+        yield f"Reason={node['reason']}{signature if node['reason_time'] else ''}"
+
+
+def _gres(gres: GresView, count: int) -> str:
+    return ":".join(filter(None, (gres["name"], gres["type"], str(count))))
+
+
+def _gres_used(gres: GresView) -> str:
+    indices = compress(map(str, gres["used_indices"])).strip("[]") or "N/A"
+    return _gres(gres, gres["used"]) + (f"(IDX:{indices})" if gres["name"] == "gpu" else "")
+
+
+def partition_lines(part: PartitionView) -> Iterator[str]:
+    default_time, cpus = part["default_time"], part["cpus"]
+    yield f"PartitionName={part['name']}"
+    yield (
+        f"{_access('Groups', part['allow_groups'], [])} "
+        f"{_access('Accounts', part['allow_accounts'], part['deny_accounts'])} "
+        f"{_access('Qos', part['allow_qos'], part['deny_qos'])}"
+    )
+    yield f"AllocNodes=ALL Default={_yes(part['default'])} QoS=N/A"
+    yield (
+        f"DefaultTime={'NONE' if default_time is None else _minutes(default_time)} "
+        f"DisableRootJobs={_yes(part['disable_root_jobs'])} ExclusiveUser=NO GraceTime=0 "
+        f"Hidden={_yes(part['hidden'])}"
+    )
+    yield (
+        f"MaxNodes={'UNLIMITED' if part['max_nodes'] == UNLIMITED else part['max_nodes']} "
+        f"MaxTime={_minutes(part['max_time'])} MinNodes={part['min_nodes']} LLN=NO "
+        "MaxCPUsPerNode=UNLIMITED"
+    )
+    yield f"Nodes={part['nodelist'] or _NULL}"
+    yield (
+        f"PriorityJobFactor=1 PriorityTier={part['priority_tier']} "
+        f"RootOnly={_yes(part['root_only'])} ReqResv=NO "
+        f"OverSubscribe={'EXCLUSIVE' if part['exclusive'] else 'NO'}"
+    )
+    yield "OverTimeLimit=NONE PreemptMode=OFF"
+    yield (
+        f"State={part['state']} TotalCPUs={cpus} TotalNodes={part['nodes']} "
+        "SelectTypeParameters=NONE"
+    )
+    yield f"JobDefaults={_NULL}"
+    yield (
+        f"{_memory_limit('Def', part['def_mem_per_cpu'], part['def_mem_per_node'])} "
+        f"{_memory_limit('Max', part['max_mem_per_cpu'], part['max_mem_per_node'])}"
+    )
+    yield f"TRES={_tres(cpus, part['memory'], part['nodes'], cpus, part['gpus']) or _NULL}"
+
+
+def _access(kind: str, allowed: list[str], denied: list[str]) -> str:
+    if denied and not allowed:
+        return f"Deny{kind}={','.join(denied)}"
+    return f"Allow{kind}={','.join(allowed) or 'ALL'}"
+
+
+def _memory_limit(kind: str, per_cpu: int | None, per_node: int | None) -> str:
+    if per_cpu:
+        return f"{kind}MemPerCPU={per_cpu}"
+    return f"{kind}MemPerNode={per_node or 'UNLIMITED'}"
+
+
+def license_lines(licence: LicenseView) -> Iterator[str]:
+    total, used = licence["total"], licence["used"]
+    yield f"LicenseName={licence['name']}"
+    yield f"Total={total} Used={used} Free={max(total - used, 0)} Reserved=0 Remote=no"
+
+
+def _tres(cpus: int, memory: int, nodes: int, billing: int, gpus: int) -> str:
+    amounts = {
+        "cpu": cpus,
+        "mem": memory and format_memory(memory),
+        "node": nodes,
+        "billing": billing,
+        "gres/gpu": gpus,
+    }
+    return ",".join(f"{name}={amount}" for name, amount in amounts.items() if amount)
+
+
+def _as_tres(gres: str) -> str:
+    return ",".join(f"gres/{item}" for item in gres.split(",") if item)
+
+
+def _if_set(**values: str) -> Iterator[str]:
+    return (f"{key}={text}" for key, text in values.items() if text)
+
+
+def _minutes(limit: int) -> str:
+    return "UNLIMITED" if limit == UNLIMITED else format_duration(limit * 60)
+
+
+def _path(encoded: str) -> str:
+    return os.fsdecode(decode(encoded)) or _NULL
+
+
+def _yes(flag: bool) -> str:
+    return "YES" if flag else "NO"
