@@ -20,6 +20,7 @@ PAUSE_S = 0.2  # Lets changes gather, so that a short job is written once.
 LEAST_PAUSE_S = 0.02  # However many queries ask for haste.
 CATCH_UP_S = 3
 TRIM_AGE_S = 60  # Other readers follow the log too.
+REPORT_S = 1
 BATCH_EVENTS = 5000
 
 
@@ -34,6 +35,7 @@ class Follower:
         self._next_round = asyncio.Event()  # Set when a round that has yet to begin is complete.
         self._trim_mark = Cursor(0, "")
         self._marked_at = time.monotonic()
+        self._reported_at = 0.0
 
     async def catch_up(self) -> None:
         """Return once history holds all that the log held at the call."""
@@ -50,9 +52,9 @@ class Follower:
             self._asked.clear()
             with outage:
                 while not await self._advance():
-                    pass
+                    await self._report()
                 complete.set()
-                await self._trim()
+                await self._report()
             await asyncio.sleep(PAUSE_S if outage.ongoing else LEAST_PAUSE_S)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._asked.wait(), PAUSE_S)
@@ -85,7 +87,7 @@ class Follower:
         entries: list[Entry] = []
         events = 0
         while events < BATCH_EVENTS:
-            more = await event_log.read(self._store, after, 0)
+            more = await event_log.read(self._store, after)
             if not more:
                 return entries, True
             entries += more
@@ -93,9 +95,13 @@ class Follower:
             after = more[-1].seq
         return entries, False
 
-    async def _trim(self) -> None:
-        if self._cursor is None or time.monotonic() - self._marked_at < TRIM_AGE_S:
+    async def _report(self) -> None:
+        """Tell the store how far history goes, and let it drop what was recorded a while ago."""
+        cursor, now, trim = self._cursor, time.monotonic(), 0
+        if cursor is None or now - self._reported_at < REPORT_S:
             return
-        if self._trim_mark.store_id == await event_log.store_id(self._store):
-            await event_log.trim(self._store, self._trim_mark.seq)
-        self._trim_mark, self._marked_at = self._cursor, time.monotonic()
+        if now - self._marked_at >= TRIM_AGE_S:
+            trim = self._trim_mark.seq if self._trim_mark.store_id == cursor.store_id else 0
+            self._trim_mark, self._marked_at = cursor, now
+        await event_log.mark_accounted(self._store, cursor.store_id, cursor.seq, trim)
+        self._reported_at = now

@@ -7,6 +7,7 @@ import os
 import secrets
 import socket
 import time
+from functools import partial
 
 from rota.bus import subjects
 from rota.bus.connection import Bus
@@ -16,7 +17,7 @@ from rota.planner.state import PlannerState
 from rota.service.process import Outage, now_ms, together
 from rota.service.progress import Progress
 from rota.service.settings import Settings
-from rota.store import lease
+from rota.store import jobs, lease
 from rota.store.connection import Store
 from rota.store.mirror import Mirror
 
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 TICKS_PER_LEASE = 4
 STANDBY_POLL_MS = 100
 ANNOUNCE_S = 1
+REFUSALS_BEFORE_RELOAD = 50
 
 
 async def serve(settings: Settings) -> None:
@@ -54,16 +56,24 @@ class Scheduler:
         self._lease_s = settings.lease_s
         self._lease_ms = int(1000 * settings.lease_s)
         self._me = lease.Identity(socket.gethostname(), os.getpid())
-        self._mirror = Mirror(store, PlannerState, lambda: progress("reading the log"))
+        empty = partial(PlannerState, progress.focus)
+        self._mirror = Mirror(store, empty, partial(progress, "reading the log"))
         self._token = secrets.token_hex(8)
         self._leading = False
+        self._quarantined = 0
+        self._refusals = 0
         self._committed_at = self._announced_at = self._polled_at = self._steady_since = 0.0
 
     async def run(self) -> None:
         outage = Outage("scheduling")
         while True:
             with outage:
-                await (self._lead() if self._leading else self._stand_by())
+                try:
+                    await (self._lead() if self._leading else self._stand_by())
+                except Exception as error:
+                    if not self._progress.job:
+                        raise
+                    await self._quarantine(self._progress.job, error)
             if outage.ongoing:
                 self._progress("waiting for Redis")
                 self._mirror.state.reconsider()  # A commit may have gone through, or not.
@@ -73,10 +83,22 @@ class Scheduler:
         with contextlib.suppress(RotaError):
             await lease.release(self._store, self._me)
 
+    async def _quarantine(self, job: int, error: Exception) -> None:
+        """One bad record must not stop the cluster. The watchdogs raise the alert."""
+        log.error("the planner failed on job %d, which is now held", job, exc_info=error)
+        self._progress.focus(0)
+        self._mirror.state.rebuild()
+        if not await jobs.quarantine(self._store, job, f"the planner failed on it: {error!r}"):
+            if job == self._quarantined:
+                raise error  # A hold is no cure for this.
+            self._quarantined = job
+
     async def _stand_by(self) -> None:
         self._progress("standing by")
         await self._mirror.catch_up(STANDBY_POLL_MS)
-        self._mirror.state.advance(now_ms())
+        while not self._mirror.state.advance(now_ms()):
+            self._progress("sorting jobs")
+            await asyncio.sleep(0)
         current = await lease.read(self._store)
         now = time.monotonic()
         if now - self._polled_at > self._lease_s / 2:
@@ -87,7 +109,7 @@ class Scheduler:
         # What kept the leader from renewing may have been an outage that we shared.
         watched = min(now - self._steady_since, self._bus.steady_for()) >= self._lease_s
         if current.token in ("", self._token) or (current.expired and watched):
-            seq = self._mirror.seq
+            seq = self._mirror.position.seq
             epoch = await lease.acquire(
                 self._store, self._me, self._token, seq, self._lease_ms, after_expiry=watched
             )
@@ -109,7 +131,9 @@ class Scheduler:
             return
         self._progress("planning")
         began, now, state = time.monotonic(), now_ms(), self._mirror.state
-        state.advance(now)
+        if not state.advance(now):
+            await self._commit(None, time.monotonic() - began)
+            return
         decided = plan(state, now)
         due = began - self._committed_at >= self._lease_s / TICKS_PER_LEASE
         if due or decided.starts or decided.cancels or decided.verdicts:
@@ -133,12 +157,15 @@ class Scheduler:
             self._step_down()
         await asyncio.sleep(0.1)
 
-    async def _commit(self, decided: Plan, took_s: float) -> None:
+    async def _commit(self, planned: Plan | None, took_s: float) -> None:
+        """Without a plan, the cycle's budget went on sorting jobs into their queues."""
         self._progress("committing")
+        decided = planned or Plan()
         cycle = lease.Commit(
             token=self._token,
             lease_ms=self._lease_ms,
-            seq=self._mirror.seq,
+            seq=self._mirror.position.seq,
+            stamp=self._mirror.position.stamp,
             cycle_us=int(1e6 * took_s),
             starts=decided.starts,
             cancels=decided.cancels,
@@ -149,11 +176,22 @@ class Scheduler:
             self._step_down()
             return
         self._committed_at = time.monotonic()
-        if outcome == lease.Committed():
-            self._mirror.state.settle(decided.judgements, decided.unjudged)
-        else:
-            self._mirror.state.reconsider()
         await self._bus.wake({start.allocation.shares[0].node for start in decided.starts})
+        if outcome != lease.Committed():
+            await self._recover()
+        elif planned:
+            self._refusals = 0
+            self._mirror.state.settle(planned.judgements, planned.unjudged)
+
+    async def _recover(self) -> None:
+        """A refusal is normally a race with a user. A run of them means a wrong mirror."""
+        self._refusals += 1
+        self._mirror.state.reconsider()
+        if self._refusals == REFUSALS_BEFORE_RELOAD:
+            log.warning("the store keeps refusing starts; reloading the state")
+            self._mirror.discard()
+        elif self._refusals > REFUSALS_BEFORE_RELOAD:
+            await asyncio.sleep(self._lease_s / TICKS_PER_LEASE / 2)
 
     def _step_down(self) -> None:
         log.warning("another scheduler has taken the lease; standing by")

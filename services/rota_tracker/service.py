@@ -47,12 +47,18 @@ class Tracker:
 
     async def part(self, sender: str, body: bytes) -> PartData:
         query = msgspec.json.decode(body, type=PartQuery)
-        spec = await nodes.spec_on_node(self._store, _node_of(sender), query.job)
+        if (data := await self._read_part(_node_of(sender), query)) is None:
+            await self._store.barrier()  # A refusal fails the job: rule out a deposed primary.
+            data = await self._read_part(_node_of(sender), query)
+        if data is None:
+            raise RotaError("not_found", f"job {query.job} has no such part on this node")
+        return PartData(data)
+
+    async def _read_part(self, node: str, query: PartQuery) -> bytes | None:
+        spec = await nodes.spec_on_node(self._store, node, query.job)
         if spec and query.digest in (*spec.script, *spec.environment, *spec.arguments):
-            name = jobs.part_name(spec.owner.uid, query.digest)
-            if (data := await jobs.read_part(self._store, name)) is not None:
-                return PartData(data)
-        raise RotaError("not_found", f"job {query.job} has no such part on this node")
+            return await jobs.read_part(self._store, jobs.part_name(spec.owner.uid, query.digest))
+        return None
 
     async def _write(self, beats: list[nodes.Beat]) -> list[nodes.Difference | None]:
         synced = await nodes.sync(self._store, beats)

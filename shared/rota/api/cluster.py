@@ -101,6 +101,20 @@ class Reconfigured(TypedDict):
     warnings: list[str]
 
 
+class Pause(TypedDict, total=False):
+    reason: Text
+
+
+class AlertView(TypedDict):
+    name: str
+    state: Literal["firing", "resolved"]
+    since: float
+    resolved_at: float | None
+    summary: str
+    subject: str  # The job or watchdog that it is about, where there can be several.
+    details: dict[str, str]  # For a stall: stack, phase, host, pid.
+
+
 class Leader(TypedDict):
     host: str
     pid: int
@@ -110,6 +124,8 @@ class Leader(TypedDict):
 class Diagnosis(TypedDict):
     server_time: int
     stalled: bool
+    store_error: str | None  # Redis is away, and the rest is what was last known.
+    paused: str | None  # By whom, and why.
     leader: Leader | None
     standbys: int  # Warm ones.
     cycles: int

@@ -2,12 +2,17 @@
 
 rota.i1.<service>.<sender>.<verb>    a request to one member of a service
 rota.i1.wake.<sender>.<host>         news for an agent: ask for your orders now
+rota.i1.reports.service:watchdog     each watchdog's findings, twice a second
 rota.inbox.<sender>.>                replies
+rota.v1.alerts                       public: an AlertView whenever an alert fires or resolves
 """
 
 INTERNAL = "rota.i1"
 _HOST = "host:"
 _SERVICE = "service:"
+
+REPORTS = f"{INTERNAL}.reports.{_SERVICE}watchdog"
+ALERTS = "rota.v1.alerts"
 
 
 def host(name: str) -> str:

@@ -4,6 +4,7 @@ from bisect import bisect_left, insort
 from collections import Counter
 from dataclasses import dataclass, field
 
+from rota.limits import UNLIMITED
 from rota.model import tasks
 from rota.model.arrays import ArrayState
 from rota.model.events import (
@@ -72,6 +73,14 @@ class Cluster:
 
     def node(self, name: str) -> NodeStatus:
         return self.nodes.get(name) or NodeStatus(name)
+
+    def time_limit(self, job: Job) -> int:
+        """Minutes. Until a job starts, the default is that of its first partition."""
+        asked, allocation = job.spec.time_limit, job.status.allocation
+        if allocation:
+            return asked or allocation.time_limit
+        partition = self.site.partitions.get(job.spec.partitions[0])
+        return partition.time_limit(asked) if partition else asked or UNLIMITED
 
     def namesakes(self, spec: Spec) -> Namesakes:
         return self._namesakes.get((spec.owner.uid, spec.name)) or Namesakes()

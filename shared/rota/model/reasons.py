@@ -91,12 +91,17 @@ def _begin_time(job: Job, cluster: Cluster, now: int) -> Blocker | None:
     return Blocker("BeginTime", until=job.spec.begin) if now < job.spec.begin else None
 
 
+def _paused(job: Job, cluster: Cluster, now: int) -> Blocker | None:
+    return Blocker("SchedulingPaused", cluster.site.paused) if cluster.site.paused else None
+
+
 GATES: tuple[Callable[[Job, Cluster, int], Blocker | None], ...] = (
     _held,
     _dependency,
     _throttle,
     _partitions,
     _begin_time,
+    _paused,
 )
 
 

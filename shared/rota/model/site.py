@@ -44,6 +44,8 @@ class Partition(Record, frozen=True):
 
 class Site(Record, frozen=True):
     cluster: str = "rota"
+    source: str = ""  # A digest of what the file said, before any update.
+    paused: str = ""  # While no job may start: by whom, and why.
     nodes: dict[str, Node] = {}  # In natural order, which is the order of placement.
     partitions: dict[str, Partition] = {}
     licenses: dict[str, int] = {}

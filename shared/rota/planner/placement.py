@@ -39,7 +39,7 @@ class Placer:
         self._fleet = fleet
         self._time_limit = partition.time_limit(spec.time_limit)
         self._exclusive = request.exclusive or partition.exclusive
-        self._min_nodes = max(wanted.min_nodes, partition.min_nodes)
+        self.min_nodes = max(wanted.min_nodes, partition.min_nodes)
         self._max_nodes = min(wanted.max_nodes, partition.max_nodes)
         self._required = [fleet.row.get(name, -1) for name in wanted.required]
         self._other_gres = [gres for gres in request.gres if gres.name != GPU]
@@ -105,8 +105,8 @@ class Placer:
             return []
         rows = np.flatnonzero(candidates)
         # Given a range of node counts, Slurm takes as many as it can get.
-        greedy = (self._request.max_nodes or 0) > self._min_nodes
-        count = max(self._min_nodes, min(self._max_nodes, len(rows)) if greedy else 0)
+        greedy = (self._request.max_nodes or 0) > self.min_nodes
+        count = max(self.min_nodes, min(self._max_nodes, len(rows)) if greedy else 0)
         if not count <= min(len(rows), self._max_nodes):
             return []
         if required:
@@ -196,7 +196,7 @@ def _fill(total: int, floor: int, room: list[int]) -> list[int]:
 def _balance(total: int, floor: int, room: list[int]) -> list[int]:
     amounts = [floor] * len(room)
     # From the smallest up, so that what one node cannot take falls to those that can.
-    ascending = sorted(reversed(range(len(room))), key=room.__getitem__)
+    ascending = sorted(range(len(room)), key=lambda position: (room[position], -position))
     for done, position in enumerate(ascending):
         amounts[position] = max(floor, min(room[position], total // (len(room) - done)))
         total -= amounts[position]

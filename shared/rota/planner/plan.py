@@ -65,6 +65,7 @@ class _Cycle:
                     self.held |= group.judgement.holds
                 continue
             job = self.state.cluster.jobs[place.job]
+            self.state.focus(job.id)
             all_started = self._within_budget() and self._start(job, group)
             if not self._within_budget():
                 result.unjudged.append(shape)
@@ -75,6 +76,7 @@ class _Cycle:
                 heappush(heads, (group.queue[position + 1], shape, position + 1))
             else:
                 self._record(shape, group, Judgement(None))
+        self.state.focus(0)
 
         for shape in self.state.cluster.verdicts.keys() - groups.keys():
             result.verdicts[shape] = None

@@ -5,6 +5,7 @@ records a committed plan. None of them costs more than what changed, but for a c
 """
 
 from bisect import bisect_left, insort
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from typing import NamedTuple
@@ -51,12 +52,15 @@ def rank(job: Job) -> Rank:
 
 
 class PlannerState:
-    def __init__(self) -> None:
+    """`focus` hears which job is being worked on, then 0, so that a fault can be blamed on it."""
+
+    def __init__(self, focus: Callable[[int], None] = lambda job: None) -> None:
+        self.focus = focus
         self.cluster = Cluster()
         self._dependents: dict[int, set[int]] = {}
-        self._rebuild()
+        self.rebuild()
 
-    def _rebuild(self) -> None:
+    def rebuild(self) -> None:
         cluster = self.cluster
         self.fleet = fleet = Fleet(cluster.site)
         self.free = fleet.idle.copy()
@@ -68,6 +72,7 @@ class PlannerState:
         self.changed = True
         self._queued: dict[int, tuple[str, Rank]] = {}
         self._to_gate: set[int] = set()
+        self._backlog: list[int] = []  # Being gated, over several cycles if there are many.
         self._moved: set[int] = set()  # Jobs and arrays whose dependents must be gated again.
         self._timers: list[tuple[int, int]] = []
         for job in cluster.jobs.values():
@@ -91,20 +96,28 @@ class PlannerState:
                     self.available[row] = node.available
                     self.touched[row] = self.changed = True
             case SiteChanged():
-                self._rebuild()
+                self.rebuild()
 
-    def advance(self, now: int) -> None:
-        """Bring the queues up to date. Call it between the last event and `plan`."""
+    def advance(self, now: int, budget: int = 10_000) -> bool:
+        """Bring the queues up to date. Call `plan` only after this has returned True."""
         while self._timers and self._timers[0][0] <= now:
             self._to_gate.add(heappop(self._timers)[1])
         for parent in self._moved:
             self._to_gate |= self._dependents.get(parent, set())
             if array := self.cluster.arrays.get(parent):
                 self._to_gate |= array.waiting
-        for job_id in sorted(self._to_gate):
-            self._gate(job_id, now)
         self._moved.clear()
-        self._to_gate.clear()
+        for _ in range(budget):
+            if not self._backlog:
+                self._backlog, self._to_gate = sorted(self._to_gate, reverse=True), set()
+            if not self._backlog:
+                break
+            self.focus(self._backlog[-1])
+            self._gate(self._backlog.pop(), now)
+        self.focus(0)
+        behind = bool(self._backlog or self._to_gate)
+        self.changed |= behind
+        return not behind
 
     def next_timer(self) -> int | None:
         return self._timers[0][0] if self._timers else None
@@ -153,7 +166,7 @@ class PlannerState:
                 place = (shape_of(job.spec), rank(job))
             elif blocker.until:
                 heappush(self._timers, (blocker.until, job_id))
-            if self.doomed_tasks(job, now):
+            if job.status.hold != "JobHeldAdmin" and self.doomed_tasks(job, now):
                 self.doomed.add(job_id)
                 self.changed = True
         if (before := self._queued.get(job_id)) == place:

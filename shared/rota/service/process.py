@@ -19,12 +19,15 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
-def run_service(serve: Callable[[Settings], Coroutine[Any, Any, None]]) -> int:
+def run_service(
+    serve: Callable[[Settings], Coroutine[Any, Any, None]], given: Settings | None = None
+) -> int:
     """Run `serve` until TERM or INT cancels it, and return the exit status."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s[%(process)d]: %(message)s")
+    signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # Commands die of it; a service must not.
 
     async def main() -> None:
-        settings = load_settings()
+        settings = given or load_settings()
         logging.getLogger().setLevel(settings.log_level.upper())
         service = asyncio.create_task(serve(settings))
         for number in (signal.SIGTERM, signal.SIGINT):

@@ -1,45 +1,62 @@
 """How a scheduler shows its watchdog that it is getting somewhere.
 
-It writes the name of each phase that it enters to a pipe. Only the main loop does so, never a
-timer, so silence means that the loop is stuck, and the last line says where.
+They share a few bytes of memory, so a report costs no system call and outlives a crash. Only the
+main loop writes there, never a timer: a count that stands still means that the loop is stuck, and
+the phase and the job say where.
 """
 
 import asyncio
 import contextlib
+import ctypes
 import faulthandler
+import mmap
 import os
 import signal
-import sys
 from collections.abc import Iterator
 from typing import Any
 
 PROGRESS_FD = "ROTA_PROGRESS_FD"
 STACK_FD = "ROTA_STACK_FD"
 STACK_SIGNAL = signal.SIGUSR1
+_PR_SET_PDEATHSIG = 1
+
+
+class Gauge(ctypes.Structure):
+    _fields_ = (("count", ctypes.c_uint64), ("job", ctypes.c_uint64), ("phase", ctypes.c_char * 48))
+
+    count: int
+    job: int  # That the planner is working on, or 0.
+    phase: bytes
+
+
+def map_gauge(fd: int) -> Gauge:
+    return Gauge.from_buffer(mmap.mmap(fd, ctypes.sizeof(Gauge)))
 
 
 class Progress:
-    """Does nothing in a process that has no watchdog."""
-
     def __init__(self) -> None:
-        self._pipe = int(os.environ.get(PROGRESS_FD, -1))
-        if self._pipe < 0:
+        if PROGRESS_FD not in os.environ:
+            self._gauge = Gauge()  # There is no watchdog to read it.
             return
-        os.set_blocking(self._pipe, False)
+        self._gauge = map_gauge(int(os.environ[PROGRESS_FD]))
         self._stacks = int(os.environ[STACK_FD])
+        # Without its watchdog, a stall would go unnoticed.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         # faulthandler shows a loop that is busy; one that is waiting must show its tasks itself.
         asyncio.get_running_loop().add_signal_handler(STACK_SIGNAL, self._dump_tasks)
         faulthandler.register(STACK_SIGNAL, self._stacks, chain=True)
+        faulthandler.enable(self._stacks)
 
     def __call__(self, phase: str) -> None:
-        if self._pipe < 0:
-            return
-        try:
-            os.write(self._pipe, f"{phase}\n".encode())
-        except BlockingIOError:
-            pass
-        except BrokenPipeError:
-            sys.exit("the watchdog is gone; stopping, since a stall would now go unnoticed")
+        self._gauge.phase = phase.encode()
+        self._gauge.count += 1
+
+    def focus(self, job: int) -> None:
+        self._gauge.job = job
+
+    @property
+    def job(self) -> int:
+        return self._gauge.job
 
     def _dump_tasks(self) -> None:
         stacks = ("\n".join(_awaiting(task.get_coro())) for task in asyncio.all_tasks())

@@ -1,6 +1,7 @@
 """Rota's own settings: rota.toml, overridden by ROTA_* variables."""
 
 import os
+import re
 import socket
 import tomllib
 from collections.abc import Mapping
@@ -12,8 +13,11 @@ import msgspec
 from rota.errors import RotaError
 
 DEFAULT_FILE = Path("/etc/rota/rota.toml")
+_ITEM = re.compile(r"(?:\[[^]]*]|[^\s,])+")  # A host list keeps the commas in its brackets.
 
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=3600)]
+HttpUrl = Annotated[str, msgspec.Meta(pattern=r"\Ahttps?://[^\s/]+(/\S*)?\Z")]
+Label = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*=.+\Z")]
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -24,6 +28,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     nats_password: str = ""
     redis_url: str = "redis://127.0.0.1:6379"
     redis_password: str = ""
+    redis_sentinels: tuple[str, ...] = ()
+    redis_service: str = "rota"
+    sentinel_password: str = ""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     # submit
@@ -37,6 +44,12 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     # scheduler and watchdog
     lease_s: Seconds = 2
     stall_s: Seconds = 4
+    watchdog_name: str = msgspec.field(default_factory=socket.gethostname)
+    starts_stall_s: Seconds = 10
+    accounting_lag_s: Seconds = 30
+    probe_interval_s: Seconds | None = None
+    alertmanager_urls: tuple[HttpUrl, ...] = ()
+    alert_labels: tuple[Label, ...] = ()
 
     # agent
     node: str = msgspec.field(default_factory=lambda: socket.gethostname().partition(".")[0])
@@ -67,7 +80,7 @@ def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
         if (text := environ.get(name)) is None:
             continue
         listed = isinstance(field.default, tuple)
-        value = text.replace(",", " ").split() if listed else text
+        value = _ITEM.findall(text) if listed else text
         try:
             values[field.name] = msgspec.convert(value, field.type, strict=False)
         except ValueError as error:

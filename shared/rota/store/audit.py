@@ -10,7 +10,8 @@ from rota.errors import RotaError
 from rota.model.cluster import Cluster
 from rota.model.states import ACTIVE, State
 from rota.store import keys
-from rota.store.connection import Store, as_dict
+from rota.store.connection import Store
+from rota.store.link import as_dict
 from rota.store.mirror import Mirror
 
 Amounts = Counter[tuple[str, str]]  # By pool and resource.

@@ -1,118 +1,103 @@
-"""The one way to talk to Redis. Any failure to get an answer is a retryable RotaError."""
+"""The one way to talk to Redis: functions of the library, durably, and plain reads."""
 
+import asyncio
 import logging
 import secrets
-from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import msgspec
 import redis.exceptions
-from redis.asyncio import BlockingConnectionPool, Redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
-from tenacity import retry, retry_if_exception, stop_never, wait_fixed
 
 from rota.errors import RotaError
 from rota.service.process import Outage
 from rota.service.settings import Settings
 from rota.store import keys
 from rota.store.library import library
+from rota.store.link import Command, Link, as_dict
+from rota.store.sentinel import Replicated
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Command = Sequence[str | bytes | int]
-
-TIMEOUT_S = 2  # Of one round trip. Blocking reads must be shorter.
-_PASSING = ("BUSY", "LOADING", "MASTERDOWN", "MISCONF", "NOREPLICAS", "READONLY", "UNBLOCKED")
-
-
-def is_retryable(error: BaseException) -> bool:
-    return isinstance(error, RotaError) and error.retryable
 
 
 class Store:
-    """Use as `async with Store(settings) as store`."""
+    """Use as `async with Store(settings) as store`. An outage is a retryable RotaError."""
 
     def __init__(self, settings: Settings) -> None:
-        pool = BlockingConnectionPool.from_url(
-            settings.redis_url,
-            password=settings.redis_password or None,
-            max_connections=16,
-            timeout=TIMEOUT_S,
-            socket_timeout=TIMEOUT_S,
-            socket_connect_timeout=TIMEOUT_S,
-            retry=Retry(NoBackoff(), 0),  # The library's own retries can run a function twice.
-            protocol=2,
-        )
-        self._redis = Redis.from_pool(pool)
-        self._opening = Outage("opening the store")
+        self.replicated = bool(settings.redis_sentinels)
+        self._server: Link | Replicated
+        if self.replicated:
+            self._server = Replicated(settings)
+            self._write = self._server.write
+        else:
+            self._server = Link(settings.redis_url, settings.redis_password)
+            self._write = self._server.execute  # Redis syncs its file before it answers anyone.
 
     async def __aenter__(self) -> "Store":
         """Waits for as long as Redis is away."""
-        await self._open()
-        return self
+        outage = Outage("opening the store")
+        while True:
+            with outage:
+                await self.open()
+                return self
+            await asyncio.sleep(0.1)
 
     async def __aexit__(self, *_: object) -> None:
-        await self._redis.aclose()
+        await self._server.close()
 
-    @retry(retry=retry_if_exception(is_retryable), wait=wait_fixed(0.1), stop=stop_never)
-    async def _open(self) -> None:
-        with self._opening:
-            first = {"format": keys.FORMAT, "id": secrets.token_hex(8)}
-            if (found := await self.write("open", first, int)) > keys.FORMAT:
-                raise RotaError(
-                    "invalid",
-                    f"the store has format {found}, and this Rota knows only {keys.FORMAT}: "
-                    "run the release that wrote it, or a later one",
-                )
-            return
-        raise RotaError("unavailable", "Redis is unreachable")
+    async def open(self) -> None:
+        """Refuses a Redis that could lose jobs by design, or that a later release has written."""
+        info = await self.info("memory", "persistence")
+        if (policy := info["maxmemory_policy"]) != "noeviction":
+            raise RotaError(
+                "invalid", f"Redis could evict jobs: maxmemory-policy is {policy}, not noeviction"
+            )
+        first = {"format": keys.FORMAT, "id": secrets.token_hex(8)}
+        if (found := await self.write("open", first, int)) > keys.FORMAT:
+            raise RotaError(
+                "invalid",
+                f"the store has format {found}, and this Rota knows only {keys.FORMAT}: "
+                "run the release that wrote it, or a later one",
+            )
+        if info["aof_enabled"] != "1" or await self._config("appendfsync") not in ("always", None):
+            log.warning(
+                "Redis does not persist every write, so a crash could lose acknowledged jobs: "
+                "set appendonly yes and appendfsync always"
+            )
+
+    async def info(self, *sections: str) -> dict[str, str]:
+        (text,) = await self.execute(("INFO", *sections))
+        return dict(line.split(":", 1) for line in text.decode().split() if ":" in line)
+
+    async def _config(self, name: str) -> str | None:
+        try:
+            return as_dict((await self.execute(("CONFIG", "GET", name)))[0]).get(name)
+        except redis.exceptions.ResponseError:
+            return None  # Managed services disable CONFIG.
 
     async def write(self, function: str, argument: object, into: type[T], *raw: bytes) -> T:
         """Call a function of the library. On return, what it wrote and read is durable."""
-        return await self._call("FCALL", function, argument, into, raw)
+        command = ("FCALL", f"{library().name}_{function}", 0, msgspec.json.encode(argument), *raw)
+        return msgspec.json.decode(await self._call(command, self._write), type=into)
 
     async def query(self, function: str, argument: object, into: type[T]) -> T:
-        return await self._call("FCALL_RO", function, argument, into, ())
+        command = ("FCALL_RO", f"{library().name}_{function}", 0, msgspec.json.encode(argument))
+        return msgspec.json.decode(await self._call(command, self.execute), type=into)
 
-    async def _call(
-        self, verb: str, function: str, argument: object, into: type[T], raw: Sequence[bytes]
-    ) -> T:
-        command = (verb, f"{library().name}_{function}", 0, msgspec.json.encode(argument), *raw)
+    async def _call(self, command: tuple[Any, ...], send: Any) -> bytes:
         try:
-            (reply,) = await self.execute(command)
+            replies: list[bytes] = await send(command)
         except redis.exceptions.ResponseError as error:
             if "Function not found" not in str(error):
                 raise
-            _, reply = await self.execute(
-                ("FUNCTION", "LOAD", "REPLACE", library().source), command
-            )
-        return msgspec.json.decode(reply, type=into)
+            replies = await send(("FUNCTION", "LOAD", "REPLACE", library().source), command)
+        return replies[-1]
+
+    async def barrier(self) -> int:
+        """The head of the log, which is durable on return."""
+        return await self.write("barrier", None, int)
 
     async def execute(self, *commands: Command) -> list[Any]:
-        """Send the commands in one round trip, and return their replies as they come."""
-        pool = self._redis.connection_pool
-        try:
-            connection = await pool.get_connection()
-            try:
-                await connection.send_packed_command(connection.pack_commands(commands))
-                return [await connection.read_response() for _ in commands]
-            except BaseException:
-                await connection.disconnect(nowait=True)  # Replies may be left unread.
-                raise
-            finally:
-                await pool.release(connection)
-        except redis.exceptions.OutOfMemoryError:
-            raise RotaError("limit", "the store is full: try again when jobs have ended") from None
-        except (redis.exceptions.ConnectionError, redis.exceptions.TimeoutError) as error:
-            raise RotaError("unavailable", f"Redis is unreachable: {error}") from None
-        except redis.exceptions.ResponseError as error:
-            if isinstance(error, redis.exceptions.ReadOnlyError) or str(error).startswith(_PASSING):
-                raise RotaError("unavailable", f"Redis is not ready: {error}") from None
-            raise
-
-
-def as_dict(flat: list[bytes]) -> dict[str, str]:
-    """The reply of HGETALL."""
-    return {key.decode(): value.decode() for key, value in zip(flat[::2], flat[1::2], strict=True)}
+        """Send the commands in one round trip. A failover may yet take back what they read."""
+        return await self._server.execute(*commands)

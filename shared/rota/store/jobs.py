@@ -77,7 +77,7 @@ async def recall(store: Store, request: str) -> msgspec.Raw | None:
     (answer,) = await store.execute(("GET", keys.REQUEST + request))
     if answer is None:
         return None
-    await store.write("barrier", None, bool)
+    await store.barrier()
     return msgspec.Raw(answer)
 
 
@@ -90,6 +90,11 @@ async def remember(store: Store, request: str, answer: object) -> msgspec.Raw:
 async def read_part(store: Store, name: str) -> bytes | None:
     data: bytes | None = (await store.execute(("GET", keys.PART + name)))[0]
     return data
+
+
+async def quarantine(store: Store, job_id: int, cause: str) -> bool:
+    """Hold a job that the planner cannot get past. False if that would change nothing."""
+    return await store.write("quarantine", {"id": job_id, "cause": cause[:500]}, bool)
 
 
 async def purge(store: Store) -> bool:

@@ -13,9 +13,8 @@ STATUS = "rota:status"  # hash: job -> Status
 SPEC = "rota:spec"  # hash: job -> Spec, which Lua reads but never encodes
 PINS = "rota:pins"  # hash: job -> how many records need it kept
 ENDED = "rota:ended"  # sorted set: job -> when it ended
-FAILED = (
-    "rota:failed:"  # + array: its purged tasks that did not succeed, as ",[first,last,step]"...
-)
+QUARANTINED = "rota:quarantined"  # sorted set: jobs held because the planner failed on them
+FAILED = "rota:failed:"  # + array: its purged tasks that failed, as ",[first,last,step]"...
 PART = "rota:part:"  # + uid:digest: a piece of a script, an environment or arguments
 PART_USES = "rota:part-uses"  # hash: uid:digest -> how many records use it
 REQUEST = "rota:request:"  # + uid:id: the answer to a request that has taken effect; expires

@@ -8,7 +8,8 @@ from rota.model.decisions import Cancel, Start
 from rota.model.events import Verdict
 from rota.model.record import Record
 from rota.store import keys
-from rota.store.connection import Store, as_dict
+from rota.store.connection import Store
+from rota.store.link import as_dict
 
 _WARM_MS = 3000  # A standby that has reported within this time counts as warm.
 
@@ -43,6 +44,7 @@ class Commit(Record, frozen=True):
     token: str
     lease_ms: int
     seq: int  # The last log entry that the plan knows of.
+    stamp: str
     cycle_us: int
     starts: Sequence[Start]
     cancels: Sequence[Cancel]
@@ -51,7 +53,7 @@ class Commit(Record, frozen=True):
 
 class Committed(Record, frozen=True):
     deposed: bool = False
-    behind: bool = False  # Nothing was done: an earlier commit is not in the plan.
+    behind: bool = False  # Nothing was done: the plan missed a commit, or a failover.
     stale: int = 0  # Starts refused because the job or a node had changed.
     overfull: int = 0  # Starts refused for lack of room.
 
@@ -84,3 +86,8 @@ async def stand_by(store: Store, who: Identity) -> None:
 
 async def commit(store: Store, cycle: Commit) -> Committed:
     return await store.write("commit", cycle, Committed)
+
+
+async def depose(store: Store, request: str) -> None:
+    """Take the lease from its holder, and give the standbys a head start."""
+    await store.write("depose", {"request": request}, bool)

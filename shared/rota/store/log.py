@@ -6,7 +6,8 @@ import msgspec
 
 from rota.model.events import Entry, Event
 from rota.store import keys
-from rota.store.connection import Command, Store
+from rota.store.connection import Store
+from rota.store.link import Command
 
 BATCH = 100  # Entries per read. One holds up to about a thousand events.
 
@@ -34,9 +35,12 @@ async def peek(store: Store, after: int, block_ms: int = 0) -> tuple[Position, l
     return Position(int(seq or 0), (stamp or b"").decode()), entries
 
 
-async def read(store: Store, after: int, block_ms: int = 0) -> list[Entry]:
-    """The next entries, which are durable: Redis syncs its file before it answers anyone."""
-    return (await peek(store, after, block_ms))[1]
+async def read(store: Store, after: int) -> list[Entry]:
+    """The next entries that are durable."""
+    if not store.replicated:
+        return (await peek(store, after))[1]
+    durable = await store.barrier()
+    return [entry for entry in (await peek(store, after))[1] if entry.seq <= durable]
 
 
 async def store_id(store: Store) -> str:
@@ -45,5 +49,6 @@ async def store_id(store: Store) -> str:
     return str((name or b"").decode())
 
 
-async def trim(store: Store, through: int) -> None:
-    await store.execute(("XTRIM", keys.LOG, "MINID", f"{through + 1}-0"))
+async def mark_accounted(store: Store, store_name: str, seq: int, trim_through: int) -> None:
+    """Does nothing unless `store_name` is the `store_id`. This alone shortens the log."""
+    await store.write("accounted", {"store": store_name, "seq": seq, "trim": trim_through}, bool)

@@ -44,8 +44,12 @@ class Mirror(Generic[State]):
         self._rounds_begun = self._rounds_done = 0
 
     @property
-    def seq(self) -> int:
-        return self._position.seq if self._position else 0
+    def position(self) -> log.Position:
+        return self._position or log.Position(0, "")
+
+    def discard(self) -> None:
+        """Have the next `catch_up` load everything again."""
+        self._position = None
 
     async def catch_up(self, block_ms: int = 0) -> None:
         """Take in all that was written before this call. If nothing was, wait for `block_ms`."""
@@ -64,7 +68,7 @@ class Mirror(Generic[State]):
         """Stop exactly at an entry. False if the mirror is past it, or cannot get there."""
         if self._position:
             self._position = await self._follow(self.state, self._position, last=seq)
-        return self.seq == seq
+        return self.position.seq == seq
 
     async def _load(self) -> None:
         state = self._empty()

@@ -15,6 +15,10 @@ class _Outcome(Record, frozen=True):
     busy: str = ""
 
 
+async def version(store: Store) -> int:
+    return int((await store.execute(("HGET", keys.META, "site_version")))[0] or 0)
+
+
 async def load(store: Store) -> tuple[int, Site]:
     """Version 0 is the empty site of a new store."""
     *_, (version, text) = await store.execute(
@@ -35,6 +39,7 @@ async def replace(store: Store, site: Site, version: int) -> bool:
             "min_job_age_ms": 1000 * site.min_job_age,
             "node_timeout_ms": 1000 * site.slurmd_timeout,
             "return_to_service": site.return_to_service,
+            "paused": int(bool(site.paused)),
         },
     }
     outcome = await store.write("configure", argument, _Outcome, msgspec.json.encode(site))

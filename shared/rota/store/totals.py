@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from rota.store import keys
-from rota.store.connection import Store, as_dict
+from rota.store.connection import Store
+from rota.store.link import as_dict
 
 _PREFIX = "total:"
 

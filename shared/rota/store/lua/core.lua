@@ -83,8 +83,8 @@ local function define(name, flag, body)
   }
 end
 
--- A write with no effect: once it is durable, so is everything that the caller has read.
-define('barrier', 'allow-oom', function() end)
+-- A write with no effect: once it is durable, so is everything before it.
+define('barrier', 'allow-oom', function() return int(meta('seq')) end)
 
 define('remember', 'allow-oom', function(args)
   return recall(args.request) or remember(args.request, args.answer)

@@ -6,26 +6,39 @@ local function lease(field)
   return redis.call('HGET', KEY.LEASE, field)
 end
 
+local function name_of(scheduler)
+  return scheduler.host .. ':' .. int(scheduler.pid)
+end
+
 -- Returns the new epoch, or 0.
 define('acquire', 'allow-oom', function(args)
   if lease('token') == args.token then return int(lease('epoch')) end
+  if lease('barred') == name_of(args) and call.now < tonumber(lease('expires_at')) then return 0 end
   local lapsed = args.after_expiry and call.now > (tonumber(lease('expires_at')) or 0)
   if lease('token') and not lapsed or meta('seq') - args.seq > MOST_LAG then return 0 end
   redis.call('HSET', KEY.LEASE, 'token', args.token, 'host', args.host, 'pid', int(args.pid),
     'expires_at', int(call.now + args.lease_ms))
-  redis.call('ZREM', KEY.STANDBYS, args.host .. ':' .. int(args.pid))
+  redis.call('ZREM', KEY.STANDBYS, name_of(args))
+  redis.call('HDEL', KEY.LEASE, 'barred')
   return int(redis.call('HINCRBY', KEY.LEASE, 'epoch', 1))
 end)
 
 define('release', 'allow-oom', function(args)
-  redis.call('ZREM', KEY.STANDBYS, args.host .. ':' .. int(args.pid))
+  redis.call('ZREM', KEY.STANDBYS, name_of(args))
   if lease('host') ~= args.host or lease('pid') ~= int(args.pid) then return false end
   return redis.call('HDEL', KEY.LEASE, 'token') == 1
 end)
 
+define('depose', 'allow-oom', function(args)
+  if lease('token') and lease('deposed_by') ~= args.request then
+    redis.call('HDEL', KEY.LEASE, 'token')
+    redis.call('HSET', KEY.LEASE, 'barred', lease('host') .. ':' .. lease('pid'), 'deposed_by', args.request)
+  end
+end)
+
 define('stand_by', 'allow-oom', function(args)
   redis.call('ZREMRANGEBYSCORE', KEY.STANDBYS, '-inf', int(call.now - 60000))
-  redis.call('ZADD', KEY.STANDBYS, int(call.now), args.host .. ':' .. int(args.pid))
+  redis.call('ZADD', KEY.STANDBYS, int(call.now), name_of(args))
 end)
 
 local function nodes_open(allocation, open)
@@ -41,6 +54,7 @@ end
 
 -- Returns how many were refused because the job or node had changed, and for lack of room.
 local function commit_starts(starts)
+  if meta('paused') == 1 then return #starts, 0 end
   local jobs, shrunk, open, stale, overfull = {}, {}, {}, 0, 0
   for _, wanted in ipairs(starts) do
     local job = jobs[wanted.id] or load_job(wanted.id)
@@ -88,18 +102,37 @@ local function commit_verdicts(verdicts)
   end
 end
 
+-- Whether the log, as the planner saw it up to `seq`, survived any failover since.
+local function same_history(seq, stamp)
+  if seq == meta('seq') then return (redis.call('HGET', KEY.META, 'stamp') or '') == stamp end
+  local following = redis.call('XRANGE', KEY.LOG, int(seq + 1), int(seq + 1))[1]
+  return following and following[2][4] == stamp
+end
+
+local function note_starts(started, stale, overfull)
+  if started > 0 then redis.call('HSET', KEY.LEASE, 'last_start_at', int(call.now)) end
+  -- Some stale starts are only a race with users. No start is ever refused for room by right.
+  if overfull > 0 or stale > 0 and started == 0 then
+    redis.call('HSETNX', KEY.LEASE, 'refusing_since', int(call.now))
+  else
+    redis.call('HDEL', KEY.LEASE, 'refusing_since')
+  end
+  redis.call('HINCRBY', KEY.LEASE, 'refused', stale + overfull)
+  redis.call('HSET', KEY.LEASE, 'started', started)
+end
+
 define('commit', 'allow-oom', function(args)
   if lease('token') ~= args.token then return { deposed = true } end
   -- A plan made without knowing of an earlier commit could break a throttle or a singleton.
-  if args.seq < (tonumber(lease('seq')) or 0) then return { behind = true } end
+  local behind = args.seq < (tonumber(lease('seq')) or 0)
+  if behind or not same_history(args.seq, args.stamp) then return { behind = true } end
   commit_cancels(args.cancels)
   local stale, overfull = commit_starts(args.starts)
   commit_verdicts(args.verdicts)
   if #call.events > 0 then redis.call('HSET', KEY.LEASE, 'seq', int(meta('seq') + 1)) end
   redis.call('HINCRBY', KEY.LEASE, 'cycles', 1)
-  redis.call('HINCRBY', KEY.LEASE, 'refused', stale + overfull)
+  note_starts(#args.starts - stale - overfull, stale, overfull)
   redis.call('HSET', KEY.LEASE, 'expires_at', int(call.now + args.lease_ms),
-    'cycle_at', int(call.now), 'cycle_us', int(args.cycle_us),
-    'started', #args.starts - stale - overfull)
+    'cycle_at', int(call.now), 'cycle_us', int(args.cycle_us))
   return { stale = stale, overfull = overfull }
 end)

@@ -76,6 +76,7 @@ end
 
 define('sync', 'allow-oom', function(beats)
   local replies = {}
+  redis.call('HSET', KEY.META, 'synced_at', int(call.now))
   for position, beat in ipairs(beats) do replies[position] = sync(beat) end
   return '{"site_version":' .. int(meta('site_version')) .. ',"nodes":' .. list(replies) .. '}'
 end)

@@ -1,0 +1,98 @@
+"""Which processes a local cluster has, and the settings of each."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from rota.bus import subjects
+from rota.service.settings import Settings
+from rota_launcher import servers
+from rota_launcher.home import Blueprint, Home
+
+LOGIN = "rota-login"  # Serves the socket, so that no node's trouble cuts commands off.
+MOST_NODES = 512  # Each costs two processes here.
+CONTROL = ("submit", "tracker", "accounting", "watchdog")
+
+
+class Member(NamedTuple):
+    role: str
+    name: str
+    command: tuple[str, ...]
+    directory: Path
+    variables: dict[str, str] = {}
+
+
+def shared_settings(home: Home, blueprint: Blueprint) -> Settings:
+    """Enough to reach Redis and the history database."""
+    base, ports, uid = blueprint.settings, blueprint.ports, os.getuid()
+    own_database = base.database_url == Settings().database_url
+    return replace(
+        base,
+        nats_urls=tuple(f"nats://{servers.LOOPBACK}:{ports[n]}" for n in blueprint.names("nats")),
+        redis_url=f"redis://{servers.LOOPBACK}:{ports[blueprint.primary]}",
+        redis_password=blueprint.password("redis"),
+        redis_sentinels=tuple(
+            f"{servers.LOOPBACK}:{ports[n]}" for n in blueprint.names("sentinel")
+        ),
+        sentinel_password="",
+        database_url=f"sqlite:///{home.data}/accounting.db" if own_database else base.database_url,
+        socket=str(home.socket),
+        admin_hosts=("*",),
+        admin_uids=(*base.admin_uids, uid),
+        only_uid=uid or None,
+    )
+
+
+def write_server_files(home: Home, blueprint: Blueprint) -> None:
+    """Once a start: from then on, Redis and Sentinel keep their roles in these."""
+    for role, conf in (("redis", servers.redis_conf), ("sentinel", servers.sentinel_conf)):
+        for name in blueprint.names(role):
+            (home.data / name).mkdir(exist_ok=True)
+            home.write(f"{name}.conf", conf(name, blueprint).encode())
+
+
+def members(home: Home, blueprint: Blueprint, nodes: Iterable[str]) -> Iterator[Member]:
+    """Writes each one's configuration on the way."""
+    hosts = [LOGIN, *nodes]
+    for role, flags in (("redis", ()), ("sentinel", ("--sentinel",))):
+        for name in blueprint.names(role):
+            command = (servers.program("redis-server"), str(home.etc / f"{name}.conf"), *flags)
+            yield Member(role, name, command, home.data / name)
+    for name in blueprint.names("nats"):
+        conf = home.write(f"{name}.conf", servers.nats_conf(name, blueprint, hosts).encode())
+        yield Member("nats", name, (servers.program("nats-server"), "-c", str(conf)), home.data)
+
+    shared = shared_settings(home, blueprint)
+    for role in CONTROL:
+        for name in blueprint.names(role):
+            settings = replace(
+                _signed(shared, subjects.service(role), blueprint), watchdog_name=name
+            )
+            yield _service(home, role, name, settings)
+    for host in hosts:
+        settings = Settings(
+            nats_urls=shared.nats_urls,
+            log_level=shared.log_level,
+            heartbeat_s=shared.heartbeat_s,
+            node=host,
+            runs_jobs=host != LOGIN,
+            spool=str(home.spools / host),
+            socket=str(home.socket if host == LOGIN else home.spools / f"{host}.sock"),
+        )
+        yield _service(home, "agent", host, _signed(settings, subjects.host(host), blueprint))
+
+
+def _signed(settings: Settings, sender: str, blueprint: Blueprint) -> Settings:
+    return replace(settings, nats_user=sender, nats_password=blueprint.password(sender))
+
+
+def _service(home: Home, role: str, name: str, settings: Settings) -> Member:
+    file = f"agent-{name}.toml" if role == "agent" else f"{name}.toml"
+    conf = home.write(file, msgspec.toml.encode(settings))
+    command = (sys.executable, "-P", "-m", "rota_cli.rota", role)
+    return Member(role, name, command, home.path, {"ROTA_CONFIG": str(conf)})

@@ -1,0 +1,120 @@
+"""The verbs that change the site, its nodes and who schedules."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from hashlib import blake2b
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from rota.api.cluster import NodeUpdate, PartitionUpdate, Pause, Reconfigured
+from rota.errors import RotaError
+from rota.model.site import Site
+from rota.service.settings import Settings
+from rota.store import lease, nodes, sites
+from rota.syntax import hostlist, slurm_conf
+from rota_submit.context import Context
+from rota_submit.identity import Caller
+from rota_submit.options import BAD_NODE, invalid
+
+log = logging.getLogger(__name__)
+
+_ATTEMPTS = 5
+
+
+async def load_site_if_edited(context: Context) -> None:
+    """A restart alone must not undo what `scontrol update` has changed."""
+    try:
+        site, warnings = await _read(context.settings)
+        if site.source != (await sites.load(context.store))[1].source:
+            await _install(context, site, warnings)
+    except RotaError as error:
+        if error.retryable or not (await sites.load(context.store))[0]:
+            raise
+        log.error("keeping the stored site: %s", error)
+
+
+async def reconfigure(context: Context, caller: Caller, _: object) -> Reconfigured:
+    site, warnings = await _read(context.settings)
+    await _install(context, site, warnings)
+    return {"warnings": warnings}
+
+
+async def _read(settings: Settings) -> tuple[Site, list[str]]:
+    try:
+        path = Path(settings.site_file)
+        site, warnings = await asyncio.to_thread(slurm_conf.load_site, path, settings.waive)
+    except ValueError as error:
+        raise RotaError("invalid", str(error)) from None
+    source = blake2b(msgspec.json.encode(site), digest_size=8).hexdigest()
+    return replace(site, source=source), warnings
+
+
+async def _install(context: Context, site: Site, warnings: list[str]) -> None:
+    await _revise(context, lambda old: replace(site, paused=old.paused))
+    log.info("loaded %s: %d nodes", context.settings.site_file, len(site.nodes))
+    for warning in warnings:
+        log.warning("%s", warning)
+
+
+async def _revise(context: Context, edit: Callable[[Site], Site]) -> None:
+    for _ in range(_ATTEMPTS):
+        version, site = await sites.load(context.store)
+        try:
+            site = edit(site)
+        except ValueError as error:
+            raise RotaError("invalid", str(error)) from None
+        if await sites.replace(context.store, site, version):
+            return
+    raise RotaError("unavailable", "the site keeps changing")
+
+
+async def update_partition(context: Context, caller: Caller, update: PartitionUpdate) -> object:
+    name, settings = update["name"], update["settings"]
+    await _revise(context, lambda site: slurm_conf.update_partition(site, name, settings))
+    return {}
+
+
+async def update_nodes(context: Context, caller: Caller, update: NodeUpdate) -> object:
+    user = await context.users.find(caller.uid, caller.gid)
+    cluster, state, reason = context.cluster, update.get("state"), update.get("reason", "")
+    known = cluster.site.nodes
+    with invalid(BAD_NODE):
+        names = (
+            list(known) if update["nodes"].upper() == "ALL" else hostlist.expand(update["nodes"])
+        )
+        if unknown := [name for name in names if name not in known]:
+            raise ValueError(unknown[0])
+    if state in ("DRAIN", "DOWN") and not reason.strip():
+        raise RotaError("invalid", "You must specify a reason when DOWNING or DRAINING a node")
+    if state == "RESUME" and not any(n.drain or n.down for n in map(cluster.node, names)):
+        raise RotaError("conflict", "Invalid node state specified")
+    if settings := update.get("settings"):
+        await _revise(context, lambda site: slurm_conf.update_nodes(site, names, settings))
+    if state or reason:
+        action = "RESUME" if state == "IDLE" else state
+        change = nodes.Update(caller.request, names, user.owner.user, action, reason)
+        await nodes.update(context.store, change)
+        await context.bus.wake(set(names) if state == "DOWN" else set())
+    return {}
+
+
+async def pause(context: Context, caller: Caller, request: Pause) -> object:
+    user = await context.users.find(caller.uid, caller.gid)
+    text = ": ".join(filter(None, (f"paused by {user.owner.user}", request.get("reason"))))
+    await _revise(context, lambda site: replace(site, paused=text))
+    return {}
+
+
+async def resume(context: Context, caller: Caller, _: object) -> object:
+    await _revise(context, lambda site: replace(site, paused=""))
+    return {}
+
+
+async def takeover(context: Context, caller: Caller, _: object) -> object:
+    if not (await lease.read(context.store)).standbys:
+        raise RotaError("conflict", "no standby scheduler is ready to take over")
+    await lease.depose(context.store, caller.request)
+    return {}

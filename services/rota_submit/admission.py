@@ -1,0 +1,206 @@
+"""Whether the site will have a job. Each refusal begins with Slurm's words for it."""
+
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from rota.errors import RotaError
+from rota.model.cluster import Cluster
+from rota.model.job import Dependency, Job, Spec, Term
+from rota.model.reasons import limit_blocker
+from rota.model.resources import GPU, Request
+from rota.model.site import Partition, Site
+from rota.model.sizing import demand, requested
+from rota.planner.fleet import Fleet
+from rota.planner.placement import Placer
+from rota.syntax import hostlist
+from rota.syntax.constraint import features_in
+from rota.syntax.dependency import parse_dependency
+from rota_submit.context import Catalog
+from rota_submit.identity import DENIED, User
+from rota_submit.options import (
+    BAD_FEATURE,
+    BAD_GRES,
+    BAD_LICENSE,
+    BAD_NODE,
+    invalid,
+    memory_limits,
+)
+
+BAD_DEPENDENCY = "Job dependency problem"
+NO_SUCH_NODES = "Requested node configuration is not available"
+_BAD_ACCOUNT = "Invalid account or account/partition combination specified"
+_BAD_QOS = "Invalid qos specification"
+_BAD_NODE_COUNT = "Node count specification invalid"
+OVER_LIMIT = {
+    "PartitionNodeLimit": _BAD_NODE_COUNT,
+    "PartitionTimeLimit": "Requested time limit is invalid (missing or exceeds some limit)",
+    "PartitionConfig": "More processors requested than permitted",
+}
+
+
+def admit(spec: Spec, user: User, admin: bool, cluster: Catalog) -> Spec:
+    """The spec, less the partitions that are closed to it."""
+    site = cluster.site
+    if spec.account != "root":
+        raise RotaError("invalid", _BAD_ACCOUNT)
+    if spec.qos != "normal":
+        raise RotaError("invalid", _BAD_QOS)
+    _check_request(spec.request, cluster.fleet)
+    closed, unfit = {}, {}
+    for name in spec.partitions:
+        if name not in site.partitions:
+            closed[name] = RotaError("invalid", f"Invalid partition name specified: {name}")
+        elif error := _barred(spec, user, admin, site.partitions[name], site):
+            closed[name] = error
+        elif error := _unfit(spec, site.partitions[name], cluster):
+            unfit[name] = error
+    errors = [*unfit.values(), *closed.values()]
+    if len(errors) == len(spec.partitions) or (errors and site.enforce_part_limits == "ALL"):
+        raise errors[0]
+    return replace(spec, partitions=tuple(n for n in spec.partitions if n not in closed))
+
+
+def _barred(
+    spec: Spec, user: User, admin: bool, partition: Partition, site: Site
+) -> RotaError | None:
+    root, groups = user.owner.uid == 0, partition.allow_groups
+    most_memory = memory_limits(partition, site)[1]
+    rules = (
+        (
+            partition.state in ("DRAIN", "INACTIVE"),
+            "Required partition not available (inactive or drain)",
+        ),
+        (partition.root_only and not admin, f"{DENIED}: {partition.name} is for root only"),
+        (
+            root and (partition.disable_root_jobs or site.disable_root_jobs),
+            "Invalid user id: DisableRootJobs is set",
+        ),
+        (
+            groups and not root and user.groups.isdisjoint(groups),
+            "User's group not permitted to use this partition",
+        ),
+        (_excluded(spec.account, partition.allow_accounts, partition.deny_accounts), _BAD_ACCOUNT),
+        (_excluded(spec.qos, partition.allow_qos, partition.deny_qos), _BAD_QOS),
+        (
+            most_memory and _memory_per_node(spec.request) > most_memory,
+            f"Memory specification can not be satisfied: MaxMemPerNode is {most_memory}",
+        ),
+    )
+    return next((RotaError("denied", message) for broken, message in rules if broken), None)
+
+
+def _excluded(name: str, allowed: tuple[str, ...], denied: tuple[str, ...]) -> bool:
+    return name not in map(str.lower, allowed) if allowed else name in map(str.lower, denied)
+
+
+def _memory_per_node(request: Request) -> float:
+    if request.mem_per_node == 0:
+        return float("inf")
+    size = requested(request)
+    return size.memory / size.nodes
+
+
+def _unfit(spec: Spec, partition: Partition, cluster: Catalog) -> RotaError | None:
+    """A job over a partition's limit is accepted and waits, since the limit may be raised."""
+    over = limit_blocker(spec, partition, cluster)
+    if over and cluster.site.enforce_part_limits != "NO":
+        return RotaError("invalid", f"{OVER_LIMIT[over.reason]}: {over.detail}")
+    shape = Spec("", spec.owner, (), spec.request, b"", ())
+    some, whole = _fits(shape, partition.name, cluster.fleet)
+    too_wide = over and over.reason != "PartitionTimeLimit" and not spec.request.nodelist
+    return None if whole or (some and too_wide) else RotaError("invalid", NO_SUCH_NODES)
+
+
+@lru_cache(maxsize=2048)
+def _fits(shape: Spec, partition: str, fleet: Fleet) -> tuple[bool, bool]:
+    """On idle nodes: whether one could take its part of the job, and whether all of it fits."""
+    placer = Placer(shape, fleet.site.partitions[partition], fleet)
+    wanted, capable = demand(shape.request), placer.capable
+    # More nodes would not help a job that is too big for the number that it allows itself.
+    could_grow = wanted.max_nodes > capable.sum() > 0 or wanted.min_nodes < placer.min_nodes
+    return bool(capable.any() and could_grow), placer.place(fleet.idle, capable) is not None
+
+
+@lru_cache(maxsize=2048)
+def _check_request(request: Request, fleet: Fleet) -> None:
+    site, wanted = fleet.site, demand(request)
+    with invalid(BAD_NODE):
+        named, shunned = (
+            set(hostlist.expand(text)) for text in (request.nodelist, request.exclude)
+        )
+        if unknown := (named | shunned) - site.nodes.keys():
+            raise ValueError(hostlist.compress(sorted(unknown)[:10]))
+        if both := named & shunned:
+            raise ValueError(f"{hostlist.compress(both)} is both required and excluded")
+    with invalid(BAD_FEATURE):
+        if unknown := features_in(request.constraint).difference(*fleet.feature_sets):
+            raise ValueError(f"no node has {min(unknown)}")
+    with invalid(BAD_LICENSE):
+        for name, count in request.licenses:
+            if count > site.licenses.get(name, 0):
+                raise ValueError(f"the site has {site.licenses.get(name, 'none')} of {name}")
+    with invalid(BAD_GRES):
+        _check_gres(request, {name for name, _ in fleet.idle.gres})
+    if (request.max_nodes or wanted.min_nodes) < (request.min_nodes or 1):
+        raise RotaError("invalid", f"{_BAD_NODE_COUNT}: the most is below the least")
+    if wanted.min_nodes > wanted.max_nodes:
+        raise RotaError("invalid", f"{NO_SUCH_NODES}: it needs {wanted.min_nodes} nodes")
+
+
+def _check_gres(request: Request, known: set[str]) -> None:
+    wanted = [*request.gres, *filter(None, (request.gpus, request.gpus_per_task))]
+    if unknown := {gres.name for gres in wanted} - known:
+        raise ValueError(f"no node has {min(unknown)}")
+    names = [gres.name for gres in request.gres]
+    gpu_types = {gres.type for gres in wanted if gres.name == GPU} - {""}
+    if len(set(names)) < len(names) or len(gpu_types) > 1:
+        raise ValueError("Rota gives a job one type of each resource")
+    if request.gpus and request.gpus.count < (request.min_nodes or 1):
+        raise ValueError("fewer GPUs than nodes")
+    per_gpu = request.cpus_per_gpu or request.mem_per_gpu or request.tasks_per_gpu
+    if per_gpu and not requested(request).gpus:
+        raise ValueError("an amount per GPU is given, but no GPUs")
+
+
+def resolve_dependency(text: str, cluster: Cluster, job: Job | None = None) -> Dependency | None:
+    """As in Slurm, a forgotten job has ended, but nobody can say how. `job` is the dependent."""
+    with invalid(BAD_DEPENDENCY):
+        dependency = parse_dependency(text)
+        if dependency is None:
+            return None
+        known = tuple(term for term in dependency.terms if _is_known(term, cluster))
+    if job and _leads_to(known, job, cluster):
+        raise RotaError("invalid", "Circular job dependency")
+    met = not known or (dependency.any and len(known) < len(dependency.terms))
+    return None if met else Dependency(known, dependency.any)
+
+
+def _is_known(term: Term, cluster: Cluster) -> bool:
+    parent = cluster.jobs.get(term.job)
+    if parent and term.task is not None:
+        array = parent.spec.array if term.job in cluster.arrays else None
+        if not (array and array.first <= term.task <= array.last):
+            raise ValueError(f"job {term.job} has no task {term.task}")
+    if not parent and term.kind in ("afterok", "afternotok", "aftercorr"):
+        raise ValueError(f"job {term.job} is unknown, or ended more than MinJobAge ago")
+    return bool(parent) or term.kind == "singleton"
+
+
+def _leads_to(terms: tuple[Term, ...], job: Job, cluster: Cluster) -> bool:
+    seen: set[int] = set()
+    ahead = list(terms)
+    while ahead:
+        term = ahead.pop()
+        if array := cluster.arrays.get(term.job):
+            one = None if term.task is None else array.by_task.get(term.task)
+            parents = {one} if one else array.waiting
+        else:
+            parents = {term.job} & cluster.jobs.keys()
+        if job.id in parents:
+            return True
+        for parent in parents - seen:
+            seen.add(parent)
+            dependency = cluster.jobs[parent].status.dependency
+            ahead += dependency.terms if dependency else ()
+    return False

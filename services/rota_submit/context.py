@@ -1,0 +1,64 @@
+"""What every verb works with."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import partial
+
+from rota.bus.alerts import Listener
+from rota.bus.connection import Bus
+from rota.model.cluster import Cluster
+from rota.model.events import Event, JobChanged, SiteChanged
+from rota.planner.fleet import Fleet
+from rota.service.batcher import Batcher
+from rota.service.settings import Settings
+from rota.store import jobs
+from rota.store.connection import Store
+from rota.store.lease import Lease
+from rota.store.mirror import Mirror
+from rota.store.totals import Totals
+from rota_submit.identity import Users
+
+
+class Catalog(Cluster):
+    """The cluster, with what listings and admission need besides."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.fleet = Fleet(self.site)
+        self._ids: list[int] = []  # Those of purged jobs linger.
+        self._sorted = True
+
+    def apply(self, event: Event) -> None:
+        if isinstance(event, JobChanged) and event.spec and event.status.id not in self.jobs:
+            if len(self._ids) > 2 * len(self.jobs) + 1000:
+                self._ids = [job_id for job_id in self._ids if job_id in self.jobs]
+            self._sorted &= not self._ids or self._ids[-1] < event.status.id
+            self._ids.append(event.status.id)
+        super().apply(event)
+        if isinstance(event, SiteChanged):
+            self.fleet = Fleet(self.site)
+
+    def ids_after(self, after: int) -> Iterator[int]:
+        if not self._sorted:
+            self._ids, self._sorted = sorted(self.jobs), True
+        ids = self._ids
+        rest = (ids[index] for index in range(bisect_right(ids, after), len(ids)))
+        return filter(self.jobs.__contains__, rest)
+
+
+class Context:
+    def __init__(self, settings: Settings, store: Store, bus: Bus) -> None:
+        self.settings = settings
+        self.store = store
+        self.bus = bus
+        self.mirror = Mirror(store, Catalog)
+        self.users = Users()
+        self.submissions = Batcher(partial(jobs.submit, store), size=64)
+        self.alerts = Listener()
+        # For answers while Redis is away.
+        self.last_lease = Lease(now=0, standbys=0)
+        self.last_totals = Totals(0, 0, {})
+
+    @property
+    def cluster(self) -> Catalog:
+        return self.mirror.state

@@ -1,0 +1,126 @@
+"""The verbs that read the site: nodes and site."""
+
+from collections import Counter
+from typing import Literal
+
+import msgspec
+
+from rota.api import Page
+from rota.api.cluster import GresView, NodeQuery, NodeView, PartitionView, SiteView
+from rota.model.cluster import Cluster
+from rota.model.node import Node
+from rota.model.resources import GPU, Share
+from rota.model.site import Partition
+from rota.model.states import State
+from rota.syntax import hostlist, slurm_conf
+from rota_submit.context import Catalog, Context
+from rota_submit.identity import Caller
+from rota_submit.options import BAD_NODE, invalid
+from rota_submit.paging import page
+
+_COPIED = [key for key in PartitionView.__annotations__ if key in Partition.__struct_fields__]
+
+
+async def nodes(context: Context, caller: Caller, query: NodeQuery) -> Page[msgspec.Raw]:
+    cluster = context.cluster
+    fleet = cluster.fleet
+    with invalid(BAD_NODE):
+        wanted = set(hostlist.expand(query["nodes"])) if "nodes" in query else fleet.row.keys()
+    rest = fleet.nodes[fleet.row.get(query.get("after", ""), -1) + 1 :]
+    return page((node.name, _node(node, cluster)) for node in rest if node.name in wanted)
+
+
+def node_state(
+    node: Node, cluster: Cluster
+) -> Literal["IDLE", "MIXED", "ALLOCATED", "DOWN", "UNKNOWN"]:
+    status = cluster.node(node.name)
+    if status.down:
+        return "DOWN"
+    if cpus := sum(share.cpus for share in _shares(node, cluster)):
+        return "MIXED" if cpus < node.cpus else "ALLOCATED"
+    return "IDLE" if status.incarnation else "UNKNOWN"
+
+
+def _shares(node: Node, cluster: Cluster) -> list[Share]:
+    given = (cluster.jobs[job].status.allocation for job in cluster.on_node.get(node.name, ()))
+    return [share for one in given if one for share in one.shares if share.node == node.name]
+
+
+def _node(node: Node, cluster: Catalog) -> NodeView:
+    status, shares = cluster.node(node.name), _shares(node, cluster)
+    states = {cluster.jobs[job].status.state for job in cluster.on_node.get(node.name, ())}
+    row = cluster.fleet.row[node.name]
+    return {
+        "name": node.name,
+        "state": node_state(node, cluster),
+        "drain": status.drain,
+        "completing": State.COMPLETING in states,
+        "responding": status.responding,
+        "reason": status.reason,
+        "reason_user": status.reason_user,
+        "reason_time": status.reason_at // 1000 or None,
+        "partitions": [name for name, members in cluster.fleet.members.items() if members[row]],
+        "features": list(node.features),
+        "cpus": node.cpus,
+        "cpus_allocated": sum(share.cpus for share in shares),
+        "sockets": node.sockets,
+        "cores_per_socket": node.cores_per_socket,
+        "threads_per_core": node.threads_per_core,
+        "memory": node.memory,
+        "memory_allocated": sum(share.memory for share in shares),
+        "tmp_disk": node.tmp_disk,
+        "weight": node.weight,
+        "gres": _gres(node, shares),
+        "boot_time": status.booted_at or None,
+    }
+
+
+def _gres(node: Node, shares: list[Share]) -> list[GresView]:
+    gpus, types = {index for share in shares for index in share.gpus}, node.gpu_types
+    views: list[GresView] = []
+    for gres in node.gres:
+        own = (index for index, kind in enumerate(types) if gres.name == GPU and kind == gres.type)
+        indices = [index for index in own if index in gpus]
+        others = sum(one.count for share in shares for one in share.gres if one.key == gres.key)
+        views.append(
+            {
+                "name": gres.name,
+                "type": gres.type,
+                "count": gres.count,
+                "used": len(indices) + others,
+                "used_indices": indices,
+            }
+        )
+    return views
+
+
+async def site(context: Context, caller: Caller, _: object) -> SiteView:
+    cluster, used = context.cluster, Counter[str]()
+    if cluster.site.licenses:
+        for job_id in set().union(*cluster.on_node.values()):
+            if allocation := cluster.jobs[job_id].status.allocation:
+                used.update(dict(allocation.licenses))
+    return {
+        "cluster": cluster.site.cluster,
+        "version": cluster.site_version,
+        "config": slurm_conf.describe(cluster.site),
+        "partitions": [_partition(one, cluster) for one in cluster.site.partitions.values()],
+        "licenses": [
+            {"name": name, "total": total, "used": used[name]}
+            for name, total in cluster.site.licenses.items()
+        ],
+    }
+
+
+def _partition(partition: Partition, cluster: Cluster) -> PartitionView:
+    members = [cluster.site.nodes[name] for name in partition.nodes]
+    totals = {
+        "nodelist": hostlist.compress(partition.nodes),
+        "nodes": len(members),
+        "cpus": cluster.partition_cpus[partition.name],
+        "memory": sum(node.memory for node in members),
+        "gpus": sum(gres.count for node in members for gres in node.gres if gres.name == GPU),
+    }
+    return msgspec.convert(
+        {key: getattr(partition, key) for key in _COPIED} | totals, PartitionView
+    )

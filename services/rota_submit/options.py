@@ -1,0 +1,166 @@
+"""From a job's options to its Spec. Submitting applies them to a blank one, updating to the old."""
+
+import base64
+import binascii
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from msgspec.structs import replace
+
+from rota.api.jobs import JobOptions
+from rota.errors import RotaError
+from rota.model.job import Spec, WarningSignal
+from rota.model.resources import GPU, Request
+from rota.model.site import Partition, Site
+from rota.model.sizing import ceil_div, requested
+from rota.syntax import hostlist
+from rota.syntax.constraint import parse_constraint
+from rota.syntax.gres import parse_gpus, parse_gres, parse_licenses
+
+BAD_GRES = "Invalid generic resource (gres) specification"
+BAD_LICENSE = "Invalid license specification"
+BAD_FEATURE = "Invalid feature specification"
+BAD_NODE = "Invalid node name specified"
+
+_MEMORY = ("mem_per_node", "mem_per_cpu", "mem_per_gpu")
+
+
+@contextmanager
+def invalid(phrase: str) -> Iterator[None]:
+    """Turn a parser's complaint into a refusal that begins with Slurm's words."""
+    try:
+        yield
+    except ValueError as error:
+        raise RotaError("invalid", f"{phrase}: {error}") from None
+
+
+def decode_bytes(text: str) -> bytes:
+    try:
+        return base64.b64decode(text, validate=True)
+    except (binascii.Error, ValueError):
+        raise RotaError("invalid", "malformed request: a byte string is not base64") from None
+
+
+def path(text: str) -> bytes:
+    if b"\0" in (data := decode_bytes(text)):
+        raise RotaError("invalid", "a path cannot hold a NUL byte")
+    return data
+
+
+def plain(text: str) -> str:
+    """Texts end up in a job's environment."""
+    if "\0" in text:
+        raise RotaError("invalid", "a name or comment cannot hold a NUL character")
+    return text
+
+
+def _checked(parse: Callable[[str], object]) -> Callable[[str], str]:
+    return lambda text: text and (parse(text), text)[1]
+
+
+_SPEC: dict[str, Callable[[Any], object]] = {
+    **dict.fromkeys(("name", "comment", "wckey", "mail_user", "mail_type"), plain),
+    **dict.fromkeys(("workdir", "stdin", "stdout", "stderr"), path),
+    **dict.fromkeys(("kill_on_invalid_dep", "requeue", "append"), bool),
+    **dict.fromkeys(("time_limit", "nice"), int),
+    "account": lambda name: name.lower() or "root",
+    "qos": lambda name: name.lower() or "normal",
+    "begin": lambda seconds: 1000 * seconds,
+    "priority": lambda priority: priority or None,  # 0 is a hold, which the Status records.
+    "warning": lambda warning: WarningSignal(**warning),
+}
+# Any other field of a Request is taken as it comes.
+_PARSED: dict[str, tuple[Callable[[str], object], str]] = {
+    "gres": (parse_gres, BAD_GRES),
+    "gpus": (parse_gpus, BAD_GRES),
+    "gpus_per_task": (parse_gpus, BAD_GRES),
+    "licenses": (parse_licenses, BAD_LICENSE),
+    "constraint": (_checked(parse_constraint), BAD_FEATURE),
+    "nodelist": (_checked(hostlist.expand), BAD_NODE),
+    "exclude": (_checked(hostlist.expand), BAD_NODE),
+}
+
+
+def apply(spec: Spec, options: JobOptions, site: Site) -> Spec:
+    """Checks only the spelling. Admission says whether the site will have the result."""
+    given: dict[str, Any] = dict(options)
+    fields = {key: convert(given[key]) for key, convert in _SPEC.items() if key in given}
+    if options.get("reservation"):
+        raise RotaError("invalid", "Requested reservation is invalid")
+    if "partition" in options or not spec.partitions:
+        fields["partitions"] = _partitions(options.get("partition", ""), site)
+    if "array_throttle" in options and spec.array:
+        fields["array"] = replace(spec.array, throttle=options["array_throttle"])
+    spec = replace(spec, request=_request(spec.request, given), **fields)
+    if not spec.workdir.startswith(b"/"):
+        raise RotaError("invalid", "the working directory must be an absolute path")
+    return spec
+
+
+def _partitions(text: str, site: Site) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(filter(None, text.split(","))))
+    names = names or tuple(name for name, part in site.partitions.items() if part.default)
+    if not names:
+        raise RotaError("invalid", "No partition specified or system default partition")
+    for name in names:
+        if name not in site.partitions:
+            raise RotaError("invalid", f"Invalid partition name specified: {name}")
+    return names
+
+
+def _request(request: Request, given: dict[str, Any]) -> Request:
+    fields = {key: given[key] for key in Request.__struct_fields__ if key in given}
+    for key in fields.keys() & _PARSED.keys():
+        parse, phrase = _PARSED[key]
+        with invalid(phrase):
+            fields[key] = parse(fields[key])
+    if memory := [key for key in _MEMORY if key in fields]:
+        if len(memory) > 1:
+            raise RotaError("invalid", "--mem, --mem-per-cpu and --mem-per-gpu exclude each other")
+        fields = dict.fromkeys(_MEMORY) | fields
+        if not fields[memory[0]]:  # 0 is all of it, however it is asked for.
+            fields |= {memory[0]: None, "mem_per_node": 0}
+    if "min_nodes" in fields:
+        fields.setdefault("max_nodes", None)
+    request = replace(request, **fields)
+    with invalid(BAD_GRES):
+        if per_node := parse_gpus(given.get("gpus_per_node", "")):
+            others = (gres for gres in request.gres if gres.name != GPU)
+            request = replace(request, gres=(per_node, *others))
+    return request
+
+
+def with_defaults(spec: Spec, site: Site) -> Spec:
+    """Fill in memory and CPUs from the job's first partition, or else from the site."""
+    request, partition = spec.request, site.partitions[spec.partitions[0]]
+    gpus = requested(request).gpus
+    if gpus and not (request.cpus_per_gpu or request.cpus_per_task):
+        request = replace(request, cpus_per_gpu=partition.def_cpu_per_gpu or site.def_cpu_per_gpu)
+    if all(getattr(request, key) is None for key in _MEMORY):
+        own = partition if partition.def_mem_per_cpu or partition.def_mem_per_node else site
+        if gpus and (per_gpu := partition.def_mem_per_gpu or site.def_mem_per_gpu):
+            request = replace(request, mem_per_gpu=per_gpu)
+        elif own.def_mem_per_cpu:
+            request = replace(request, mem_per_cpu=own.def_mem_per_cpu)
+        elif own.def_mem_per_node:
+            request = replace(request, mem_per_node=own.def_mem_per_node)
+    return replace(spec, request=_within_max_per_cpu(request, memory_limits(partition, site)[0]))
+
+
+def memory_limits(partition: Partition, site: Site) -> tuple[int | None, int | None]:
+    """Per CPU and per node."""
+    own = partition if partition.max_mem_per_cpu or partition.max_mem_per_node else site
+    return own.max_mem_per_cpu, own.max_mem_per_node
+
+
+def _within_max_per_cpu(request: Request, most: int | None) -> Request:
+    """As in Slurm, a job that wants more than MaxMemPerCPU is given more CPUs."""
+    if most and request.mem_per_cpu and request.mem_per_cpu > most:
+        factor = ceil_div(request.mem_per_cpu, most)
+        cpus, memory = factor * (request.cpus_per_task or 1), ceil_div(request.mem_per_cpu, factor)
+        return replace(request, cpus_per_task=cpus, mem_per_cpu=memory)
+    if most and request.mem_per_node and request.mem_per_node > most:
+        cpus = max(request.min_cpus or 1, ceil_div(request.mem_per_node, most))
+        return replace(request, min_cpus=cpus)
+    return request

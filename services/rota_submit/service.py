@@ -1,0 +1,110 @@
+"""The submit service: the table of verbs, and what happens around every request."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import msgspec
+
+from rota.api.cluster import NodeQuery, NodeUpdate, PartitionUpdate, Pause
+from rota.api.history import HistoryQuery
+from rota.api.jobs import JobChange, JobQuery, ScriptQuery, Submission, Upload
+from rota.bus import subjects
+from rota.bus.connection import Bus
+from rota.bus.messages import Call
+from rota.errors import RotaError
+from rota.service.process import Outage, now_ms, together
+from rota.service.settings import Settings
+from rota.store import jobs
+from rota.store.connection import Store
+from rota_submit import administration, changes, health, inventory, listing, submission
+from rota_submit.context import Context
+from rota_submit.identity import Authority, Caller, Standing
+
+log = logging.getLogger(__name__)
+
+_REFRESH_S = 0.25
+_OLDEST_MS = 300_000  # The store remembers answers for longer, so no copy can act twice.
+
+
+class Verb(NamedTuple):
+    handler: Callable[[Context, Caller, Any], Awaitable[object]]
+    body: Any = dict
+    least: Standing = Standing.GUEST
+    once: bool = False  # A repeat gets the first answer. `submit` sees to that itself.
+    needs_store: bool = True
+
+
+_admin = partial(Verb, least=Standing.ADMIN, once=True)
+
+VERBS = {
+    "upload": Verb(submission.upload, Upload, Standing.USER),
+    "submit": Verb(submission.submit, Submission, Standing.USER),
+    "estimate": Verb(submission.estimate, Submission, Standing.USER),
+    "change": Verb(changes.change, JobChange, Standing.USER, once=True),
+    "script": Verb(listing.script, ScriptQuery, Standing.USER),
+    "jobs": Verb(listing.jobs, JobQuery),
+    "history": Verb(listing.history, HistoryQuery),
+    "nodes": Verb(inventory.nodes, NodeQuery),
+    "site": Verb(inventory.site),
+    "diag": Verb(health.diag, needs_store=False),
+    "alerts": Verb(health.alerts, needs_store=False),
+    "audit": Verb(health.audit, least=Standing.ADMIN),
+    "update_nodes": _admin(administration.update_nodes, NodeUpdate),
+    "update_partition": _admin(administration.update_partition, PartitionUpdate),
+    "reconfigure": _admin(administration.reconfigure),
+    "pause": _admin(administration.pause, Pause),
+    "resume": _admin(administration.resume),
+    "takeover": _admin(administration.takeover),
+}
+
+
+async def serve(settings: Settings) -> None:
+    authority = Authority(settings)
+    async with Bus(settings, subjects.service("submit")) as bus:
+        service = Submit(Context(settings, Store(settings), bus), authority)
+        await service.context.alerts.listen(bus)
+        await bus.serve("submit", {name: partial(service.answer, name) for name in VERBS})
+        await together(bus.run(), service.follow(), service.context.submissions.run())
+
+
+class Submit:
+    def __init__(self, context: Context, authority: Authority) -> None:
+        self.context = context
+        self._authority = authority
+        self._ready = False
+
+    async def follow(self) -> None:
+        """Keeps the mirror close, so that no request has much catching up to do."""
+        outage = Outage("following the store")
+        async with self.context.store:
+            while True:
+                with outage:
+                    if not (self._ready and self.context.cluster.site_version):
+                        await administration.load_site_if_edited(self.context)
+                    await health.refresh(self.context)
+                    self._ready = True
+                await asyncio.sleep(_REFRESH_S)
+
+    async def answer(self, name: str, sender: str, data: bytes) -> object:
+        context, verb = self.context, VERBS[name]
+        call = msgspec.json.decode(data, type=Call)
+        body = msgspec.json.decode(call.body, type=verb.body)
+        if abs(age := now_ms() - call.sent_at) > _OLDEST_MS:
+            raise RotaError("invalid", f"the request is {age // 1000} s old: do the clocks agree?")
+        if verb.needs_store:
+            if not self._ready:
+                raise RotaError("unavailable", "the submit service has yet to load the state")
+            await context.mirror.catch_up()
+        caller = self._authority.identify(sender, call, context.cluster)
+        self._authority.require(caller, verb.least)
+        if not verb.once:
+            return await verb.handler(context, caller, body)
+        if (earlier := await jobs.recall(context.store, caller.request)) is not None:
+            return earlier
+        result = await verb.handler(context, caller, body)
+        if verb.least is Standing.ADMIN:
+            log.info("uid %d on %s: %s %r", caller.uid, caller.host, name, body)
+        return await jobs.remember(context.store, caller.request, result)

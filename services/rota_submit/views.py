@@ -1,0 +1,147 @@
+"""A job as clients see it: a function for each field of JobView, so that only those asked cost."""
+
+from collections.abc import Callable
+from functools import cached_property
+from operator import attrgetter
+
+from rota.api.jobs import StepView
+from rota.model import dependencies, tasks
+from rota.model.cluster import Cluster
+from rota.model.filenames import stream_paths
+from rota.model.reasons import Blocker, waiting_reason
+from rota.model.resources import Gres
+from rota.model.sizing import Size, requested
+from rota.model.states import ACTIVE, State
+from rota.planner.estimate import latest_end
+from rota.syntax import hostlist
+from rota_submit.selection import Match, partitions_of
+
+
+class Viewed:
+    """One job at one moment, with what several fields share."""
+
+    def __init__(self, match: Match, cluster: Cluster, now: int, stalled: bool) -> None:
+        self.match = match
+        self.job = job = match.job
+        self.spec, self.status, self.request = job.spec, job.status, job.spec.request
+        self.allocation = job.status.allocation
+        self.pending = job.status.state is State.PENDING
+        self.cluster, self.now, self.stalled = cluster, now, stalled
+
+    @cached_property
+    def why(self) -> Blocker:
+        if self.pending:
+            return waiting_reason(self.job, self.cluster, self.now, self.stalled)
+        return Blocker(self.status.reason or "None", self.status.detail)
+
+    @cached_property
+    def size(self) -> Size:
+        if not (given := self.allocation):
+            return requested(self.request)
+        task_count = sum(share.tasks for share in given.shares)
+        return Size(len(given.shares), task_count, given.cpus, given.memory, given.gpus)
+
+    @cached_property
+    def streams(self) -> tuple[bytes, bytes, bytes]:
+        return stream_paths(
+            self.spec, self.job.id, self.status.array_id, self.job.task, self.batch_host
+        )
+
+    @property
+    def batch_host(self) -> str:
+        return self.allocation.shares[0].node if self.allocation else ""
+
+    @property
+    def array_split(self) -> bool:
+        """Slurm shows a last waiting task as N_[5] until it is started or changed by itself."""
+        chosen = self.match.chosen
+        if chosen > 0 and tasks.count(self.match.tasks) == 1:
+            return True
+        alone = self.job.task is not None
+        return alone and bool(self.status.attempt or self.job.id != self.status.array_id)
+
+    @property
+    def eligible_at(self) -> int:
+        blocked = self.pending and self.why.reason.startswith(("JobHeld", "Dependency"))
+        return 0 if blocked else max(self.status.submitted_at, self.spec.begin)
+
+    @property
+    def starts_at(self) -> int:
+        if self.pending:
+            return self.spec.begin if self.spec.begin > self.now else 0
+        return self.status.started_at or self.status.ended_at
+
+    @property
+    def ends_at(self) -> int:
+        return latest_end(self.job) if self.status.state in ACTIVE else self.status.ended_at
+
+    @property
+    def elapsed(self) -> int:
+        status = self.status
+        until = (status.ended_at or self.now) // 1000
+        return max(until - status.started_at // 1000, 0) if status.started_at else 0
+
+    @property
+    def steps(self) -> list[StepView]:
+        return [
+            {
+                "id": step.id,
+                "name": step.id,
+                "state": step.state,
+                "nodelist": self.batch_host,
+                "start_time": step.started_at // 1000,
+            }
+            for step in self.status.steps
+        ]
+
+
+def _instant(name: str) -> Callable[[Viewed], int | None]:
+    read = attrgetter(name)
+    return lambda viewed: read(viewed) // 1000 or None
+
+
+def _gres(*resources: Gres | None) -> str:
+    return ",".join(map(str, filter(None, resources)))
+
+
+def _copied(source: str, names: str) -> dict[str, Callable[[Viewed], object]]:
+    return {name: attrgetter(source + name) for name in names.split()}
+
+
+FIELDS: dict[str, Callable[[Viewed], object]] = {
+    **_copied("", "array_split batch_host elapsed steps"),
+    **_copied("status.", "id state restarts exit_code exit_signal"),
+    **_copied("spec.", "name account qos comment wckey nice requeue command workdir submit_host"),
+    **_copied("spec.", "mail_user mail_type"),
+    **_copied("spec.owner.", "uid gid user group"),
+    **_copied("request.", "max_nodes tasks_per_node threads_per_core tmp_disk constraint"),
+    **_copied("request.", "mem_per_node mem_per_cpu mem_per_gpu exclusive"),
+    **_copied("size.", "nodes cpus tasks memory gpus"),
+    "array_id": lambda v: v.status.array_id or None,
+    "array_tasks": lambda v: tasks.describe(v.match.tasks) or None,
+    "array_throttle": lambda v: (v.spec.array and v.spec.array.throttle) or None,
+    "partition": lambda v: ",".join(partitions_of(v.job)),
+    "reason": attrgetter("why.reason"),
+    "reason_detail": attrgetter("why.detail"),
+    "priority": lambda v: 0 if v.status.hold else max(v.job.priority, 1),
+    "dependency": lambda v: dependencies.describe(v.job, v.cluster, v.now),
+    "submit_time": _instant("status.submitted_at"),
+    "eligible_time": _instant("eligible_at"),
+    "start_time": _instant("starts_at"),
+    "end_time": _instant("ends_at"),
+    "time_limit": lambda v: v.cluster.time_limit(v.job),
+    "nodelist": lambda v: hostlist.compress(v.allocation.nodes) if v.allocation else "",
+    "cpus_per_task": lambda v: v.request.cpus_per_task or 1,
+    "min_cpus": lambda v: max(
+        v.request.min_cpus or 1, (v.request.cpus_per_task or 1) * (v.request.tasks_per_node or 1)
+    ),
+    "gres": lambda v: _gres(*v.request.gres),
+    "gpus_per_job": lambda v: _gres(v.request.gpus),
+    "gpus_per_task": lambda v: _gres(v.request.gpus_per_task),
+    "licenses": lambda v: ",".join(f"{name}:{count}" for name, count in v.request.licenses),
+    "required_nodes": attrgetter("request.nodelist"),
+    "excluded_nodes": attrgetter("request.exclude"),
+    "stdin": lambda v: v.streams[0],
+    "stdout": lambda v: v.streams[1],
+    "stderr": lambda v: v.streams[2],
+}

@@ -1,0 +1,106 @@
+"""From a series of readings of the cluster to what is wrong with it. Pure.
+
+Every clock here restarts after an outage of Redis or NATS: while they are away nothing else can be
+expected to move, and one alert says so.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rota.model.alerts import Finding
+from rota.service.settings import Settings
+from rota.store.vitals import Vitals
+
+AWAY_S = 2  # Shorter gaps are part of an ordinary failover.
+STARTUP_S = 10  # The servers may be starting along with us.
+REFUSING_S = 5
+NEARLY_FULL = 0.9
+
+
+class Reading(NamedTuple):
+    at: float
+    vitals: Vitals | None
+    store_error: str
+    bus_up: bool
+
+
+class Assessor:
+    """`stalled_s` and `idle_s` count only time in which both Redis and NATS were there."""
+
+    def __init__(self, settings: Settings, now: float) -> None:
+        self._settings = settings
+        self.vitals = Vitals(0)
+        self.connected = False
+        self._now = self._connected_at = self._cycled_at = self._started_at = now
+        self._store_seen_at = self._bus_seen_at = now + STARTUP_S - AWAY_S
+        self._store_error = ""
+        self._heads = deque[tuple[float, int]]()  # When each unaccounted head was first seen.
+
+    @property
+    def connected_s(self) -> float:
+        return self._now - self._connected_at
+
+    @property
+    def stalled_s(self) -> float:
+        """Since the cycle counter moved."""
+        return min(self._now - self._cycled_at, self.connected_s)
+
+    @property
+    def idle_s(self) -> float:
+        """Since a job was started."""
+        return min(self._now - self._started_at, self.connected_s)
+
+    def take(self, reading: Reading) -> None:
+        now, before, vitals = reading.at, self.vitals, reading.vitals
+        overslept = now - self._now > AWAY_S  # We were frozen, or Redis was for a while.
+        self.connected = bool(vitals and reading.bus_up)
+        if overslept or not self.connected:
+            self._connected_at = now
+        if reading.bus_up:
+            self._bus_seen_at = now
+        self._now, self._store_error = now, reading.store_error
+        if vitals is None:
+            return
+        self.vitals, self._store_seen_at = vitals, now
+        if vitals.cycles != before.cycles:
+            self._cycled_at = now
+        if vitals.last_start_at != before.last_start_at or vitals.paused:
+            self._started_at = now
+        heads = self._heads
+        while heads and not vitals.accounted < heads[0][1] <= vitals.seq:
+            heads.popleft()
+        if vitals.seq > (heads[-1][1] if heads else vitals.accounted) and len(heads) < 10_000:
+            heads.append((now, vitals.seq))
+
+    def findings(self) -> Iterator[Finding]:
+        if self._now - self._store_seen_at >= AWAY_S:
+            yield Finding("StoreUnreachable", self._store_error)
+        if self._now - self._bus_seen_at >= AWAY_S:
+            yield Finding("BusUnreachable", "no round trip over NATS")
+        if self.stalled_s > self._settings.stall_s:
+            yield Finding("SchedulerStalled", "no scheduler is finishing cycles")
+        yield from self._of_the_store(self.vitals)
+
+    def _of_the_store(self, vitals: Vitals) -> Iterator[Finding]:
+        settings = self._settings
+
+        def older(instant: int, seconds: float) -> bool:
+            return min((vitals.now - instant) / 1000, self.connected_s) > seconds
+
+        if vitals.refusing_since and older(vitals.refusing_since, REFUSING_S):
+            yield Finding("CommitsRefused", "the store keeps refusing the starts that are planned")
+        if older(vitals.swept_at, settings.starts_stall_s):
+            yield Finding("TrackerStalled", "no tracker is recording heartbeats and job ends")
+        unfetched = vitals.last_start_at > vitals.synced_at
+        if unfetched and older(vitals.synced_at, settings.starts_stall_s):
+            yield Finding("StartsStalled", "jobs were given nodes, but no node has fetched them")
+        if self._heads and self._now - self._heads[0][0] > settings.accounting_lag_s:
+            behind = vitals.seq - vitals.accounted
+            yield Finding("AccountingLagging", f"history is {behind} entries behind the event log")
+        if vitals.memory_used > NEARLY_FULL:
+            yield Finding("StoreFull", f"Redis is at {vitals.memory_used:.0%} of maxmemory")
+        if vitals.quarantined:
+            jobs = {f"job {job}": cause for job, cause in vitals.quarantined}
+            summary = f"held, since the planner fails on them: {', '.join(jobs)}"
+            yield Finding("JobQuarantined", summary, details=jobs)

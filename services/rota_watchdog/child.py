@@ -1,0 +1,104 @@
+"""One run of the scheduler, as its parent sees it."""
+
+import asyncio
+import contextlib
+import ctypes
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import AsyncIterator
+
+import psutil
+
+from rota.service.progress import PROGRESS_FD, STACK_FD, STACK_SIGNAL, Gauge, map_gauge
+from rota.store.lease import Identity
+
+COMMAND = (sys.executable, "-P", "-m", "rota_cli.rota", "scheduler")
+_STACK_S = 0.15
+_STACK_BYTES = 16_000
+_EXIT_S = 2
+
+
+class Child:
+    """Times are by the monotonic clock, and move only when `observe` is called."""
+
+    def __init__(self, process: asyncio.subprocess.Process, gauge: Gauge, stacks: int) -> None:
+        self.identity = Identity(socket.gethostname(), process.pid)
+        self.exited = asyncio.create_task(process.wait())
+        self.moved_at = time.monotonic()
+        self.ready_at: float | None = None  # Its first report.
+        self._process = process
+        self._gauge = gauge
+        self._stacks = stacks
+        self._seen = (0, 0)
+        self._cpu_when_moved = 0.0
+
+    @property
+    def phase(self) -> str:
+        return self._gauge.phase.decode(errors="replace") or "starting"
+
+    @property
+    def job(self) -> int:
+        return self._gauge.job
+
+    def observe(self, now: float) -> None:
+        if (seen := (self._gauge.count, self._gauge.job)) != self._seen:
+            self._seen, self.moved_at, self._cpu_when_moved = seen, now, self._cpu_s()
+            self.ready_at = self.ready_at or now
+
+    def spun_s(self) -> float:
+        """CPU time since it last moved. A process that is frozen or starved uses none."""
+        return self._cpu_s() - self._cpu_when_moved
+
+    def _cpu_s(self) -> float:
+        with contextlib.suppress(psutil.Error):
+            return float(sum(psutil.Process(self._process.pid).cpu_times()[:2]))
+        return 0
+
+    def is_frozen(self) -> bool:
+        with contextlib.suppress(psutil.Error):
+            status = psutil.Process(self._process.pid).status()
+            return status in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+        return False
+
+    async def capture_stack(self) -> str:
+        """A frozen one is thawed for this. If it gets as far as a commit, the lease fences it."""
+        if self.ready_at and not self.exited.done():
+            self._signal(STACK_SIGNAL, signal.SIGCONT)
+            await asyncio.wait([self.exited], timeout=_STACK_S)
+        return os.pread(self._stacks, _STACK_BYTES, 0).decode(errors="replace")
+
+    async def end(self, *signals: signal.Signals) -> None:
+        """KILL follows if the signals do not do it."""
+        for attempt in (signals, (signal.SIGKILL,)):
+            if attempt and not self.exited.done():
+                self._signal(*attempt)
+                await asyncio.wait([self.exited], timeout=_EXIT_S)
+
+    def _signal(self, *numbers: signal.Signals) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            for number in numbers:
+                self._process.send_signal(number)
+
+
+@contextlib.asynccontextmanager
+async def spawn() -> AsyncIterator[Child]:
+    with (
+        open(os.memfd_create("progress"), "r+b") as progress,  # noqa: ASYNC230
+        open(os.memfd_create("stacks"), "r+b") as stacks,  # noqa: ASYNC230
+    ):
+        progress.truncate(ctypes.sizeof(Gauge))
+        shared = {PROGRESS_FD: progress.fileno(), STACK_FD: stacks.fileno()}
+        inherited = {name: text for name, text in os.environ.items() if name != "NOTIFY_SOCKET"}
+        process = await asyncio.create_subprocess_exec(
+            *COMMAND,
+            pass_fds=tuple(shared.values()),
+            env=inherited | {name: str(fd) for name, fd in shared.items()},
+        )
+        child = Child(process, map_gauge(progress.fileno()), stacks.fileno())
+        try:
+            yield child
+        finally:
+            await child.end(signal.SIGTERM, signal.SIGCONT)

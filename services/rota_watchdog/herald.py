@@ -1,0 +1,107 @@
+"""Shares this watchdog's findings with the others, and announces what changes.
+
+Every watchdog logs every alert. Only the speaker, the first by name of those that are heard,
+tells NATS and Alertmanager, so that an alert fires once. One that is cut off hears only itself,
+and so speaks.
+"""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from rota.bus import subjects
+from rota.bus.alerts import REPORT_S, decode_report, view
+from rota.bus.connection import Bus
+from rota.model.alerts import SILENT_MS, Alert, Board, Finding, Key, Report
+from rota.service.process import now_ms
+from rota.service.settings import Settings
+from rota_watchdog.alertmanager import ALWAYS, REPEAT_S, Alertmanager
+
+log = logging.getLogger(__name__)
+
+_FORGET_MS = 24 * 3600 * 1000  # A watchdog that is gone for this long has been retired.
+_SHARED_RESOLVED = 10
+_SETTLE_S = 3 * REPORT_S  # After connecting, until the others have been heard.
+
+
+class Herald:
+    def __init__(self, settings: Settings, bus: Bus) -> None:
+        labels = dict(label.split("=", 1) for label in ("service=rota", *settings.alert_labels))
+        self.receivers = [Alertmanager(url, labels) for url in settings.alertmanager_urls]
+        self._name = settings.watchdog_name
+        self._bus = bus
+        self._board = Board()
+        self._own: dict[Key, Alert] = {}
+        self._always = Alert(ALWAYS, now_ms())
+        self._for_bus = deque[tuple[int, Alert]](maxlen=200)
+        self._for_receivers = deque[tuple[int, Alert]](maxlen=200)
+        self._reported_at = self._repeated_at = -float(REPEAT_S)
+
+    @property
+    def speaks(self) -> bool:
+        return self._board.live(now_ms())[:1] == [self._name]
+
+    def hear(self, data: bytes) -> None:
+        if (report := decode_report(data)) and report.watchdog != self._name:
+            self._board.hear(report, now_ms())
+
+    async def announce(self, findings: Iterable[Finding]) -> None:
+        """Call it often, with all that is wrong now. Of two alike, the later is kept."""
+        now, before = now_ms(), self._own
+        self._own = {
+            finding.key: Alert(finding, before[finding.key].since if finding.key in before else now)
+            for finding in (*findings, *self._silent_peers(now))
+        }
+        resolved = tuple(self._board.resolved[-_SHARED_RESOLVED:])
+        report = Report(self._name, tuple(self._own.values()), resolved)
+        self._board.hear(report, now)
+        if self._own.keys() != before.keys() or time.monotonic() - self._reported_at >= REPORT_S:
+            self._reported_at = time.monotonic()
+            await self._bus.publish(subjects.REPORTS, msgspec.json.encode(report))
+        for alert in self._board.settle(now):
+            self._log(alert)
+            self._for_bus.append((now, alert))
+            self._for_receivers.append((now, alert))
+        await (self._speak() if self.speaks else self._defer(now))
+
+    async def leave(self) -> None:
+        await self._bus.publish(
+            subjects.REPORTS, msgspec.json.encode(Report(self._name, leaving=True))
+        )
+
+    def _silent_peers(self, now: int) -> Iterator[Finding]:
+        listened = 1000 * self._bus.steady_for() > SILENT_MS
+        for name, heard_at in list(self._board.heard.items()):
+            if now - heard_at > _FORGET_MS:
+                self._board.forget(name)
+            elif now - heard_at > SILENT_MS and (listened or ("WatchdogSilent", name) in self._own):
+                yield Finding("WatchdogSilent", f"watchdog {name} has stopped reporting", name)
+
+    async def _speak(self) -> None:
+        news = [alert for _, alert in self._for_receivers]
+        self._for_receivers.clear()
+        if time.monotonic() - self._repeated_at >= REPEAT_S:
+            self._repeated_at = time.monotonic()
+            news += [self._always, *self._board.firing.values()]
+        for receiver in self.receivers:
+            receiver.send(news)
+        while self._for_bus and self._bus.steady_for() > _SETTLE_S:
+            alert = self._for_bus.popleft()[1]
+            await self._bus.publish(subjects.ALERTS, msgspec.json.encode(view(alert)))
+
+    async def _defer(self, now: int) -> None:
+        """What the speaker has outlived, it has announced. The rest falls to us if it is gone."""
+        outlived = self._board.heard[self._board.live(now)[0]] - 2000 * REPORT_S
+        for unspoken in (self._for_bus, self._for_receivers):
+            while unspoken and unspoken[0][0] < outlived:
+                unspoken.popleft()
+
+    def _log(self, alert: Alert) -> None:
+        name, summary = alert.finding.name, alert.finding.summary
+        if alert.resolved_at:
+            log.info("alert resolved: %s, after %.1f s", name, (now_ms() - alert.since) / 1000)
+        else:
+            log.error("alert firing: %s: %s", name, summary)

@@ -1,0 +1,39 @@
+"""A second opinion on a quiet cluster: plan from a fresh copy of the state, and print what starts.
+
+It runs as a process of its own, since the state may be large and the planner may be what is wrong.
+"""
+
+import asyncio
+
+from rota.planner.plan import Budget, plan
+from rota.planner.state import PlannerState
+from rota.service.process import now_ms, run_service
+from rota.service.settings import Settings
+from rota.store.connection import Store
+from rota.store.mirror import Mirror
+
+_CONFIRM_S = 2
+
+
+async def consult(settings: Settings) -> None:
+    """Prints a job that could start and does not, or 0; then when time alone may change that."""
+    async with Store(settings) as store:
+        mirror = Mirror(store, PlannerState)
+        stuck = await _first_start(mirror)
+        if stuck:  # The leader may be about to start it.
+            await asyncio.sleep(_CONFIRM_S)
+            stuck = stuck if await _first_start(mirror) == stuck else None
+        print(stuck[0] if stuck else 0, mirror.state.next_timer() or 0)
+
+
+async def _first_start(mirror: Mirror[PlannerState]) -> tuple[int, int | None] | None:
+    await mirror.catch_up()
+    state, now = mirror.state, now_ms()
+    while not state.advance(now):
+        pass
+    starts = plan(state, now, Budget(starts=1, judgements=len(state.groups) + 1)).starts
+    return (starts[0].id, starts[0].task) if starts else None
+
+
+if __name__ == "__main__":
+    raise SystemExit(run_service(consult))

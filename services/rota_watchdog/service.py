@@ -1,0 +1,88 @@
+"""The watchdog's loops. It runs, and raises alerts, whether or not Redis and NATS are there."""
+
+import asyncio
+import time
+
+from rota.bus import subjects
+from rota.bus.connection import Bus
+from rota.errors import RotaError
+from rota.service.process import together
+from rota.service.settings import Settings
+from rota.store import vitals
+from rota.store.connection import Store
+from rota_watchdog.checks import Assessor, Reading
+from rota_watchdog.examiners import Examiners
+from rota_watchdog.herald import Herald
+from rota_watchdog.supervisor import MOST_BACKOFF_S, Supervisor
+from rota_watchdog.systemd import Notifier
+
+READ_S = 0.5
+ANNOUNCE_S = 0.1
+
+
+async def serve(settings: Settings) -> None:
+    if settings.stall_s < 1.5 * settings.lease_s:
+        raise RotaError("invalid", "stall_s must be at least 1.5 times lease_s")
+    await Watchdog(settings).run()
+
+
+class Watchdog:
+    def __init__(self, settings: Settings) -> None:
+        self._store = Store(settings)
+        self._bus = Bus(settings, subjects.service("watchdog"))
+        self._assessor = Assessor(settings, time.monotonic())
+        self._supervisor = Supervisor(settings, self._store, self._assessor)
+        self._herald = Herald(settings, self._bus)
+        self._examiners = Examiners(settings, self._assessor, lambda: self._herald.speaks)
+        self._systemd = Notifier()
+
+    async def run(self) -> None:
+        self._systemd.send("READY=1")
+        try:
+            await together(
+                self._supervisor.run(),
+                self._read(),
+                self._announce(),
+                self._stay_connected(),
+                self._examiners.watch_starts(),
+                self._examiners.probe(),
+                *(receiver.run() for receiver in self._herald.receivers),
+            )
+        finally:
+            self._systemd.send("STOPPING=1")
+
+    async def _stay_connected(self) -> None:
+        async with self._bus:
+            await self._bus.subscribe(subjects.REPORTS, self._herald.hear)
+            try:
+                await self._bus.run()
+            finally:
+                await self._herald.leave()
+
+    async def _read(self) -> None:
+        opened = False
+        while True:
+            found, cause = None, ""
+            try:
+                if not opened:
+                    await self._store.open()
+                opened, found = True, await vitals.read(self._store)
+            except RotaError as error:
+                if error.code == "invalid":
+                    raise
+                cause = error.message
+            self._assessor.take(Reading(time.monotonic(), found, cause, self._bus.steady_for() > 0))
+            await asyncio.sleep(READ_S)
+
+    async def _announce(self) -> None:
+        supervisor = self._supervisor
+        while True:
+            findings = [
+                finding
+                for finding in (*self._assessor.findings(), *self._examiners.findings())
+                if not (finding.name == "SchedulerStalled" and supervisor.warming_up)
+            ]
+            await self._herald.announce(filter(None, (*findings, supervisor.finding)))
+            if time.monotonic() - supervisor.ticked_at < 2 * MOST_BACKOFF_S:
+                self._systemd.ping()
+            await asyncio.sleep(ANNOUNCE_S)

@@ -1,0 +1,31 @@
+"""systemd's notify protocol, by which the watchdog is watched in its turn."""
+
+import contextlib
+import os
+import socket
+import time
+
+
+class Notifier:
+    """Does nothing outside a unit of Type=notify."""
+
+    def __init__(self) -> None:
+        address = os.environ.get("NOTIFY_SOCKET", "")
+        self._address = "\0" + address[1:] if address.startswith("@") else address
+        ours = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
+        self._interval_s = int(os.environ.get("WATCHDOG_USEC", 0)) / 4e6 if ours else 0
+        self._pinged_at = 0.0
+
+    def send(self, state: str) -> None:
+        if not self._address:
+            return
+        with (
+            socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender,
+            contextlib.suppress(OSError),
+        ):
+            sender.sendto(state.encode(), socket.MSG_DONTWAIT, self._address)
+
+    def ping(self) -> None:
+        if self._interval_s and time.monotonic() - self._pinged_at >= self._interval_s:
+            self._pinged_at = time.monotonic()
+            self.send("WATCHDOG=1")

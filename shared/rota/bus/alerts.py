@@ -1,0 +1,65 @@
+"""Alerts on the bus. They do not depend on Redis, whose absence is one of them."""
+
+import logging
+import time
+
+import msgspec
+
+from rota.api.cluster import AlertView
+from rota.bus import subjects
+from rota.bus.connection import Bus
+from rota.errors import RotaError
+from rota.model.alerts import SILENT_MS, Alert, Board, Finding, Report
+from rota.service.process import now_ms
+
+log = logging.getLogger(__name__)
+
+REPORT_S = 0.5
+
+
+def view(alert: Alert) -> AlertView:
+    finding = alert.finding
+    return {
+        "name": finding.name,
+        "state": "resolved" if alert.resolved_at else "firing",
+        "since": alert.since / 1000,
+        "resolved_at": alert.resolved_at / 1000 or None,
+        "summary": finding.summary,
+        "subject": finding.subject,
+        "details": finding.details,
+    }
+
+
+def decode_report(data: bytes) -> Report | None:
+    try:
+        return msgspec.json.decode(data, type=Report)
+    except (ValueError, RecursionError) as error:
+        log.debug("ignored a watchdog's report: %s", error)
+        return None
+
+
+class Listener:
+    """Follows the watchdogs' reports, for a service that is asked about alerts."""
+
+    def __init__(self) -> None:
+        self._board = Board()
+        self._began = time.monotonic()
+
+    async def listen(self, bus: Bus) -> None:
+        await bus.subscribe(subjects.REPORTS, self._hear)
+
+    def _hear(self, data: bytes) -> None:
+        if report := decode_report(data):
+            self._board.hear(report, now_ms())
+            self._board.settle(now_ms())
+
+    def views(self) -> list[AlertView]:
+        """Those that fire, then those recently resolved."""
+        board, now = self._board, now_ms()
+        firing = list(board.firing.values())
+        if not board.live(now):
+            if time.monotonic() - self._began < SILENT_MS / 1000:
+                raise RotaError("unavailable", "no watchdog has reported yet")
+            finding = Finding("WatchdogSilent", "no watchdog reports: a stall would go unnoticed")
+            firing = [Alert(finding, max(board.heard.values(), default=now))]
+        return [view(alert) for alert in (*firing, *reversed(board.resolved))]

@@ -1,0 +1,74 @@
+"""Alerts, and one view of them from the reports of several watchdogs."""
+
+from msgspec.structs import replace
+
+from rota.model.record import Record
+
+SILENT_MS = 5000  # A watchdog that has not reported for this long no longer keeps an alert firing.
+MOST_RESOLVED = 200
+
+Key = tuple[str, str]
+
+
+class Finding(Record, frozen=True):
+    """Something that a watchdog finds wrong now."""
+
+    name: str
+    summary: str
+    subject: str = ""  # The job or watchdog that it is about, where there can be several.
+    details: dict[str, str] = {}
+
+    @property
+    def key(self) -> Key:
+        return self.name, self.subject
+
+
+class Alert(Record, frozen=True):
+    finding: Finding
+    since: int
+    resolved_at: int = 0
+
+
+class Report(Record, frozen=True):
+    watchdog: str
+    firing: tuple[Alert, ...] = ()  # Its own findings.
+    resolved: tuple[Alert, ...] = ()  # The latest that it knows of, for those who started since.
+    leaving: bool = False
+
+
+class Board:
+    """An alert fires when the first watchdog reports it, and resolves when the last one stops."""
+
+    def __init__(self) -> None:
+        self.firing: dict[Key, Alert] = {}
+        self.resolved: list[Alert] = []  # Oldest first.
+        self.heard: dict[str, int] = {}  # When each watchdog last reported.
+        self._reports: dict[str, Report] = {}
+
+    def hear(self, report: Report, now: int) -> None:
+        if report.watchdog not in self.heard and len(report.resolved) > len(self.resolved):
+            self.resolved = list(report.resolved)
+        self.heard[report.watchdog], self._reports[report.watchdog] = now, report
+        if report.leaving:
+            self.forget(report.watchdog)
+
+    def forget(self, watchdog: str) -> None:
+        del self.heard[watchdog], self._reports[watchdog]
+
+    def live(self, now: int) -> list[str]:
+        return sorted(name for name, at in self.heard.items() if now - at < SILENT_MS)
+
+    def settle(self, now: int) -> list[Alert]:
+        """Returns the alerts that have just fired or resolved."""
+        reported = [alert for name in self.live(now) for alert in self._reports[name].firing]
+        # Of several accounts of one fault, the fullest is kept.
+        reported.sort(key=lambda alert: len(alert.finding.details))
+        before, self.firing = self.firing, {}
+        for alert in reported:
+            key = alert.finding.key
+            known = self.firing.get(key) or before.get(key, alert)
+            fuller = max(alert, known, key=lambda one: len(one.finding.details))
+            self.firing[key] = replace(fuller, since=before.get(key, alert).since)
+        ended = [replace(old, resolved_at=now) for k, old in before.items() if k not in self.firing]
+        self.resolved = (self.resolved + ended)[-MOST_RESOLVED:]
+        return [alert for key, alert in self.firing.items() if key not in before] + ended

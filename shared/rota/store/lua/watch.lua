@@ -1,0 +1,47 @@
+-- What watchdogs look at, and the one thing that they do to jobs.
+
+local MOST_LISTED = 20
+
+-- Hold a job that the planner cannot get past. False if a hold would change nothing.
+define('quarantine', 'allow-oom', function(args)
+  local job = load_job(args.id)
+  if not job or job.state ~= 'PENDING' or job.hold == 'JobHeldAdmin' then return false end
+  job.hold, job.detail = 'JobHeldAdmin', args.cause
+  redis.call('ZADD', KEY.QUARANTINED, int(job.id), int(job.id))
+  revise(job)
+  return true
+end)
+
+local function quarantined()
+  local held = {}
+  for _, id in ipairs(redis.call('ZRANGE', KEY.QUARANTINED, 0, 1000)) do
+    local job = load_job(id)
+    if job and job.state == 'PENDING' and job.hold then
+      held[#held + 1] = cjson.encode { job.id, job.detail or '' }
+      if #held == MOST_LISTED then break end
+    else
+      redis.call('ZREM', KEY.QUARANTINED, id)
+    end
+  end
+  return held
+end
+
+-- A write, so that a store that can only be read counts as unreachable.
+define('vitals', 'allow-oom', function()
+  local vitals = { now = call.now, host = lease('token') and lease('host') or nil }
+  for _, field in ipairs { 'pid', 'epoch', 'cycles', 'refusing_since', 'last_start_at' } do
+    vitals[field] = tonumber(lease(field))
+  end
+  for _, field in ipairs { 'seq', 'jobs', 'accounted', 'synced_at', 'swept_at', 'paused' } do
+    vitals[field] = meta(field)
+  end
+  return cjson.encode(vitals):sub(1, -2) .. ',"quarantined":' .. list(quarantined()) .. '}'
+end)
+
+-- Accounting's cursor: everything up to it is in the database, and may be trimmed.
+define('accounted', 'allow-oom', function(args)
+  if redis.call('HGET', KEY.META, 'id') ~= args.store then return false end
+  redis.call('HSET', KEY.META, 'accounted', int(args.seq))
+  if args.trim > 0 then redis.call('XTRIM', KEY.LOG, 'MINID', int(args.trim + 1) .. '-0') end
+  return true
+end)

@@ -1,0 +1,156 @@
+"""Redis under Sentinel: finding the primary, and knowing when a write would survive its loss.
+
+A write is durable once every replica that a Sentinel could promote has it, and at least one does.
+WAIT alone cannot say so: it counts acknowledgements, whoever they are from. So ROLE is read after
+it, which gives each replica's offset.
+"""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import redis.exceptions
+
+from rota.errors import RotaError
+from rota.service.settings import Settings
+from rota.store.link import Command, Link, as_dict
+
+Address = tuple[str, int]
+
+_FRESH_S = 0.5
+_SENTINEL_S = 0.3  # A Sentinel that takes longer is not waited for, until it has answered again.
+_WAIT_MS = 250
+_CONFIRM_S = 1.5
+_UNFIT = {"s_down", "o_down", "disconnected"}
+
+
+class Topology(NamedTuple):
+    epoch: int
+    primary: Address
+    promotable: frozenset[Address]
+    degraded: bool  # A replica is left out, and might become promotable at any moment.
+
+
+def combine(views: Iterable[Topology]) -> Topology:
+    """Any Sentinel may lead the next failover, so what one of them could promote counts."""
+    every = list(views)
+    latest = max(every, key=lambda view: view.epoch)
+    current = [view for view in every if view.primary == latest.primary]
+    promotable = frozenset[Address]().union(*(view.promotable for view in current))
+    return latest._replace(promotable=promotable, degraded=any(v.degraded for v in current))
+
+
+def is_durable(offset: int, role: list[Any], topology: Topology) -> bool:
+    """`role` is the primary's reply to ROLE."""
+    if role[0] != b"master":
+        return False
+    have_it = {(host.decode(), int(port)) for host, port, acked in role[2] if int(acked) >= offset}
+    return bool(have_it) and topology.promotable <= have_it
+
+
+def _view(primary: list[bytes], record: list[bytes], replicas: list[list[bytes]]) -> Topology:
+    address = primary[0].decode(), int(primary[1])
+    others = {(r["ip"], int(r["port"])): r for r in map(as_dict, replicas)}
+    promotable = frozenset(
+        where
+        for where, replica in others.items()
+        if where != address
+        and _UNFIT.isdisjoint(replica["flags"].split(","))
+        and replica["slave-priority"] != "0"
+        # A deposed primary, or one yet to resynchronise, ranks below any replica that acknowledges.
+        and (replica["role-reported"], replica["master-link-status"]) == ("slave", "ok")
+    )
+    degraded = len(promotable) < max(len(others), 1)
+    return Topology(int(as_dict(record)["config-epoch"]), address, promotable, degraded)
+
+
+class Replicated:
+    """The current primary, in place of a Link to a fixed one."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        password = settings.sentinel_password or settings.redis_password
+        self._sentinels = [Link(f"redis://{where}", password) for where in settings.redis_sentinels]
+        self._asking: dict[Link, asyncio.Task[Topology | str]] = {}
+        self._prompt = set(self._sentinels)
+        self._links: dict[Address, Link] = {}
+        self._lock = asyncio.Lock()
+        self._known: Topology | None = None
+        self._asked_at = 0.0
+
+    async def close(self) -> None:
+        for task in self._asking.values():
+            task.cancel()
+        for link in (*self._sentinels, *self._links.values()):
+            await link.close()
+
+    async def execute(self, *commands: Command) -> list[Any]:
+        return await self._execute(await self.topology(), *commands)
+
+    async def write(self, *commands: Command) -> list[Any]:
+        """Failure to confirm leaves the outcome unknown, as a timeout does."""
+        topology = first = await self.topology()
+        wait = ("WAIT", max(len(first.promotable), 1), _WAIT_MS)
+        *replies, before, _, role = await self._execute(first, *commands, ["ROLE"], wait, ["ROLE"])
+        deadline = time.monotonic() + _CONFIRM_S
+        while before[0] == b"master" and time.monotonic() < deadline:
+            if topology.degraded or not is_durable(before[1], role, topology):
+                topology = await self.topology(since=time.monotonic())
+            if topology.primary != first.primary:
+                break
+            if is_durable(before[1], role, topology):
+                return replies
+            await asyncio.sleep(0.05)
+            (role,) = await self._execute(first, ["ROLE"])
+        raise RotaError("unavailable", "Redis's replicas have not confirmed the write")
+
+    async def _execute(self, topology: Topology, *commands: Command) -> list[Any]:
+        if topology.primary not in self._links:
+            host, port = topology.primary
+            url = urlsplit(self._settings.redis_url)
+            login, at, _ = url.netloc.rpartition("@")
+            place = f"{login}{at}{f'[{host}]' if ':' in host else host}:{port}"
+            link = Link(url._replace(netloc=place).geturl(), self._settings.redis_password)
+            self._links[topology.primary] = link
+        try:
+            return await self._links[topology.primary].execute(*commands)
+        except RotaError:
+            self._asked_at = 0
+            raise
+
+    async def topology(self, since: float | None = None) -> Topology:
+        """As the Sentinels saw it at some time after `since`; by default, recently."""
+        since = time.monotonic() - _FRESH_S if since is None else since
+        async with self._lock:
+            if self._known is None or self._asked_at < since:
+                began = time.monotonic()
+                self._known, self._asked_at = await self._survey(), began
+            return self._known
+
+    async def _survey(self) -> Topology:
+        asked = {}
+        for sentinel in self._sentinels:
+            if sentinel not in self._asking or self._asking[sentinel].done():
+                asked[sentinel] = self._asking[sentinel] = asyncio.create_task(self._ask(sentinel))
+        awaited = [task for one, task in asked.items() if one in self._prompt or not self._prompt]
+        if awaited:
+            await asyncio.wait(awaited, timeout=_SENTINEL_S)
+        self._prompt -= {sentinel for sentinel, task in self._asking.items() if not task.done()}
+        answers = [task.result() for task in asked.values() if task.done()]
+        if views := [answer for answer in answers if isinstance(answer, Topology)]:
+            return combine(views)
+        if self._known:  # With no Sentinel there is no failover either.
+            return self._known
+        raise RotaError("unavailable", f"no Sentinel names a primary: {answers or 'no answer'}")
+
+    async def _ask(self, sentinel: Link) -> Topology | str:
+        name = self._settings.redis_service
+        verbs = ("GET-MASTER-ADDR-BY-NAME", "MASTER", "REPLICAS")
+        try:
+            view = _view(*await sentinel.execute(*(("SENTINEL", verb, name) for verb in verbs)))
+        except (RotaError, redis.exceptions.ResponseError) as error:
+            return str(error)
+        self._prompt.add(sentinel)
+        return view

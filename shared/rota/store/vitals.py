@@ -1,0 +1,33 @@
+"""The few numbers from which a watchdog tells how the cluster is."""
+
+from msgspec.structs import replace
+
+from rota.model.record import Record
+from rota.store.connection import Store
+
+
+class Vitals(Record, frozen=True):
+    """Instants are by the store's clock."""
+
+    now: int
+    host: str = ""  # The leader's; empty while nobody leads.
+    pid: int = 0
+    epoch: int = 0
+    cycles: int = 0
+    refusing_since: int = 0  # Since when no commit has had its starts accepted.
+    last_start_at: int = 0
+    synced_at: int = 0  # The last heartbeat of any node.
+    swept_at: int = 0  # The last sign of any tracker.
+    seq: int = 0
+    accounted: int = 0  # The last log entry that is in the history database.
+    jobs: int = 0
+    paused: int = 0
+    quarantined: tuple[tuple[int, str], ...] = ()  # The first few jobs, and why.
+    memory_used: float = 0  # Of maxmemory, if there is one.
+
+
+async def read(store: Store) -> Vitals:
+    vitals = await store.write("vitals", None, Vitals)
+    info = await store.info("memory")
+    limit = int(info["maxmemory"])
+    return replace(vitals, memory_used=int(info["used_memory"]) / limit if limit else 0)

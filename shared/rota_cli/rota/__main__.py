@@ -1,0 +1,5 @@
+import sys
+
+from rota_cli.rota import main
+
+sys.exit(main())

@@ -1,0 +1,21 @@
+"""What the subcommands' command lines share."""
+
+from __future__ import annotations
+
+from rota_cli.command import CommandError
+from rota_cli.options import Option, Parser
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota_cli.options import Values
+
+DIRECTORY = Option("--dir", "DIR", "the cluster's directory (default: $ROTA_DIR, or your own)")
+JSON = Option("--json", "", "print JSON")
+
+
+def parse(parser: Parser, words: list[str]) -> Values:
+    """For a command that takes no operands."""
+    values, operands = parser.parse(words)
+    if operands:
+        raise CommandError(f"{parser.program}: error: unexpected argument {operands[0]!r}")
+    return values

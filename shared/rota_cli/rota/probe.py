@@ -1,0 +1,132 @@
+"""rota probe: one small job through the whole path."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import time
+
+from rota.client.local import LocalClient, encode
+from rota.errors import RotaError
+from rota.syntax.numbers import parse_number
+from rota_cli.options import Option, Parser
+from rota_cli.rota.arguments import JSON, parse
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from rota.api.jobs import JobView
+
+STUCK, BUSY = 1, 2
+_IN_LINE = ("Resources", "Priority", "SchedulingPaused")  # The cluster works; it is just full.
+_FIELDS = ["state", "reason", "reason_detail", "batch_host"]
+
+PARSER = Parser(
+    "rota probe",
+    "[OPTIONS]",
+    [
+        Option(
+            "--timeout",
+            "SECONDS",
+            "for all of it (default: 20)",
+            lambda n: parse_number(n, 3600, 1),
+        ),
+        Option("-p --partition", "NAME", "instead of the default partition"),
+        Option("-w --nodelist", "NODE", "on this node"),
+        JSON,
+    ],
+    "Exits with 0 if the job got through, 1 if it stuck, and 2 if it only waited for its turn.",
+)
+
+
+class Probe:
+    """Each stage returns what is still missing, or nothing once it is complete."""
+
+    def __init__(self, where: dict[str, str], timeout: int) -> None:
+        self.job_id: int | None = None
+        self.job: JobView = {}
+        self._where = where
+        self._timeout = timeout
+        self._client = LocalClient(patience=0)
+
+    def submit(self) -> str:
+        options = {"name": "rota-probe", "time_limit": 1, "mem_per_node": 1, "requeue": False}
+        paths = {"workdir": encode(b"/"), "stdout": encode(b"/dev/null")}
+        script = self._client.parts(b"#!/bin/sh\n")
+        submission = {"options": options | paths | self._where, "script": script}
+        self.job_id = LocalClient(patience=self._timeout).call("submit", submission)["job_id"]
+        return ""
+
+    def schedule(self) -> str:
+        job = self._look()
+        detail = job["reason_detail"] and f" ({job['reason_detail']})"
+        return f"it waits with reason {job['reason']}{detail}" if job["state"] == "PENDING" else ""
+
+    def run(self) -> str:
+        job = self._look()
+        if job["state"] in ("RUNNING", "COMPLETING"):
+            return f"node {job['batch_host']} has not reported its end"
+        if job["state"] != "COMPLETED":
+            raise RotaError(
+                "conflict", f"it ended as {job['state']} {job['reason_detail']}".strip()
+            )
+        return ""
+
+    def account(self) -> str:
+        rows = self._client.rows("history", {"jobs": [{"id": self.job_id}]})
+        return "" if any(row["state"] == "COMPLETED" for row in rows) else "it is not in history"
+
+    def cancel(self) -> None:
+        with contextlib.suppress(RotaError):
+            self._client.call("change", {"action": "cancel", "filter": self._filter()})
+
+    def _filter(self) -> object:
+        return {"jobs": [{"id": self.job_id}]}
+
+    def _look(self) -> JobView:
+        query = {"filter": self._filter(), "fields": _FIELDS}
+        job: JobView = next(self._client.rows("jobs", query))
+        self.job = job
+        return job
+
+
+def main(words: list[str]) -> int:
+    values = parse(PARSER, words)
+    timeout = values.get("timeout", 20)
+    probe = Probe({key: values[key] for key in ("partition", "nodelist") if key in values}, timeout)
+    deadline, seconds = time.monotonic() + timeout, {}
+    stuck_at, cause = None, ""
+    for stage in (probe.submit, probe.schedule, probe.run, probe.account):
+        began = time.monotonic()
+        if cause := _complete(stage, deadline):
+            stuck_at = stage.__name__
+            break
+        seconds[stage.__name__] = round(time.monotonic() - began, 4)
+    if stuck_at and probe.job_id:
+        probe.cancel()
+
+    if "json" in values:
+        result = {"job_id": probe.job_id, "seconds": seconds, "stuck_at": stuck_at, "cause": cause}
+        print(json.dumps({"ok": not stuck_at, **result}))
+    else:
+        for name, took in seconds.items():
+            print(f"{name:<9}{1000 * took:8.1f} ms")
+        through = f"job {probe.job_id} got through in {1000 * sum(seconds.values()):.1f} ms"
+        print(f"stuck at {stuck_at}: {cause}" if stuck_at else through)
+    in_line = stuck_at == "schedule" and probe.job.get("reason") in _IN_LINE
+    return BUSY if in_line else STUCK if stuck_at else 0
+
+
+def _complete(stage: Callable[[], str], deadline: float) -> str:
+    began = time.monotonic()
+    while True:
+        try:
+            missing = stage()
+        except RotaError as error:
+            if not error.retryable:
+                return error.message
+            missing = error.message
+        if not missing or time.monotonic() > deadline:
+            return missing
+        time.sleep(min(0.002 + (time.monotonic() - began) / 10, 0.5))

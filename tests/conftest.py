@@ -1,0 +1,59 @@
+import os
+import pwd
+from contextlib import ExitStack
+
+import pytest
+from harness import Cluster
+from hypothesis import settings
+from servers import nats_server, redis_server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--containers", action="store_true", help="start bare Redis and NATS through testcontainers"
+    )
+
+
+@pytest.fixture(scope="session")
+def redis_url(request, tmp_path_factory):
+    with redis_server(tmp_path_factory.mktemp("redis"), request.config.option.containers) as where:
+        yield f"redis://{where}"
+
+
+@pytest.fixture(scope="session")
+def nats_url(request, tmp_path_factory):
+    with nats_server(tmp_path_factory.mktemp("nats"), request.config.option.containers) as where:
+        yield f"nats://{where}"
+
+
+@pytest.fixture
+def make_cluster():
+    """Starts clusters of this test's own: `make_cluster(site_text, flags="--ha", lease_s=1)`."""
+    with ExitStack() as stack:
+        yield lambda *args, **kwargs: stack.enter_context(Cluster(*args, **kwargs))
+
+
+@pytest.fixture(scope="session")
+def shared_cluster():
+    with Cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    """On sites/small.conf, shared by all tests: one that changes a node or partition undoes it."""
+    shared_cluster.new_workdir()
+    yield shared_cluster
+    shared_cluster.clear()
+    assert shared_cluster.client.call("audit")["breaches"] == []
+
+
+@pytest.fixture
+def users():
+    """Two ordinary accounts that every Debian and Ubuntu has."""
+    if os.getuid():
+        pytest.skip("only root can act as other users")
+    return pwd.getpwnam("daemon"), pwd.getpwnam("nobody")

@@ -1,0 +1,215 @@
+"""A real cluster for tests, driven through its commands."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sysconfig
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import redis
+
+from rota.client.local import LocalClient
+from rota_launcher import roster
+from rota_launcher.home import Home
+
+SMALL_SITE = (Path(__file__).parent / "sites" / "small.conf").read_text()
+ENDED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL"}
+_AMBIENT = re.compile(r"(ROTA|SLURM|SBATCH|SQUEUE|SINFO|SCANCEL|SCONTROL|SACCT)_|(?i:.*_proxy)")
+
+
+def until(probe, expected=True, timeout=30, interval=0.05):
+    """Poll until `probe()` equals `expected`, or by default is true, and return it."""
+    deadline = time.monotonic() + timeout
+    while True:
+        seen = probe()
+        if (bool(seen) if expected is True else seen == expected):
+            return seen
+        assert time.monotonic() < deadline, f"after {timeout} s: {seen!r}, and not {expected!r}"
+        time.sleep(interval)
+
+
+def clean_environment():
+    kept = {name: text for name, text in os.environ.items() if not _AMBIENT.match(name)}
+    return kept | {"PATH": f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}"}
+
+
+class Cluster:
+    """`rota up` in a directory of its own. Keyword arguments are Rota's settings."""
+
+    def __init__(self, site=None, flags="", env=None, user=None, **settings):
+        self.root = Path(tempfile.mkdtemp(prefix="rota-test-"))
+        self.root.chmod(0o1777)  # Other users' jobs must get in, which pytest's tmp_path forbids.
+        self.dir = self.root / "cluster"
+        self.conf = self.root / "slurm.conf"
+        self.conf.write_text(site or SMALL_SITE)
+        self.user = user
+        self.env = clean_environment() | {
+            "ROTA_DIR": str(self.dir),
+            "ROTA_SOCKET": str(self.dir / "rota.sock"),
+        }
+        self.client = LocalClient(self.env["ROTA_SOCKET"])
+        self._flags = flags
+        self._up_env = {f"ROTA_{k.upper()}": str(v) for k, v in settings.items()} | (env or {})
+        self.new_workdir()
+
+    def __enter__(self):
+        try:
+            self.up()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.run("rota down")
+        print(self.logs())  # pytest shows it after a failure.
+        shutil.rmtree(self.root)
+
+    def up(self):
+        self.out(f"rota up --detach --config {self.conf} {self._flags}", env=self._up_env)
+
+    def new_workdir(self):
+        self.cwd = Path(tempfile.mkdtemp(dir=self.root))
+        self.cwd.chmod(0o1777)
+
+    def logs(self, pattern="rota-*.log"):
+        files = sorted((self.dir / "log").glob(pattern))
+        return "".join(f"--- {f.name}\n{f.read_text(errors='replace')}" for f in files)
+
+    # Commands, given as shell-quoted strings or lists, and run without a shell.
+
+    def run(self, command, stdin="", env=None, user=None, timeout=100):
+        account = user or self.user
+        identity = {"user": account.pw_uid, "group": account.pw_gid} if account else {}
+        return subprocess.run(
+            shlex.split(command) if isinstance(command, str) else command,
+            input=stdin,
+            env=self.env | (env or {}),
+            cwd=self.cwd,
+            capture_output=True,
+            text=isinstance(stdin, str),
+            timeout=timeout,
+            extra_groups=[] if account else None,
+            **identity,
+        )
+
+    def out(self, command, **kwargs):
+        result = self.run(command, **kwargs)
+        assert result.returncode == 0, f"{command}: {result.stderr}{result.stdout}"
+        return result.stdout
+
+    def lines(self, command, **kwargs):
+        return self.out(command, **kwargs).splitlines()
+
+    def json(self, command, **kwargs):
+        return json.loads(self.out(f"{command} --json", **kwargs))
+
+    def refuses(self, command, phrase, **kwargs):
+        result = self.run(command, **kwargs)
+        assert result.returncode > 0, command
+        assert phrase in result.stderr + result.stdout
+        assert "Traceback" not in result.stderr
+
+    # Jobs.
+
+    def submit(self, options="", wrap="sleep 600", **kwargs):
+        return int(self.out(f"sbatch --parsable {options} --wrap {shlex.quote(wrap)}", **kwargs))
+
+    def job(self, job_id):
+        """The JobView of one record."""
+        rows = self.client.rows("jobs", {"filter": {"jobs": [{"id": job_id}]}})
+        return next(row for row in rows if row["id"] == job_id)
+
+    def reaches(self, job_id, state, timeout=30):
+        until(lambda: self.job(job_id)["state"], state, timeout)
+
+    def pends(self, job_id, reason):
+        until(lambda: [self.job(job_id)[key] for key in ("state", "reason")], ["PENDING", reason])
+
+    def start(self, options="", wrap="sleep 600", **kwargs):
+        """Returns once the script is really running."""
+        job_id = self.submit(options, f"touch started.$SLURM_JOB_ID; {wrap}", **kwargs)
+        until((self.cwd / f"started.{job_id}").exists)
+        return job_id
+
+    def finish(self, job_id, timeout=30):
+        """Wait for the end; return the state and `code:signal`."""
+        until(lambda: self.job(job_id)["state"] in ENDED, timeout=timeout)
+        job = self.job(job_id)
+        return job["state"], f"{job['exit_code']}:{job['exit_signal']}"
+
+    def output(self, job_id):
+        """The lines that a job, which must succeed, wrote to its default file."""
+        ending = self.finish(job_id)
+        lines = self.read(f"slurm-{job_id}.out")
+        assert ending == ("COMPLETED", "0:0"), lines
+        return lines
+
+    def read(self, name):
+        path = self.cwd / name
+        return path.read_text().splitlines() if path.exists() else []
+
+    def unfinished(self):
+        query = {"filter": {"states": ["PENDING", "RUNNING", "COMPLETING"]}, "fields": ["id"]}
+        return [row["id"] for row in self.client.rows("jobs", query)]
+
+    def clear(self):
+        self.client.call("change", {"action": "signal", "signal": 9, "filter": {}})
+        until(self.unfinished, [])
+
+    # Processes.
+
+    def pids(self, role, name=None):
+        rows = self.json("rota ps")
+        return [row["pid"] for row in rows if row["role"] == role and name in (None, row["name"])]
+
+    def diag(self):
+        return self.client.call("diag")
+
+    def leader(self):
+        return until(lambda: self.diag()["leader"])["pid"]
+
+    def alerts(self, name=None, state=None):
+        found = self.json("rota alerts")
+        return [a for a in found if name in (None, a["name"]) and state in (None, a["state"])]
+
+    def settled(self):
+        """Wait for a cycling leader, warm standbys, every node, and no alert."""
+
+        def trouble():
+            state, firing = self.diag(), self.alerts(state="firing")
+            cold = len(self.pids("watchdog")) - 1 - state["standbys"]
+            return firing or state["stalled"] or cold > 0 or state["nodes"]["not_responding"]
+
+        until(trouble, False, timeout=60)
+
+    @contextmanager
+    def frozen(self, *pids):
+        for pid in pids:
+            os.kill(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            for pid in pids:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGCONT)
+
+    @property
+    def blueprint(self):
+        return Home(str(self.dir)).blueprint()
+
+    @property
+    def settings(self):
+        return roster.shared_settings(Home(str(self.dir)), self.blueprint)
+
+    def redis(self, name="redis-1"):
+        blueprint = self.blueprint
+        password = blueprint.password("redis")
+        return redis.Redis(port=blueprint.ports[name], password=password, decode_responses=True)

@@ -1,0 +1,118 @@
+"""A job's environment. The expected values are those of Slurm 22.05 for the same request."""
+
+import base64
+import json
+
+import pytest
+from msgspec.structs import replace
+
+from rota.bus.messages import Run
+from rota.limits import UNLIMITED
+from rota.model.job import Array, Owner, Spec
+from rota.model.resources import Gres, Request, Share
+from rota_agent.instructions import inheritance
+from rota_agent.variables import Host, job_variables, parse, repeats
+
+HOST = Host("test", b"/run/rota.sock", "/opt/rota/bin")
+SPEC = Spec("fit", Owner(1000, 100, "ann", "users"), ("batch",), Request(), b"/work", ("digest",))
+PLAIN = Run(7, 1, 2, SPEC, "batch", UNLIMITED, "cpu1", (1,), (1,), Share("cpu1", 1, 1, 100))
+WIDE = replace(
+    PLAIN,
+    spec=replace(
+        SPEC,
+        array=Array(3, 7, 2, 3),
+        request=Request(
+            tasks=4, cpus_per_task=2, mem_per_gpu=1024, gpus_per_task=Gres("gpu", 1, "mi355x")
+        ),
+    ),
+    time_limit=2,
+    nodelist="gpu[1-2]",
+    tasks_per_node=(2, 2),
+    cpus_per_node=(4, 4),
+    share=Share("gpu1", 2, 4, 2048, (4, 5)),
+    restarts=1,
+    array_id=5,
+    task=0,
+)
+
+
+def variables(run, inherited=None, login=False):
+    inherited = {name.encode(): text.encode() for name, text in (inherited or {}).items()}
+    made = job_variables(run, inherited, login, HOST, now=1000)
+    return {name.decode(): text.decode() for name, text in made.items()}
+
+
+def environment(**changes):
+    given = {"variables": base64.b64encode(b"A=1\0").decode(), "umask": 0o27, "rlimits": {}}
+    return json.dumps(given | {"login": False} | changes).encode()
+
+
+def test_an_array_task_with_gpus():
+    expected = {
+        "SLURM_ARRAY_JOB_ID": "5",
+        "SLURM_ARRAY_TASK_ID": "0",
+        "SLURM_ARRAY_TASK_COUNT": "3",
+        "SLURM_ARRAY_TASK_MIN": "3",
+        "SLURM_ARRAY_TASK_MAX": "7",
+        "SLURM_ARRAY_TASK_STEP": "2",
+        "SLURM_NTASKS": "4",
+        "SLURM_TASKS_PER_NODE": "2(x2)",
+        "SLURM_JOB_CPUS_PER_NODE": "4(x2)",
+        "SLURM_MEM_PER_GPU": "1024",
+        "SLURM_GPUS_PER_TASK": "mi355x:1",
+        "SLURM_GPUS_ON_NODE": "2",
+        "SLURM_JOB_GPUS": "4,5",
+        "CUDA_VISIBLE_DEVICES": "4,5",
+        "ROCR_VISIBLE_DEVICES": "4,5",
+        "SLURM_RESTART_COUNT": "1",
+        "SLURM_JOB_END_TIME": "1120",
+        "HOSTNAME": "gpu1",
+    }
+    assert expected.items() <= variables(WIDE).items()
+
+
+def test_what_was_not_asked_for_is_not_set():
+    unset = {"SLURM_NTASKS", "SLURM_CPUS_PER_TASK", "SLURM_RESTART_COUNT", "SLURM_GPUS_ON_NODE"}
+    assert not (unset | {"PATH", "USER", "SLURM_JOB_END_TIME"}) & variables(PLAIN).keys()
+
+
+def test_a_job_submitted_from_a_job_keeps_nothing_of_it():
+    own = {"SLURM_MPI_TYPE": "pmi2", "TMPDIR": "/scratch", "MINE": "x"}
+    step = {"SLURM_STEP_ID": "0", "SLURM_CPU_BIND": "mask_cpu:0x1", "HIP_VISIBLE_DEVICES": "0"}
+    assert variables(PLAIN, variables(WIDE) | step | own) == variables(PLAIN) | own
+
+
+def test_settings_for_srun_pass_when_they_are_the_users_own():
+    assert variables(PLAIN, {"SLURM_CPU_BIND": "none"})["SLURM_CPU_BIND"] == "none"
+
+
+def test_a_login_lies_underneath():
+    made = variables(PLAIN, {"USER": "other"}, login=True)
+    assert (made["USER"], made["LOGNAME"]) == ("other", "ann")
+    assert made["PATH"].startswith("/opt/rota/bin:")
+
+
+@pytest.mark.parametrize(
+    ("counts", "text"), [((2,), "2"), ((2, 2, 1), "2(x2),1"), ((1, 2, 1, 1), "1,2,1(x2)")]
+)
+def test_repeats(counts, text):
+    assert repeats(counts) == text
+
+
+def test_entries_without_a_name_or_a_value_are_skipped():
+    assert parse(b"A=b=c\0=x\0junk\0\0E=\0") == {b"A": b"b=c", b"E": b""}
+
+
+@pytest.mark.parametrize(
+    "data",
+    [b"junk", b"[]", b"{}", b"\xff", environment(variables="!"), environment(umask="7")],
+)
+def test_a_malformed_environment_is_named(data):
+    with pytest.raises(ValueError, match="malformed environment"):
+        inheritance(data)
+
+
+def test_odd_numbers_are_brought_into_range():
+    limits = {"STACK": 10**19, "CORE": -7, "FUTURE": 1}
+    given = inheritance(environment(umask=0o7077, rlimits=limits))
+    assert (given.umask, dict(given.rlimits)) == (0o77, {"STACK": 2**63 - 1, "CORE": -1})

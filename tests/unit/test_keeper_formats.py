@@ -1,0 +1,61 @@
+"""The keeper's messages and journal lines."""
+
+import marshal
+import subprocess
+import sys
+from pathlib import Path
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import rota_agent
+from rota_agent.keeper import journal, protocol
+from rota_agent.keeper.processes import Process
+from rota_agent.keeper.protocol import End, Hello, Stop, Update
+
+MESSAGES = [Hello(()), Update("7.1", 60.0, ((1, 10, "batch"),)), Stop("7.1", None, True)]
+seeded = settings(derandomize=True, max_examples=60, deadline=None)
+
+
+@seeded
+@given(st.integers(1, 200))
+def test_messages_survive_any_fragmentation(size):
+    stream, buffer, received = b"".join(map(protocol.encode, MESSAGES)), bytearray(), []
+    for start in range(0, len(stream), size):
+        buffer += stream[start : start + size]
+        received += protocol.take_messages(buffer)
+    assert [(type(m), m) for m in received] == [(type(m), m) for m in MESSAGES]
+    assert not buffer
+
+
+def test_an_old_keeper_ignores_fields_added_later():
+    body = marshal.dumps(("Stop", "7.1", "", False, "new"))
+    buffer = bytearray(len(body).to_bytes(protocol.HEADER_BYTES) + body)
+    assert protocol.take_messages(buffer) == [Stop("7.1", "", False)]
+
+
+@seeded
+@given(st.text(st.characters()))
+def test_a_detail_cannot_forge_a_line(detail):
+    written = journal.parse("7.1", journal.failed(f"{detail}\nended exited 0 0 0 0 0 0 "))
+    assert written.end is None
+    assert written.failure.isprintable()
+
+
+def test_a_line_that_was_cut_short_counts_as_never_written(tmp_path):
+    path, end = tmp_path / "7.1", End("7.1", "timeout", 99, 0, 15, 1, 2, 3, "two words")
+    path.write_bytes(journal.assigned(1, "boot") + journal.started(Process(12, 34)))
+    journal.append_end(str(path), end)
+    data = path.read_bytes()
+    assert journal.parse("7.1", data) == (1, "boot", (12, 34), "", end)
+    assert not any(journal.parse("7.1", data[:size]).end for size in range(len(data)))
+    assert journal.parse("7.1", b"\0\0\nended exited x\nstarted 1\n") == journal.Journal()
+
+
+def test_the_keeper_imports_only_the_standard_library():
+    program = (
+        "import sys; sys.path.append(sys.argv[1]); import rota_agent.keeper.server; "
+        "print(*{name.partition('.')[0] for name in sys.modules} - sys.stdlib_module_names)"
+    )
+    command = [sys.executable, "-I", "-S", "-c", program, Path(rota_agent.__file__).parents[1]]
+    assert set(subprocess.check_output(command, text=True).split()) == {"__main__", "rota_agent"}
