@@ -47,6 +47,12 @@ class Option:
         self.env = env
         self.repeats = repeats
 
+    @property
+    def needs_value(self) -> bool:
+        """Only one that is wholly in brackets may be left out: [N], but not [TYPE:]N."""
+        optional = self.value.startswith("[") and "]" not in self.value[:-1]
+        return bool(self.value) and not optional
+
 
 _IGNORED = "(ignored)"
 _REFUSED = "(refused)"
@@ -112,7 +118,7 @@ class Parser:
                 continue
             if option.value and text:
                 self._store(option, option.env, text, values)
-            elif option.value[:1] in ("", "[") and text.lower() not in ("0", "no"):
+            elif not option.needs_value and text.lower() not in ("0", "no"):
                 self._store(option, option.env, None, values)
         return values
 
@@ -121,7 +127,7 @@ class Parser:
         for option in self._options:
             if option.help:
                 value = option.value
-                value = f"[={value[1:]}" if value.startswith("[") else value and f"={value}"
+                value = f"={value}" if option.needs_value else value and f"[={value[1:]}"
                 names = ", ".join(option.names) + value
                 gap = "\n" + " " * 34 if len(names) > 31 else " "
                 lines.append(f"  {names:<31}{gap}{option.help}")
@@ -154,7 +160,7 @@ class Parser:
             self._store(option, name, None, values)
 
     def _next(self, option: Option, name: str, rest: Iterator[str]) -> str | None:
-        if option.value[:1] in ("", "["):
+        if not option.needs_value:
             return None
         text = next(rest, None)
         if text is None:

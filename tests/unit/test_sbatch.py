@@ -37,6 +37,8 @@ def options(line, warnings=None):
         ("-N2-4 -N3", {"min_nodes": 3}),
         ("-On2 -c 1k", {"overcommit": True, "tasks": 2, "cpus_per_task": 1024}),
         ("--part=gpu --job-n x", {"partition": "gpu", "name": "x"}),
+        ("-G 2 --gpus-per-node a:1", {"gpus": "2", "gpus_per_node": "a:1"}),
+        ("--signal USR1@5", {"warning": {"number": 10, "seconds": 5, "batch": False}}),
         ("--nice", {"nice": 100}),
         ("--nice=0", {"nice": 0}),
         ("--nice=1", {"nice": 1}),

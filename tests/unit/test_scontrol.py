@@ -88,6 +88,8 @@ def test_node_update():
         "reason": "bad fan",
         "settings": {"Weight": "3"},
     }
+    both = update.node_update(pairs("NodeName=n1 AvailableFeatures=a,b ActiveFeatures=a,b"))
+    assert both["settings"] == {"Features": "a,b"}
     with pytest.raises(CommandError, match="Valid states are"):
         update.node_update(pairs("NodeName=n1 State=POWER_UP"))
 

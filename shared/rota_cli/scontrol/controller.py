@@ -5,7 +5,7 @@ from __future__ import annotations
 from rota.client.local import LocalClient
 from rota.errors import RotaError
 from rota_cli.command import CommandError, complain
-from rota_cli.scontrol.words import expect
+from rota_cli.scontrol.words import expect, refusal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def takeover(session: Session, words: list[str]) -> int:
     try:
         session.client.call("takeover")
     except RotaError as error:
-        raise CommandError(f"slurm_takeover error: {error}") from None
+        raise refusal("slurm_takeover error", error) from None
     return 0
 
 
@@ -56,7 +56,7 @@ def reconfigure(session: Session, words: list[str]) -> int:
     try:
         result: Reconfigured = session.client.call("reconfigure")
     except RotaError as error:
-        raise CommandError(f"slurm_reconfigure error: {error}") from None
+        raise refusal("slurm_reconfigure error", error) from None
     for warning in () if session.flags.get("quiet") else result["warnings"]:
         complain(f"scontrol: warning: {warning}")
     return 0

@@ -10,7 +10,7 @@ from rota_cli import job_values as value
 from rota_cli import lookup
 from rota_cli.command import CommandError, complain
 from rota_cli.report import printable
-from rota_cli.scontrol.words import abbreviates, expect, unsupported
+from rota_cli.scontrol.words import abbreviates, expect, refusal, unsupported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -90,5 +90,5 @@ def _script(session: Session, ref: JobRef) -> bytes:
         first = fetch(0)
         parts = [first, *map(fetch, range(1, first["parts"]))]
     except RotaError as error:
-        raise CommandError(f"job script retrieval failed: {error}") from None
+        raise refusal("job script retrieval failed", error) from None
     return b"".join(decode(part["data"]) for part in parts)

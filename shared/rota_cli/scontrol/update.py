@@ -8,7 +8,7 @@ from rota_cli import job_values as value
 from rota_cli.command import CommandError
 from rota_cli.job_options import DEFAULT_NICE
 from rota_cli.scontrol import jobs
-from rota_cli.scontrol.words import abbreviates, aborted, expect, look_up, unsupported
+from rota_cli.scontrol.words import abbreviates, aborted, expect, look_up, refusal, unsupported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -114,8 +114,8 @@ def update(session: Session, words: list[str]) -> int:
                 "No valid entity in update command\n"
                 'Input line must include "NodeName", "PartitionName" or "JobId"'
             )
-    except (RotaError, ValueError) as error:
-        raise CommandError(f"slurm_update error: {error}") from None
+    except RotaError as error:
+        raise refusal("slurm_update error", error) from None
     return 0
 
 
@@ -189,6 +189,11 @@ def node_update(pairs: Pairs) -> NodeUpdate:
             error = aborted("Invalid input", f"State={word}")
             raise CommandError(f"{error}\nValid states are: {' '.join(_NODE_STATES.values())}")
         request["state"] = state  # type: ignore[typeddict-item]
+    if (active := _take(pairs, "activef[eatures]")) is not None:
+        # Slurm's admins set both lists. Here a node's features are all active.
+        if active != _take(pairs, "availablef[eatures] f[eatures]"):
+            raise unsupported("ActiveFeatures other than the AvailableFeatures given with it")
+        pairs.append(("Features", active))
     if pairs:
         request["settings"] = _settings(pairs)
     return request
