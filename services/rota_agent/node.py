@@ -26,7 +26,7 @@ from rota_agent.keeper import journal, protocol
 from rota_agent.keeper.child import LAUNCH_FAILED
 from rota_agent.keeper.jobs import SHORTAGES
 from rota_agent.keeper.journal import Journal
-from rota_agent.keeper.protocol import End
+from rota_agent.keeper.protocol import End, now_ms
 from rota_agent.link import KeeperLink
 from rota_agent.parts import Parts
 from rota_agent.spool import Spool
@@ -139,7 +139,7 @@ class Node:
         elif attempt.stray or (run and run.stop):
             if attempt.launching:
                 attempt.launching.cancel()
-            self._on_end(End(attempt.key, "exited", int(time.time())))
+            self._on_end(End(attempt.key, "exited", now_ms()))
         elif run and not attempt.launching:
             attempt.launching = self._tasks.create_task(self._launch(attempt, run))
 
@@ -163,7 +163,7 @@ class Node:
                 End(
                     attempt.key,
                     "launch_failed",
-                    int(time.time()),
+                    now_ms(),
                     0,
                     LAUNCH_FAILED,
                     detail=str(error),
@@ -198,7 +198,7 @@ class Node:
             elif refusal := link.fault:
                 break
             await asyncio.sleep(_WAIT_S)
-        self._on_end(End(attempt.key, "refused", int(time.time()), detail=refusal))
+        self._on_end(End(attempt.key, "refused", now_ms(), detail=refusal))
 
     def _on_end(self, end: End) -> None:
         attempt = self._attempts.get(end.key)
@@ -261,7 +261,7 @@ class Node:
                 self._stuck_fault = "a process of a job whose keeper died cannot be killed"
         self._stuck_fault = ""
         for key in journals:
-            end = End(key, "lost", int(time.time()), detail="its keeper died")
+            end = End(key, "lost", now_ms(), detail="its keeper died")
             with contextlib.suppress(OSError):  # The next agent would come to the same end.
                 journal.append_end(self._spool.journal_path(key), end)
             self._on_end(end)
@@ -302,7 +302,7 @@ class Node:
             if written.end:
                 self._on_end(written.end)
             elif written.boot_id != self._spool.boot_id:
-                self._on_end(End(key, "lost", self._booted_at, detail="its node rebooted"))
+                self._on_end(End(key, "lost", 1000 * self._booted_at, detail="its node rebooted"))
             else:
                 attempt.keeper = written.keeper
                 versions.add(written.keeper)

@@ -3,14 +3,13 @@
 import contextlib
 import signal
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from rota.errors import RotaError
 from rota_agent.keeper import journal, processes
 from rota_agent.keeper.processes import Process
-from rota_agent.keeper.protocol import End
+from rota_agent.keeper.protocol import End, now_ms
 from rota_agent.spool import Spool
 from rota_agent.survivors import Survivors
 
@@ -42,7 +41,7 @@ def end_all(spool: Path) -> None:
         path = files.journal_path(key)
         with contextlib.suppress(OSError):  # Without an end, it is found to be lost all the same.
             if journal.read(path).top:
-                end = End(key, "lost", int(time.time()), detail="the cluster was shut down")
+                end = End(key, "lost", now_ms(), detail="the cluster was shut down")
                 journal.append_end(path, end)
 
 

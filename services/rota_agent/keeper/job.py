@@ -10,11 +10,10 @@ import math
 import os
 import resource
 import signal
-import time
 from enum import Enum, auto
 
 from rota_agent.keeper import child, journal, processes
-from rota_agent.keeper.protocol import UNKILLABLE_S, End, Launch, Update
+from rota_agent.keeper.protocol import UNKILLABLE_S, End, Launch, Update, now_ms
 
 LAUNCH_TIMEOUT_S = 60
 _ANNOUNCE_S = 1
@@ -143,7 +142,7 @@ class Job:
         return End(
             self.launch.key,
             cause,
-            int(time.time()),
+            now_ms(),
             exit_code=os.WEXITSTATUS(status) if os.WIFEXITED(status) else 0,
             exit_signal=os.WTERMSIG(status) if os.WIFSIGNALED(status) else 0,
             user_ms=round(1000 * self._user_s),

@@ -9,13 +9,12 @@ import math
 import os
 import signal
 import sys
-import time
 from collections import deque
 from collections.abc import Callable
 
 from rota_agent.keeper import journal, processes
 from rota_agent.keeper.job import Job, Phase
-from rota_agent.keeper.protocol import End, Launch, Message, Stop, Update
+from rota_agent.keeper.protocol import End, Launch, Message, Stop, Update, now_ms
 
 SHORTAGES = frozenset({errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE})
 _SHORTAGE_WAIT_S = 0.1
@@ -94,9 +93,7 @@ class Jobs:
                 self._queue.appendleft(job)
                 self._fork_at = now + _SHORTAGE_WAIT_S
             else:
-                self._finish(
-                    job, End(job.launch.key, "refused", int(time.time()), detail=str(error))
-                )
+                self._finish(job, End(job.launch.key, "refused", now_ms(), detail=str(error)))
             return
         self._forks[job.top] = job
         self._watch(job)

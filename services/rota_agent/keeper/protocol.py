@@ -6,6 +6,7 @@ them with the old keeper while that drains.
 """
 
 import marshal
+import time
 from typing import NamedTuple
 
 VERSION = 1
@@ -72,7 +73,7 @@ class End(NamedTuple):
 
     key: str
     cause: str
-    ended_at: int
+    ended_at: int  # As `now_ms` gives it.
     exit_code: int = 0
     exit_signal: int = 0
     user_ms: int = 0
@@ -83,6 +84,10 @@ class End(NamedTuple):
 
 Message = Launch | Update | Stop | Hello | Health | End
 _KINDS = {kind.__name__: kind for kind in (Launch, Update, Stop, Hello, Health, End)}
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
 
 
 def encode(message: Message) -> bytes:

@@ -57,7 +57,7 @@ class EndReport(Record, frozen=True):
     job: Unsigned
     attempt: Unsigned
     cause: Cause
-    ended_at: Amount
+    ended_at: Amount  # Milliseconds since the epoch.
     exit_code: Unsigned = 0
     exit_signal: Unsigned = 0
     usage: Usage | None = None
@@ -73,7 +73,7 @@ class Heartbeat(Record, frozen=True):
 
     # Changes when the agent may have forgotten an attempt: on a new spool, or after a reboot.
     incarnation: Annotated[str, msgspec.Meta(min_length=1, max_length=128)]
-    booted_at: Amount
+    booted_at: Amount  # Seconds since the epoch.
     held: tuple[Held, ...] = ()  # All that is journalled, but for the attempts in `ended`.
     ended: Annotated[tuple[EndReport, ...], msgspec.Meta(max_length=500)] = ()
     fault: Text = ""  # Drains the node, with this as the reason.

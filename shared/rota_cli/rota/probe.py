@@ -74,7 +74,7 @@ class Probe:
         return ""
 
     def account(self) -> str:
-        rows = self._client.rows("history", {"jobs": [{"id": self.job_id}]})
+        rows = self._client.rows("history", {"jobs": [{"id": self.job_id}], "since": 0})
         return "" if any(row["state"] == "COMPLETED" for row in rows) else "it is not in history"
 
     def cancel(self) -> None:
