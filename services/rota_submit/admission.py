@@ -109,7 +109,25 @@ def _unfit(spec: Spec, partition: Partition, cluster: Catalog) -> RotaError | No
     shape = Spec("", spec.owner, (), spec.request, b"", ())
     some, whole = _fits(shape, partition.name, cluster.fleet)
     too_wide = over and over.reason != "PartitionTimeLimit" and not spec.request.nodelist
-    return None if whole or (some and too_wide) else RotaError("invalid", NO_SUCH_NODES)
+    if whole or (some and too_wide):
+        return None
+    return RotaError("invalid", NO_SUCH_NODES + _shortage(spec.request, partition, cluster.fleet))
+
+
+def _shortage(request: Request, partition: Partition, fleet: Fleet) -> str:
+    """The cause, where a single figure is beyond the partition's largest node."""
+    wanted = demand(request)
+    tasks = 1 if request.overcommit else wanted.task_floor
+    cpus = max(tasks * (request.cpus_per_task or 1), request.min_cpus or 1)
+    memory = request.mem_per_node or cpus * (request.mem_per_cpu or 0)
+    for what, needed, offered, unit in (
+        ("CPU count per node", cpus, fleet.cpus, " CPUs"),
+        ("Memory specification", memory, fleet.memory, "M"),
+        ("Temporary disk specification", request.tmp_disk or 0, fleet.tmp_disk, "M"),
+    ):
+        if needed > (most := offered[fleet.members[partition.name]].max(initial=0)):
+            return f": {what} can not be satisfied ({partition.name}'s most is {most}{unit})"
+    return ""
 
 
 @lru_cache(maxsize=2048)

@@ -35,6 +35,7 @@ _MESSAGES = {
     "no_parent": BAD_DEPENDENCY,
 }
 _WRONG_STATE = ("finished", "pending", "not_pending")
+_REVISIONS = ("hold", "uhold", "release", "update")  # Slurm has another phrase for denying these.
 
 
 @dataclass(slots=True)
@@ -132,7 +133,7 @@ async def _apply(
 def _decide(match: Match, edit: Edit, tally: _Tally) -> jobs.Change | None:
     job, action = match.job, edit.request["action"]
     if not edit.caller.owns(job):
-        tally.note(match, "denied")
+        tally.note(match, "denied", f"Invalid user id: {DENIED}" if action in _REVISIONS else "")
     elif job.status.request_id == edit.caller.request:
         tally.note(match, "done")
     elif job.status.state in ENDED and not action.startswith("requeue"):

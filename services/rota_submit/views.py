@@ -114,7 +114,7 @@ FIELDS: dict[str, Callable[[Viewed], object]] = {
     **_copied("spec.", "name account qos comment wckey nice requeue command workdir submit_host"),
     **_copied("spec.", "mail_user mail_type"),
     **_copied("spec.owner.", "uid gid user group"),
-    **_copied("request.", "max_nodes tasks_per_node threads_per_core tmp_disk constraint"),
+    **_copied("request.", "tasks_per_node threads_per_core tmp_disk constraint"),
     **_copied("request.", "mem_per_node mem_per_cpu mem_per_gpu exclusive"),
     **_copied("size.", "nodes cpus tasks memory gpus"),
     "array_id": lambda v: v.status.array_id or None,
@@ -131,6 +131,7 @@ FIELDS: dict[str, Callable[[Viewed], object]] = {
     "end_time": _instant("ends_at"),
     "time_limit": lambda v: v.cluster.time_limit(v.job),
     "nodelist": lambda v: hostlist.compress(v.allocation.nodes) if v.allocation else "",
+    "max_nodes": lambda v: v.request.max_nodes or v.request.min_nodes,
     "cpus_per_task": lambda v: v.request.cpus_per_task or 1,
     "min_cpus": lambda v: max(
         v.request.min_cpus or 1, (v.request.cpus_per_task or 1) * (v.request.tasks_per_node or 1)
