@@ -202,6 +202,12 @@ def test_restrictions_that_are_enforced_or_switched_off_pass(load):
     assert not warnings
 
 
+def test_accounts_and_qos_are_lower_case_as_a_jobs_are(load):
+    site, _ = load(f"{NODES}PartitionName=p DenyAccounts=Guest AllowQos=High AllowGroups=ML")
+    p = site.partitions["p"]
+    assert (p.deny_accounts, p.allow_qos, p.allow_groups) == (("guest",), ("high",), ("ML",))
+
+
 def test_updates(load):
     site, _ = load(f"{NODES}PartitionName=p Nodes=n[2-3]")
     changed = update_partition(site, "p", {"maxtime": "30", "Nodes+": "n1", "Nodes-": "n3"})

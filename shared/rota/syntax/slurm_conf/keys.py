@@ -112,13 +112,13 @@ SITE = Table(
 
 PARTITION = Table(
     *_SITE_OR_PARTITION,
-    Key("AllowAccounts", "allow_accounts", values.allowed),
+    Key("AllowAccounts", "allow_accounts", values.lower_allowed),
     Key("AllowGroups", "allow_groups", values.allowed),
-    Key("AllowQos", "allow_qos", values.allowed),
+    Key("AllowQos", "allow_qos", values.lower_allowed),
     Key("Default", "default", flag),
     Key("DefaultTime", "default_time", values.default_time),
-    Key("DenyAccounts", "deny_accounts", values.words),
-    Key("DenyQos", "deny_qos", values.words),
+    Key("DenyAccounts", "deny_accounts", values.lower_words),
+    Key("DenyQos", "deny_qos", values.lower_words),
     Key("Hidden", "hidden", flag),
     Key("MaxNodes", "max_nodes", values.node_limit),
     Key("MaxTime", "max_time", parse_minutes),

@@ -60,6 +60,10 @@ def allowed(text: str) -> tuple[str, ...]:
     return () if text.upper() == "ALL" else words(text)
 
 
+def lower_allowed(text: str) -> tuple[str, ...]:
+    return allowed(text.lower())
+
+
 def node_limit(text: str) -> int:
     return limits.UNLIMITED if text.lower() in _NO_LIMIT else parse_number(text, limits.UNLIMITED)
 
