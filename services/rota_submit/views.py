@@ -5,6 +5,7 @@ from functools import cached_property
 from operator import attrgetter
 
 from rota.api.jobs import StepView
+from rota.limits import UNLIMITED
 from rota.model import dependencies, tasks
 from rota.model.cluster import Cluster
 from rota.model.filenames import stream_paths
@@ -73,6 +74,9 @@ class Viewed:
 
     @property
     def ends_at(self) -> int:
+        if self.pending and self.starts_at:
+            limit = self.cluster.time_limit(self.job)
+            return 0 if limit == UNLIMITED else self.starts_at + 60_000 * limit
         return latest_end(self.job) if self.status.state in ACTIVE else self.status.ended_at
 
     @property

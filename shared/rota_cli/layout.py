@@ -61,10 +61,11 @@ class Field:
     """`names` is like "%i JobArrayID": its letter for -o and -S, and its names for -O.
 
     `value` reads it from a row that has the keys in `needs`, and `show` writes that. Rows sort by
-    `order`, by default the value, with None last.
+    `order`, by default the value, with None last. Text is cut to its column, unless that aligns
+    right and `spills` says that it may overflow.
     """
 
-    __slots__ = ("header", "names", "needs", "order", "show", "value")
+    __slots__ = ("header", "names", "needs", "order", "show", "spills", "value")
 
     def __init__(
         self,
@@ -75,6 +76,7 @@ class Field:
         *,
         needs: str = "",
         order: Callable[[Any], Any] | None = None,
+        spills: Callable[[str], bool] | None = None,
     ) -> None:
         self.names = names.split()
         self.header = header
@@ -82,6 +84,7 @@ class Field:
         self.show = show
         self.needs = needs.split()
         self.order = order or value
+        self.spills = spills
 
 
 class Layout:
@@ -91,23 +94,30 @@ class Layout:
         self.fields: list[Field] = []
         self.unknown: list[str] = []
         self._template = ""
+        self._limits: list[int | None] = []  # The widths that the template does not enforce.
 
     def add_text(self, text: str) -> None:
         self._template += text.replace("%", "%%")
 
     def add_field(self, field: Field, width: int = 0, right: bool = False) -> None:
         self.fields.append(field)
-        self._template += f"%{'' if right else '-'}{width}.{width}s" if width else "%s"
+        lenient = not width or (right and field.spills is not None)
+        self._limits.append(width if width and lenient else None)
+        self._template += f"%{'' if right else '-'}{width}{'' if lenient else f'.{width}'}s"
 
     def header(self) -> str:
-        return self._template % tuple(field.header for field in self.fields) + "\n"
+        columns = zip(self.fields, self._limits, strict=True)
+        return self._template % tuple(field.header[:limit] for field, limit in columns) + "\n"
 
     def lines(self, rows: Sequence[Any], style: Style) -> Iterator[str]:
         """Works down the columns, a batch of rows at a time, to keep the loops short."""
         template = self._template + "\n"
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             batch = rows[start : start + _ROWS_AT_ONCE]
-            columns = [_cells(field, batch, style) for field in self.fields]
+            columns = [
+                _cells(field, limit, batch, style)
+                for field, limit in zip(self.fields, self._limits, strict=True)
+            ]
             for cells in zip(*columns, strict=True) if columns else [()] * len(batch):
                 yield template % cells
 
@@ -200,10 +210,14 @@ def _constant(names_and_header: str, text: str) -> Field:
     return Field(names, header, lambda row: text)
 
 
-def _cells(field: Field, rows: Sequence[Any], style: Style) -> list[str]:
+def _cells(field: Field, limit: int | None, rows: Sequence[Any], style: Style) -> list[str]:
     show = field.show
     cells = [show(style, value) for value in map(field.value, rows)]
-    return cells if "".join(cells).isprintable() else list(map(printable, cells))
+    if not "".join(cells).isprintable():
+        cells = list(map(printable, cells))
+    if limit and field.spills:
+        return [cell if field.spills(cell) else cell[:limit] for cell in cells]
+    return cells
 
 
 def _size(text: str) -> tuple[bool, int, str]:

@@ -7,10 +7,11 @@ import time
 from rota_cli.command import CommandError, connect, run
 from rota_cli.listing import CLUSTERS, check_cluster
 from rota_cli.options import Option, Parser, ignored, refused
+from rota_cli.report import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Iterator, Mapping
 
     from rota.api.cluster import Diagnosis
 
@@ -54,8 +55,9 @@ def render(diagnosis: Diagnosis) -> str:
     totals, jobs = diagnosis["totals"], diagnosis["jobs"]
     leader, age = diagnosis["leader"], diagnosis["last_cycle_age_s"]
     heading = [_RULE, f"sdiag output at {now}", f"Data since      {_stamp(diagnosis['since'])}"]
+    activity = "paused" if diagnosis["paused"] else "running"
     scheduler = {
-        "Scheduler": "stalled" if diagnosis["stalled"] else "running",
+        "Scheduler": "stalled" if diagnosis["stalled"] else activity,
         "Leader": "{host} (pid {pid}, epoch {epoch})".format_map(leader) if leader else "none",
         "Warm standbys": diagnosis["standbys"],
     }
@@ -86,13 +88,18 @@ def render(diagnosis: Diagnosis) -> str:
         _section(nodes, 21),
         "Main schedule statistics (microseconds):\n" + _section(cycles, 13, indent="\t"),
     ]
-    return "\n\n".join([_alarm(diagnosis), *sections] if diagnosis["stalled"] else sections)
+    return "\n\n".join([*_alarms(diagnosis), *sections])
 
 
-def _alarm(diagnosis: Diagnosis) -> str:
-    age = diagnosis["last_cycle_age_s"]
-    since = "has not finished a cycle" + (" yet" if age is None else f" for {age:.0f} s")
-    return f"STALLED: the scheduler {since}. No job starts until it does."
+def _alarms(diagnosis: Diagnosis) -> Iterator[str]:
+    if diagnosis["stalled"]:
+        age = diagnosis["last_cycle_age_s"]
+        since = "yet" if age is None else f"for {age:.0f} s"
+        yield f"STALLED: the scheduler has not finished a cycle {since}, so no job starts."
+    if error := diagnosis["store_error"]:
+        yield f"STORE AWAY: {printable(error)}. These are the last figures known."
+    if paused := diagnosis["paused"]:
+        yield f"PAUSED: {printable(paused)}"
 
 
 def _section(figures: Mapping[str, object], width: int, indent: str = "") -> str:

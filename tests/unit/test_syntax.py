@@ -80,8 +80,8 @@ def test_compressing_loses_nothing(names):
 
 
 def test_hosts_sort_by_their_numbers():
-    names = ["7", "a", "n2", "n10", "n10a", "n010", "r1n2", "r1n10", "r2n1"]
-    assert sorted(names[::-1], key=natural_key) == names
+    names = ["r2n1", "n010", "n10a", "a", "r1n10", "n10", "r1n2", "n2", "7"]
+    assert " ".join(sorted(names, key=natural_key)) == "7 a n2 n10 n10a n010 r1n2 r1n10 r2n1"
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,8 @@ from rota_cli.lookup import STATE_CODES, job_label
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from rota.api.jobs import JobView
     from rota_cli.layout import Show
 
@@ -23,6 +25,22 @@ _TOP_PRIORITY = 0xFFFFFFFF
 
 def _key(names: str, header: str, key: str, show: Show = Style.plain) -> Field:
     return Field(names, header, lambda job: job[key], show, needs=key)
+
+
+def _whole(text: str) -> bool:
+    """A duration or a host list would mislead if it were cut, but a (Reason) does not."""
+    return not text.startswith("(")
+
+
+def _duration(names: str, header: str, seconds: Callable[[JobView], int], needs: str) -> Field:
+    return Field(names, header, seconds, Style.duration, needs=needs, spills=_whole)
+
+
+def _hosts(names: str, header: str, key: str) -> Field:
+    def order(job: dict[str, str]) -> tuple[str | int, ...] | None:
+        return natural_key(job[key].replace("[", "")) or None
+
+    return Field(names, header, lambda job: job[key], needs=key, order=order, spills=_whole)
 
 
 def _path(names: str, header: str, key: str) -> Field:
@@ -93,7 +111,7 @@ _OF_BOTH = [
     _key("%P Partition", "PARTITION", "partition"),
     _key("%u UserName", "USER", "user"),
     _key("%U UserID", "UID", "uid"),
-    _key("%M TimeUsed", "TIME", "elapsed", Style.duration),
+    _duration("%M TimeUsed", "TIME", lambda job: job["elapsed"], "elapsed"),
     _key("%S StartTime", "START_TIME", "start_time", Style.instant),
     Field("%F ArrayJobID", "ARRAY_JOB_ID", lambda job: job["array_id"] or job["id"],
           needs="id array_id"),
@@ -110,7 +128,7 @@ _OF_JOBS = [
     Field("%t StateCompact", "ST", lambda job: STATE_CODES[job["state"]], needs="state"),
     Field("%r Reason", "REASON", _reason, needs="reason"),
     Field("%R ReasonList", "NODELIST(REASON)", _nodes_or_reason,
-          needs="state nodelist reason"),
+          needs="state nodelist reason", spills=_whole),
     _key("%g GroupName", "GROUP", "group"),
     _key("%G GroupID", "GROUP", "gid"),
     _key("%a Account", "ACCOUNT", "account", Style.nullable),
@@ -128,17 +146,16 @@ _OF_JOBS = [
     _key("%V SubmitTime", "SUBMIT_TIME", "submit_time", Style.instant),
     _key("EligibleTime", "ELIGIBLE_TIME", "eligible_time", Style.instant),
     _key("AccrueTime", "ACCRUE_TIME", "eligible_time", Style.instant),
-    _key("%e EndTime", "END_TIME", "end_time", Style.instant),
-    Field("%l TimeLimit", "TIME_LIMIT", lambda job: job["time_limit"] * 60, Style.duration,
-          needs="time_limit"),
-    Field("%L TimeLeft", "TIME_LEFT", _time_left, Style.duration, needs="time_limit elapsed"),
+    Field("%e EndTime", "END_TIME", lambda job: job["end_time"], Style.instant, needs="end_time",
+          order=lambda job: job["end_time"] or 0),
+    _duration("%l TimeLimit", "TIME_LIMIT", lambda job: job["time_limit"] * 60, "time_limit"),
+    _duration("%L TimeLeft", "TIME_LEFT", _time_left, "time_limit elapsed"),
     Field("PendingTime", "PENDING_TIME", _pending_time, needs="state submit_time start_time"),
 
-    Field("%N NodeList", "NODELIST", lambda job: job["nodelist"], needs="nodelist",
-          order=lambda job: natural_key(job["nodelist"].replace("[", "")) or None),
+    _hosts("%N NodeList", "NODELIST", "nodelist"),
     _key("%B BatchHost", "EXEC_HOST", "batch_host", lambda _, host: host or "n/a"),
-    _key("%n ReqNodes", "REQ_NODES", "required_nodes"),
-    _key("%x ExcNodes", "EXC_NODES", "excluded_nodes"),
+    _hosts("%n ReqNodes", "REQ_NODES", "required_nodes"),
+    _hosts("%x ExcNodes", "EXC_NODES", "excluded_nodes"),
     _key("%f Feature", "FEATURES", "constraint", Style.nullable),
     _key("%D NumNodes", "NODES", "nodes"),
     Field("MaxNodes", "MAX_NODES", lambda job: job["max_nodes"] or job["nodes"],
@@ -205,7 +222,7 @@ STEPS = Table(
         _key("JobID", "JOB_ID", "id"),
         Field("%j StepName", "NAME", lambda step: step["name"]),
         Field("StepState", "STATE", lambda step: step["state"]),
-        Field("%N Nodes", "NODELIST", lambda step: step["nodelist"]),
+        _hosts("%N Nodes", "NODELIST", "nodelist"),
         *_OF_BOTH,
     ],
     everything="bijluAMNPSU",

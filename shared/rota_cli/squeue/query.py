@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from rota_cli.options import Values
 
 UNFINISHED = ["PENDING", "RUNNING", "COMPLETING"]
-_LISTS = ("names", "partitions", "accounts", "qos", "reservations", "licenses")
 
 
 def _list(names: str, key: str, help: str, env: str = "") -> Option:  # noqa: A002
@@ -75,7 +74,11 @@ def named(values: Values) -> list[tuple[str, str]] | None:
 
 def build(values: Values) -> dict[str, Any]:
     """A JobFilter."""
-    wanted: dict[str, Any] = {key: values[key] for key in _LISTS if key in values}
+    wanted: dict[str, Any] = {
+        key: [name.lower() for name in values[key]] if key in ("accounts", "qos") else values[key]
+        for key in ("names", "partitions", "accounts", "qos", "reservations", "licenses")
+        if key in values
+    }
     if (jobs := named(values)) is not None:
         wanted["jobs"] = lookup.job_refs(",".join(job for job, _ in jobs))
     if "users" in values:

@@ -24,12 +24,6 @@ def each_task(jobs: Iterable[Row]) -> Iterator[Row]:
                 yield {**job, "array_tasks": str(index), "array_split": True}
 
 
-def lone_tasks(jobs: Iterable[Row]) -> Iterator[Row]:
-    """`-j 7_3` shows `7_3`, which scripts look for, although it waits in a set: not `7_[3]`."""
-    for job in jobs:
-        yield {**job, "array_split": True} if (job["array_tasks"] or "").isdigit() else job
-
-
 def each_partition(jobs: Iterable[Row], wanted: Collection[str] | None) -> Iterator[Row]:
     for job in jobs:
         for name in job["partition"].split(","):
