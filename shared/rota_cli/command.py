@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # signal.py would bring enum.
+import gc
 import sys
 
 from rota.client.local import LocalClient
@@ -33,6 +34,7 @@ def connect(program: str) -> LocalClient:
 
 def run(program: str, work: Callable[[list[str]], int | None]) -> int:
     """Call `work` with the command's arguments, and return the exit status."""
+    gc.freeze()  # Spares the exit its sweep of every module.
     for number in (_signal.SIGPIPE, _signal.SIGINT):
         _signal.signal(number, _signal.SIG_DFL)
     # Paths are bytes, and names may hold what the terminal's encoding lacks.

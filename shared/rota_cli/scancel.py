@@ -29,8 +29,12 @@ _STATUSES = {"denied": 210, "pending": 228}
 _NO_SUCH_STEP = 225
 
 
+def _names(text: str) -> list[str]:
+    return comma_list(value.expression(text))
+
+
 def _lower_list(text: str) -> list[str]:
-    return comma_list(text.lower())
+    return _names(text.lower())
 
 
 # fmt: off
@@ -44,15 +48,15 @@ PARSER = Parser(
                lambda name: [value.text(name)], key="names", env="SCANCEL_NAME"),
         Option("-t --states --state", "STATES", "only jobs that are PENDING or RUNNING",
                lookup.state_names, env="SCANCEL_STATE", repeats=True),
-        Option("-p --partition", "NAMES", "only jobs in these partitions", comma_list,
+        Option("-p --partition", "NAMES", "only jobs in these partitions", _names,
                key="partitions", env="SCANCEL_PARTITION"),
         Option("-A --account", "NAMES", "only jobs of these accounts", _lower_list,
                key="accounts", env="SCANCEL_ACCOUNT"),
         Option("-q --qos", "NAMES", "only jobs with these qualities of service", _lower_list,
                env="SCANCEL_QOS"),
-        Option("-R --reservation", "NAMES", "only jobs in these reservations", comma_list,
+        Option("-R --reservation", "NAMES", "only jobs in these reservations", _names,
                key="reservations"),
-        Option("--wckey", "KEYS", "only jobs with these labels", comma_list,
+        Option("--wckey", "KEYS", "only jobs with these labels", _names,
                key="wckeys", env="SCANCEL_WCKEY"),
         Option("-w --nodelist", "HOSTS", "only jobs that run on any of these nodes", value.hosts),
         Option("-s --signal", "SIGNAL", "send this to the job's steps, and cancel nothing"),

@@ -138,7 +138,7 @@ def job_change(pairs: Pairs) -> JobChange:
     if (ids := _take(pairs, jobs.JOB_ID)) is not None:
         wanted = {"jobs": jobs.job_refs(ids)}
     else:
-        wanted = {"names": [_take(pairs, jobs.JOB_NAME) or ""]}
+        wanted = {"names": [value.text(_take(pairs, jobs.JOB_NAME) or "")]}
     if not pairs:
         raise CommandError("No changes specified")
     request: JobChange = {"action": "update", "filter": wanted}
