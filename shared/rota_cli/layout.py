@@ -107,7 +107,7 @@ class Layout:
 
     def header(self) -> str:
         columns = zip(self.fields, self._limits, strict=True)
-        return self._template % tuple(field.header[:limit] for field, limit in columns) + "\n"
+        return self._template % tuple(_cut(f.header, f, limit) for f, limit in columns) + "\n"
 
     def lines(self, rows: Sequence[Any], style: Style) -> Iterator[str]:
         """Works down the columns, a batch of rows at a time, to keep the loops short."""
@@ -215,9 +215,11 @@ def _cells(field: Field, limit: int | None, rows: Sequence[Any], style: Style) -
     cells = [show(style, value) for value in map(field.value, rows)]
     if not "".join(cells).isprintable():
         cells = list(map(printable, cells))
-    if limit and field.spills:
-        return [cell if field.spills(cell) else cell[:limit] for cell in cells]
-    return cells
+    return [_cut(cell, field, limit) for cell in cells] if limit else cells
+
+
+def _cut(text: str, field: Field, limit: int | None) -> str:
+    return text if field.spills and field.spills(text) else text[:limit]
 
 
 def _size(text: str) -> tuple[bool, int, str]:

@@ -99,6 +99,10 @@ def test_job_fields(form, keys, text):
     assert printed(JOBS.short_format(form), [job(**keys)])[1] == text
 
 
+def test_the_header_of_a_host_list_spills_as_it_does():
+    assert JOBS.short_format("%.9l|%.9R|%9R").header() == "TIME_LIMI|NODELIST(REASON)|NODELIST(\n"
+
+
 def test_styles():
     assert (Style().memory(2048), Style(convert=False).memory(2048)) == ("2G", "2048M")
     assert Style(time_format="%s").instant(1234) == "1234"

@@ -164,7 +164,7 @@ NODES = Table(
         _partition("%g Groups", "GROUPS", lambda p: ",".join(p["allow_groups"]) or "all"),
         _partition("%p PriorityTier Priority", "PRIO_TIER", lambda p: p["priority_tier"]),
 
-        Field("%N NodeList", "NODELIST", nodelist,
+        Field("%N NodeList", "NODELIST", nodelist, spills=lambda text: True,
               order=lambda group: _name_order(group.nodes[0]) if group.nodes else None),
         Field("%D Nodes", "NODES", lambda group: len(group.nodes)),
         Field("%A NodeAI", "NODES(A/I)", lambda group: _node_counts(group)[:2], _slashed),

@@ -27,20 +27,24 @@ def _key(names: str, header: str, key: str, show: Show = Style.plain) -> Field:
     return Field(names, header, lambda job: job[key], show, needs=key)
 
 
-def _whole(text: str) -> bool:
-    """A duration or a host list would mislead if it were cut, but a (Reason) does not."""
+def _is_duration(text: str) -> bool:
+    return text[:1].isdigit()
+
+
+def _is_hosts(text: str) -> bool:
+    """And not a (Reason)."""
     return not text.startswith("(")
 
 
 def _duration(names: str, header: str, seconds: Callable[[JobView], int], needs: str) -> Field:
-    return Field(names, header, seconds, Style.duration, needs=needs, spills=_whole)
+    return Field(names, header, seconds, Style.duration, needs=needs, spills=_is_duration)
 
 
 def _hosts(names: str, header: str, key: str) -> Field:
     def order(job: dict[str, str]) -> tuple[str | int, ...] | None:
         return natural_key(job[key].replace("[", "")) or None
 
-    return Field(names, header, lambda job: job[key], needs=key, order=order, spills=_whole)
+    return Field(names, header, lambda job: job[key], needs=key, order=order, spills=_is_hosts)
 
 
 def _path(names: str, header: str, key: str) -> Field:
@@ -128,7 +132,7 @@ _OF_JOBS = [
     Field("%t StateCompact", "ST", lambda job: STATE_CODES[job["state"]], needs="state"),
     Field("%r Reason", "REASON", _reason, needs="reason"),
     Field("%R ReasonList", "NODELIST(REASON)", _nodes_or_reason,
-          needs="state nodelist reason", spills=_whole),
+          needs="state nodelist reason", spills=_is_hosts),
     _key("%g GroupName", "GROUP", "group"),
     _key("%G GroupID", "GROUP", "gid"),
     _key("%a Account", "ACCOUNT", "account", Style.nullable),
