@@ -1,5 +1,7 @@
 import os
 import pwd
+import subprocess
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -56,4 +58,9 @@ def users():
     """Two ordinary accounts that every Debian and Ubuntu has."""
     if os.getuid():
         pytest.skip("only root can act as other users")
-    return pwd.getpwnam("daemon"), pwd.getpwnam("nobody")
+    accounts = pwd.getpwnam("daemon"), pwd.getpwnam("nobody")
+    try:
+        subprocess.run([sys.executable, "-c", "import rota"], user="nobody", cwd="/", check=True)
+    except (PermissionError, subprocess.CalledProcessError):
+        pytest.skip("other users cannot read this checkout or its Python")
+    return accounts

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import sysconfig
 import tempfile
 import time
@@ -29,7 +30,7 @@ def until(probe, expected=True, timeout=30, interval=0.05):
     deadline = time.monotonic() + timeout
     while True:
         seen = probe()
-        if (bool(seen) if expected is True else seen == expected):
+        if bool(seen) if expected is True else seen == expected:
             return seen
         assert time.monotonic() < deadline, f"after {timeout} s: {seen!r}, and not {expected!r}"
         time.sleep(interval)
@@ -213,3 +214,22 @@ class Cluster:
         blueprint = self.blueprint
         password = blueprint.password("redis")
         return redis.Redis(port=blueprint.ports[name], password=password, decode_responses=True)
+
+    @contextmanager
+    def extra(self, role, like, env=None, **settings):
+        """One more service, with the settings of the process `like` but for those given."""
+        variables = {f"ROTA_{key.upper()}": str(value) for key, value in settings.items()}
+        variables["ROTA_CONFIG"] = str(self.dir / "etc" / f"{like}.toml")
+        with (
+            (self.dir / "log" / f"rota-extra-{role}.log").open("ab") as log,
+            subprocess.Popen(
+                [sys.executable, "-m", "rota_cli.rota", role],
+                env=clean_environment() | variables | (env or {}),
+                stderr=log,
+            ) as process,
+        ):
+            try:
+                yield process
+            finally:
+                process.terminate()
+                process.send_signal(signal.SIGCONT)

@@ -48,7 +48,9 @@ class Store:
 
     async def open(self) -> None:
         """Refuses a Redis that could lose jobs by design, or that a later release has written."""
-        info = await self.info("memory", "persistence")
+        info = await self.info("default")
+        if int((version := info["redis_version"]).partition(".")[0]) < 7:
+            raise RotaError("invalid", f"Rota needs Redis 7.0 or later, and this is {version}")
         if (policy := info["maxmemory_policy"]) != "noeviction":
             raise RotaError(
                 "invalid", f"Redis could evict jobs: maxmemory-policy is {policy}, not noeviction"
@@ -66,8 +68,8 @@ class Store:
                 "set appendonly yes and appendfsync always"
             )
 
-    async def info(self, *sections: str) -> dict[str, str]:
-        (text,) = await self.execute(("INFO", *sections))
+    async def info(self, section: str) -> dict[str, str]:
+        (text,) = await self.execute(("INFO", section))
         return dict(line.split(":", 1) for line in text.decode().split() if ":" in line)
 
     async def _config(self, name: str) -> str | None:

@@ -1,0 +1,265 @@
+"""Random histories through the real planner and the real Lua, with the audit after every step."""
+
+import asyncio
+import itertools
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+from msgspec.structs import replace
+
+from rota.errors import RotaError
+from rota.model import tasks
+from rota.model.job import Owner
+from rota.model.reasons import waiting_reason
+from rota.model.states import ACTIVE, State
+from rota.planner.plan import Budget, plan
+from rota.planner.state import PlannerState
+from rota.service.process import now_ms
+from rota.service.settings import Settings
+from rota.store import audit, jobs, lease, nodes, sites
+from rota.store.connection import Store
+from rota.store.mirror import Mirror
+from rota.syntax.slurm_conf import load_site
+from rota_submit.context import Catalog
+from rota_submit.identity import User
+from rota_submit.submission import draft
+
+SITE = replace(load_site(Path(__file__).parents[1] / "sites" / "small.conf")[0], min_job_age=0)
+USER = User(Owner(1000, 1000, "ada", "ada"), frozenset())
+
+picks = st.integers(0, 1000)
+node_names = st.sampled_from(list(SITE.nodes))
+options = st.fixed_dictionaries(
+    {
+        "workdir": st.just("Lw=="),
+        "partition": st.sampled_from(["batch", "gpu", "short", "batch,gpu"]),
+    },
+    optional={
+        "name": st.sampled_from("ab"),
+        "nice": st.integers(0, 2),
+        "cpus_per_task": st.sampled_from([1, 3, 8]),
+        "kill_on_invalid_dep": st.booleans(),
+    },
+)
+sizes = st.sampled_from(
+    [
+        {},
+        {"tasks": 5},
+        {"min_nodes": 2},
+        {"min_nodes": 1, "max_nodes": 3},
+        {"exclusive": True},
+        {"mem_per_node": 9000},
+        {"mem_per_node": 0},
+        {"gres": "gpu:3", "partition": "gpu"},
+        {"gpus": "mi355x:10", "partition": "gpu"},
+        {"gpus_per_task": "2", "tasks": 2, "partition": "short"},
+        {"licenses": "matlab"},
+        {"licenses": "ansys:6,matlab"},
+        {"nodelist": "cpu1", "partition": "short"},
+        {"constraint": "[intel|amd]", "min_nodes": 2, "partition": "short"},
+    ]
+)
+dependencies = st.sampled_from(
+    [
+        "",
+        "",
+        "",
+        "singleton",
+        "afterok:{}",
+        "afternotok:{}",
+        "afterany:{}",
+        "after:{}",
+        "aftercorr:{}",
+    ]
+)
+
+
+class World(RuleBasedStateMachine):
+    url = ""
+
+    def __init__(self):
+        super().__init__()
+        self.runner = asyncio.Runner()
+        self.do = self.runner.run
+        self.store = Store(Settings(redis_url=self.url))
+        self.requests = (f"r{number}" for number in itertools.count())
+        self.do(self.store.execute(("FLUSHALL",)))
+        self.do(sites.replace(self.store, SITE, 0))
+        self.do(
+            nodes.sync(self.store, [nodes.Beat(name, "boot", 0, {}, []) for name in SITE.nodes])
+        )
+        self.scheduler = Mirror(self.store, PlannerState)
+        self.front = Mirror(self.store, Catalog)
+        self.do(self.front.catch_up())
+        assert self.do(lease.acquire(self.store, lease.Identity("h", 1), "t", 0, 1000, False))
+
+    def teardown(self):
+        self.do(self.store.__aexit__())
+        self.runner.close()
+
+    def some(self, pick, states=frozenset(State)):
+        found = [job for job in self.front.state.jobs.values() if job.status.state in states]
+        return found[pick % len(found)] if found else None
+
+    def change(self, change):
+        return self.do(jobs.change(self.store, next(self.requests), [change]))
+
+    def decide(self, budget=Budget()):  # noqa: B008
+        self.do(self.scheduler.catch_up())
+        assert self.scheduler.state.advance(now_ms())
+        return plan(self.scheduler.state, now_ms(), budget)
+
+    def commit(self, decided):
+        seq, stamp = self.scheduler.position
+        cycle = lease.Commit(
+            "t", 1000, seq, stamp, 0, decided.starts, decided.cancels, decided.verdicts
+        )
+        outcome = self.do(lease.commit(self.store, cycle))
+        if outcome == lease.Committed():
+            self.scheduler.state.settle(decided.judgements, decided.unjudged)
+        else:
+            self.scheduler.state.reconsider()
+        return outcome
+
+    @rule(
+        given=options,
+        size=sizes,
+        array=st.sampled_from([None, None, "0-5", "1-9:2%2", "3"]),
+        dependency=dependencies,
+        parent=picks,
+        copies=st.integers(1, 3),
+    )
+    def submit(self, given, size, array, dependency, parent, copies):
+        if parent := self.some(parent):
+            given = given | {"dependency": dependency.format(parent.id)}
+        body = {"options": given | size, "script": [{"data": "IyE="}]} | (
+            {"array": array} if array else {}
+        )
+        try:
+            new = draft(body, USER, False, self.front.state)
+        except RotaError:
+            return
+        for request in itertools.islice(self.requests, copies):
+            job = jobs.NewJob(request, jobs.encode_spec(new.spec), new.tasks, None, new.dependency)
+            first, again = self.do(jobs.submit(self.store, 2 * [jobs.Submission(job, new.parts)]))
+            assert first == again > 0
+
+    @rule(starts=st.integers(1, 20))
+    def cycle(self, starts):
+        """The planner and the store never disagree when nothing comes between them."""
+        assert self.commit(self.decide(Budget(starts=starts))) == lease.Committed()
+
+    @rule(pick=picks, node=node_names)
+    def cycle_overtaken_by_users(self, pick, node):
+        decided = self.decide()
+        self.cancel(pick, 0b110)
+        self.administer(node, "DRAIN")
+        assert self.commit(decided).overfull == 0
+        self.administer(node, "UNDRAIN")
+
+    @rule()
+    def cycle_until_quiet(self):
+        """What the planner skips as unchanged, a planner that starts afresh would not do either."""
+        while (decided := self.decide()).starts or decided.cancels or decided.verdicts:
+            assert self.commit(decided) == lease.Committed()
+        self.commit(decided)
+        fresh = Mirror(self.store, PlannerState)
+        self.do(fresh.catch_up())
+        assert fresh.state.advance(now_ms())
+        again = plan(fresh.state, now_ms())
+        assert (again.starts, again.cancels, again.verdicts) == ([], [], {})
+        cluster = fresh.state.cluster
+        for job in cluster.jobs.values():
+            if job.status.state is State.PENDING:
+                reason = waiting_reason(job, cluster, now_ms(), False).reason
+                assert reason not in ("", "None", "WaitingForScheduling"), job
+
+    @precondition(lambda self: self.some(0, ACTIVE))
+    @rule(pick=picks, state=st.sampled_from([State.COMPLETED, State.FAILED, State.PENDING]))
+    def end(self, pick, state):
+        job = self.some(pick, ACTIVE)
+        ending = nodes.Ending(job.id, job.status.attempt, state, now_ms())
+        beat = nodes.Beat(job.status.allocation.nodes[0], "boot", 0, {}, [ending])
+        self.do(nodes.sync(self.store, [beat, beat]))  # Any message may be doubled.
+
+    @rule(pick=picks, chosen=st.sampled_from([-1, 0b110, 0b101000]))
+    def cancel(self, pick, chosen):
+        job = self.some(pick)
+        if job and (not job.status.tasks or tasks.to_mask(job.status.tasks) & chosen):
+            self.change(jobs.Change("cancel", job.id, tasks.split(job.status.tasks, chosen), uid=0))
+
+    @rule(pick=picks)
+    def requeue(self, pick):
+        if job := self.some(pick):
+            self.change(jobs.Change("requeue", job.id))
+
+    @rule(pick=picks, hold=st.sampled_from([None, "JobHeldUser"]), nice=st.integers(0, 2))
+    def update(self, pick, hold, nice):
+        if job := self.some(pick, {State.PENDING}):
+            status, spec = job.status, jobs.encode_spec(replace(job.spec, nice=nice))
+            change = jobs.Change("update", job.id, hold=hold, version=status.version, spec=spec)
+            assert self.change(replace(change, dependency=status.dependency)) == ["done"]
+
+    @rule(node=node_names, action=st.sampled_from(["DRAIN", "DOWN", "RESUME", "RESUME"]))
+    def administer(self, node, action):
+        update = nodes.Update(next(self.requests), [node], "root", action, "why")
+        self.do(nodes.update(self.store, update))
+
+    @rule(cpus=st.sampled_from([4, 8]), matlab=st.sampled_from([1, 2]))
+    def reconfigure(self, cpus, matlab):
+        changed = SITE.nodes | {"cpu2": replace(SITE.nodes["cpu2"], cpus=cpus)}
+        site = replace(SITE, nodes=changed, licenses=SITE.licenses | {"matlab": matlab})
+        assert self.do(sites.replace(self.store, site, self.front.state.site_version))
+
+    @rule()
+    def forget_old_jobs(self):
+        self.do(self.store.execute(("HSET", "rota:meta", "min_job_age_ms", -1000)))
+        self.do(jobs.purge(self.store))
+
+    @invariant()
+    def audit_holds(self):
+        snapshot, breaches = self.do(audit.audit(self.store))
+        assert breaches == []
+        self.do(self.front.catch_up())
+        assert self.front.state.jobs == snapshot.jobs  # The log and a snapshot tell one story.
+        for array_id, array in snapshot.arrays.items():
+            assert array.failed == self.front.state.arrays[array_id].failed
+            throttle = snapshot.jobs[array_id].spec.array.throttle
+            assert not throttle or array.active.bit_count() <= throttle
+
+
+@pytest.fixture
+def world(redis_url):
+    return type("World", (World,), {"url": redis_url})
+
+
+def test_the_audit_holds_through_any_history(world):
+    run_state_machine_as_test(world, settings=settings(max_examples=100, stateful_step_count=60))
+
+
+@pytest.mark.parametrize(
+    ("damage", "breach"),
+    [
+        (("HDEL", "rota:booked", "cpu1"), "cpu1 cpu: jobs hold 3, but 0 is booked"),
+        (("HSET", "rota:offered", "cpu1", '{"cpu":2,"mem":999}'), "jobs hold 3 of 2 offered"),
+        (("DEL", "rota:on:cpu1"), "its record and the orders for cpu1 differ"),
+        (("HINCRBY", "rota:meta", "jobs", 1), "1 jobs are on record, but 2 are counted"),
+    ],
+)
+def test_the_audit_can_fail(world, damage, breach):
+    one = world()
+    one.submit({"workdir": "Lw==", "cpus_per_task": 3}, {}, None, "", 0, 1)
+    one.cycle(1)
+    one.do(one.store.execute(damage))
+    _, breaches = one.do(audit.audit(one.store))
+    one.teardown()
+    assert any(breach in text for text in breaches), breaches
