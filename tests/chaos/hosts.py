@@ -1,0 +1,192 @@
+"""A cluster of separate hosts: network namespaces, joined by a bridge that has one of its own.
+
+Nothing is added to the machine's own network. The campaign reaches in through Unix sockets.
+"""
+
+import os
+import re
+import secrets
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from chaos.rig import Rig
+from chaos.workload import CAPACITY, SITE
+from harness import clean_environment
+from rota.bus import subjects
+from rota.service.settings import Settings
+from rota_launcher import roster, servers, teardown
+from rota_launcher.home import Blueprint, Running, birth
+
+CONTROL = ("control1", "control2", "control3")
+COMPUTE = tuple(CAPACITY.cpus)
+AGENTS = (roster.LOGIN, *COMPUTE)
+ADDRESSES = {host: f"10.77.0.{n}" for n, host in enumerate((*CONTROL, *AGENTS), 1)}
+_FIRST_PORTS = {"redis-{}": 6371, "sentinel-{}": 26371, "nats-{}": 4221, "nats-{}-route": 6221}
+PORTS = {name.format(n + 1): first + n for name, first in _FIRST_PORTS.items() for n in range(3)}
+
+
+def host_of(name: str) -> str:
+    """Of a process: redis-2 and submit-2 are on control2, and an agent is named for its host."""
+    return name if name in AGENTS else f"control{name.split('-')[1]}"
+
+
+class Hosts(Rig):
+    """Each control host has a Redis, a Sentinel, a NATS server and one of each service."""
+
+    def __init__(self) -> None:
+        super().__init__(Path(tempfile.mkdtemp(prefix="rota-hosts-")))
+        self._members: list[roster.Member] = []
+        self._children: dict[str, subprocess.Popen] = {}
+        self._off: set[str] = set()
+        self._stopping = threading.Event()
+
+    def __enter__(self) -> "Hosts":
+        with ExitStack() as stack:
+            stack.callback(self._remove)
+            self._wire(stack)
+            self._members = list(self._configure())
+            self._tend()
+            stack.callback(self._shut_down)
+            init = threading.Thread(target=self._keep_running)
+            init.start()
+            stack.callback(init.join)
+            stack.callback(self._stopping.set)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def address(self, server: str) -> dict:
+        return {"unix_socket_path": str(self.home.data / f"{server}.sock")}
+
+    @contextmanager
+    def dropping(
+        self, links: Iterable[tuple[str, str]], ports: Iterable[int] = ()
+    ) -> Iterator[None]:
+        """Lose the packets from one host to another: all, or those of these servers' ports."""
+        table, listed = f"cut{secrets.token_hex(4)}", ",".join(map(str, ports))
+        matches = [f"tcp {end} {{ {listed} }}" for end in ("sport", "dport")] if listed else [""]
+        chain = f"add chain ip {table} input {{ type filter hook input priority 0; }}"
+        scripts: dict[str, list[str]] = {}
+        for source, target in links:
+            script = scripts.setdefault(target, [f"add table ip {table}", chain])
+            rule = f"add rule ip {table} input ip saddr {ADDRESSES[source]}"
+            script += [f"{rule} {match} drop" for match in matches]
+        with ExitStack() as stack:
+            for host, script in scripts.items():
+                _run(*self._inside(host), "nft", "; ".join(script))
+                stack.callback(_run, *self._inside(host), "nft", f"delete table ip {table}")
+            yield
+
+    @contextmanager
+    def switched_off(self, host: str) -> Iterator[None]:
+        """Its peers hear nothing of it, not even that connections have closed."""
+        self._off.add(host)
+        try:
+            with self.dropping((host, other) for other in ADDRESSES if other != host):
+                for name, child in list(self._children.items()):
+                    if host_of(name) == host:
+                        with suppress(ProcessLookupError):
+                            os.killpg(child.pid, signal.SIGKILL)
+                yield
+        finally:
+            self._off.remove(host)
+
+    def _namespace(self, host: str) -> str:
+        return f"{self.root.name}-{host}"
+
+    def _inside(self, host: str) -> tuple[str, ...]:
+        return "ip", "netns", "exec", self._namespace(host)
+
+    def _wire(self, stack: ExitStack) -> None:
+        for host in ("switch", *ADDRESSES):
+            _run("ip", "netns", "add", self._namespace(host))
+            stack.callback(_run, "ip", "netns", "delete", self._namespace(host))
+
+        def ip(host: str, words: str) -> None:
+            _run("ip", "-n", self._namespace(host), *words.split())
+
+        ip("switch", "link add name br0 up type bridge")
+        for host, address in ADDRESSES.items():
+            peer = f"peer name eth0 netns {self._namespace(host)}"
+            ip("switch", f"link add name {host} up master br0 type veth {peer}")
+            ip(host, f"address add {address}/24 dev eth0")
+            ip(host, "link set dev eth0 up")
+            ip(host, "link set dev lo up")
+
+    def _configure(self) -> Iterator[roster.Member]:
+        """The servers are set up as by `rota up --ha`, but for their addresses."""
+        home, site = self.home, self.root / "slurm.conf"
+        home.create()
+        site.write_text(SITE)
+        blueprint = Blueprint(
+            Settings(site_file=str(site)), 3, True, secrets.token_hex(32), "redis-1", PORTS
+        )
+        home.save_blueprint(blueprint)
+        roster.write_server_files(home, blueprint)
+        for member in roster.members(home, blueprint, COMPUTE):
+            if member.role not in roster.CONTROL:
+                yield member
+        shared = roster.shared_settings(home, blueprint)
+        for role in roster.CONTROL:
+            user = subjects.service(role)
+            signed = replace(shared, nats_user=user, nats_password=blueprint.password(user))
+            for name in (f"{role}-{number}" for number in (1, 2, 3)):
+                text = msgspec.toml.encode(replace(signed, watchdog_name=name))
+                variables = {"ROTA_CONFIG": str(home.write(f"{name}.toml", text))}
+                command = (sys.executable, "-P", "-m", "rota_cli.rota", role)
+                yield roster.Member(role, name, command, home.path, variables)
+        for file in [*home.etc.glob("*.conf"), *home.etc.glob("*.toml")]:
+            file.write_text(self._readdress(file.stem, file.read_text()))
+
+    def _readdress(self, owner: str, text: str) -> str:
+        for name, port in PORTS.items():
+            where = rf"{re.escape(servers.LOOPBACK)}(?=[: ]{port}\b)"
+            text = re.sub(where, ADDRESSES[host_of(name)], text)
+        if owner.startswith(("redis", "sentinel")):
+            listen = f"bind {ADDRESSES[host_of(owner)]}\nunixsocket {self.home.data}/{owner}.sock"
+            text = text.replace(f"bind {servers.LOOPBACK}", listen)
+        return text
+
+    def _keep_running(self) -> None:
+        while not self._stopping.wait(0.2):
+            self._tend()
+
+    def _tend(self) -> None:
+        """As each host's init would."""
+        running = []
+        for role, name, command, directory, variables in self._members:
+            dead = name not in self._children or self._children[name].poll() is not None
+            if dead and host_of(name) not in self._off:
+                with self.home.log(role, name).open("ab") as log:
+                    self._children[name] = subprocess.Popen(
+                        [*self._inside(host_of(name)), *command],
+                        stdout=log,
+                        stderr=log,
+                        cwd=directory,
+                        env=clean_environment() | variables,
+                        start_new_session=True,
+                    )
+            pid = self._children[name].pid
+            running.append(Running(role, name, pid, birth(pid)))
+        if running != self.home.processes():
+            self.home.save_processes(running)
+
+    def _shut_down(self) -> None:
+        teardown.stop_cluster(self.home, self.home.processes())
+        for child in self._children.values():
+            child.wait(10)
+
+
+def _run(*command: str) -> None:
+    subprocess.run(command, check=True, timeout=30)

@@ -1,0 +1,88 @@
+"""Faults of the network, and of whole hosts."""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from chaos.faults import PAST_TIMEOUT, TIERS, Kind
+from chaos.hosts import ADDRESSES, COMPUTE, CONTROL, PORTS, Hosts, host_of
+
+Links = list[tuple[str, str]]  # From, to.
+Shape = Callable[[str, random.Random], Links]
+
+_SECONDS = (1, 15)
+_CONTROL_TIERS = frozenset(TIERS) - {"node"}
+_PORTS = {
+    "": [],
+    "Redis": [port for name, port in PORTS.items() if not name.startswith("nats")],
+    "NATS": [port for name, port in PORTS.items() if name.startswith("nats")],
+}
+
+
+def _deaf(host: str, _: random.Random) -> Links:
+    return [(other, host) for other in ADDRESSES if other != host]
+
+
+def _mute(host: str, _: random.Random) -> Links:
+    return [(host, other) for other in ADDRESSES if other != host]
+
+
+def _isolate(host: str, rng: random.Random) -> Links:
+    return _deaf(host, rng) + _mute(host, rng)
+
+
+def _split(host: str, rng: random.Random) -> Links:
+    """From one control host. Both still reach everybody else."""
+    other = rng.choice([one for one in CONTROL if one != host])
+    return [(host, other), (other, host)]
+
+
+def _strand(host: str, _: random.Random) -> Links:
+    """From the other control hosts. Agents still reach it."""
+    return [link for one in CONTROL if one != host for link in ((host, one), (one, host))]
+
+
+def _control_host(rig: Hosts, rng: random.Random) -> str:
+    """The primary's, two times in three."""
+    primaries = [host_of(name) for name, role in rig.roles().items() if role[0] == "master"]
+    return rng.choice([*CONTROL, *primaries * 3])
+
+
+@contextmanager
+def _cut(shape: Shape, ports: str, compute: bool, rig: Hosts, rng: random.Random) -> Iterator[str]:
+    host = rng.choice(COMPUTE) if compute else _control_host(rig, rng)
+    links = shape(host, rng)
+    with rig.dropping(links, _PORTS[ports]):
+        yield f"{host} from {links[0][1]}" if shape is _split else host
+
+
+@contextmanager
+def _switch_off(rig: Hosts, rng: random.Random) -> Iterator[str]:
+    host = _control_host(rig, rng)
+    with rig.switched_off(host):
+        yield host
+
+
+def _control(shape: Shape, ports: str = "", seconds: tuple[float, float] = _SECONDS) -> Kind:
+    name = f"{shape.__name__[1:]} control host{ports and f', {ports} only'}"
+    tiers = {"Redis": frozenset({"redis", "sentinel"}), "NATS": frozenset({"nats"})}
+    # A host without Redis or NATS has no scheduler either.
+    struck = tiers[ports] | {"scheduler"} if ports else _CONTROL_TIERS
+    return Kind(name, struck, partial(_cut, shape, ports, False), seconds)
+
+
+def _compute(shape: Shape, seconds: tuple[float, float] = (1, 8)) -> Kind:
+    name, strike = f"{shape.__name__[1:]} compute host", partial(_cut, shape, "", True)
+    return Kind(name, frozenset({"node"}), strike, seconds, fails_jobs=seconds == PAST_TIMEOUT)
+
+
+HOST_FAULTS = [
+    *(_control(shape) for shape in (_isolate, _deaf, _mute)),
+    # Long enough for a node to go down, should its heartbeats find no way round.
+    *(_control(shape, seconds=PAST_TIMEOUT) for shape in (_split, _strand)),
+    *(_control(shape, ports) for shape in (_isolate, _split) for ports in ("Redis", "NATS")),
+    Kind("switch off control host", _CONTROL_TIERS, _switch_off, _SECONDS),
+    *(_compute(shape) for shape in (_isolate, _deaf, _mute, _split)),
+    _compute(_isolate, PAST_TIMEOUT),
+]
