@@ -1,0 +1,27 @@
+"""A short campaign. It asserts safety and eventual recovery, and never speed."""
+
+import pytest
+
+from chaos import faults
+from chaos.campaign import Campaign
+from chaos.rig import OneMachine
+
+
+def test_a_seed_fixes_the_faults_and_each_round_has_every_kind():
+    kinds = faults.PROCESS_FAULTS
+    planned = faults.plan(kinds, 2 * len(kinds), seed=1)
+    assert planned == faults.plan(kinds, len(planned), seed=1)
+    assert planned != faults.plan(kinds, len(planned), seed=2)
+    assert {fault.kind for fault in planned[len(kinds) :]} == set(kinds)
+
+
+@pytest.mark.timeout(900)
+def test_every_role_is_killed_and_frozen_and_no_job_suffers():
+    planned = faults.plan(faults.QUICK, len(faults.QUICK), seed=1)
+    with OneMachine() as rig:
+        rig.keep = True
+        outcome = Campaign(rig, seed=1).run(planned, pace_s=0.5)
+        assert outcome.breaches == [], f"the logs are in {rig.root}"
+        rig.keep = False
+    assert outcome.faults == len(planned)
+    assert len(outcome.evidence.attempts) >= 10
