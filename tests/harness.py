@@ -44,7 +44,7 @@ def clean_environment():
 class Cluster:
     """`rota up` in a directory of its own. Keyword arguments are Rota's settings."""
 
-    def __init__(self, site=None, flags="", env=None, user=None, **settings):
+    def __init__(self, site=None, flags="", env=None, user=None, quiet=False, **settings):
         self.root = Path(tempfile.mkdtemp(prefix="rota-test-"))
         self.root.chmod(0o1777)  # Other users' jobs must get in, which pytest's tmp_path forbids.
         self.dir = self.root / "cluster"
@@ -56,7 +56,7 @@ class Cluster:
             "ROTA_SOCKET": str(self.dir / "rota.sock"),
         }
         self.client = LocalClient(self.env["ROTA_SOCKET"])
-        self._flags = flags
+        self._flags, self._quiet = flags, quiet
         self._up_env = {f"ROTA_{k.upper()}": str(v) for k, v in settings.items()} | (env or {})
         self.new_workdir()
 
@@ -70,7 +70,8 @@ class Cluster:
 
     def __exit__(self, *_):
         self.run("rota down")
-        print(self.logs())  # pytest shows it after a failure.
+        if not self._quiet:
+            print(self.logs())  # pytest shows it after a failure.
         shutil.rmtree(self.root)
 
     def up(self):

@@ -25,6 +25,7 @@ class Catalog(Cluster):
     def __init__(self) -> None:
         super().__init__()
         self.fleet = Fleet(self.site)
+        self.widest_node: dict[str, int] = {}  # Its CPUs, by partition.
         self._ids: list[int] = []  # Those of purged jobs linger.
         self._sorted = True
 
@@ -36,7 +37,11 @@ class Catalog(Cluster):
             self._ids.append(event.status.id)
         super().apply(event)
         if isinstance(event, SiteChanged):
-            self.fleet = Fleet(self.site)
+            self.fleet = fleet = Fleet(self.site)
+            self.widest_node = {
+                name: int(fleet.cpus[members].max(initial=0))
+                for name, members in fleet.members.items()
+            }
 
     def ids_after(self, after: int) -> Iterator[int]:
         if not self._sorted:

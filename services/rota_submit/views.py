@@ -4,24 +4,26 @@ from collections.abc import Callable
 from functools import cached_property
 from operator import attrgetter
 
+from msgspec.structs import replace
+
 from rota.api.jobs import StepView
 from rota.limits import UNLIMITED
 from rota.model import dependencies, tasks
-from rota.model.cluster import Cluster
 from rota.model.filenames import stream_paths
 from rota.model.reasons import Blocker, waiting_reason
 from rota.model.resources import Gres
-from rota.model.sizing import Size, requested
+from rota.model.sizing import Size, ceil_div, requested
 from rota.model.states import ACTIVE, State
 from rota.planner.estimate import latest_end
 from rota.syntax import hostlist
+from rota_submit.context import Catalog
 from rota_submit.selection import Match, partitions_of
 
 
 class Viewed:
     """One job at one moment, with what several fields share."""
 
-    def __init__(self, match: Match, cluster: Cluster, now: int, stalled: bool) -> None:
+    def __init__(self, match: Match, cluster: Catalog, now: int, stalled: bool) -> None:
         self.match = match
         self.job = job = match.job
         self.spec, self.status, self.request = job.spec, job.status, job.spec.request
@@ -38,7 +40,10 @@ class Viewed:
     @cached_property
     def size(self) -> Size:
         if not (given := self.allocation):
-            return requested(self.request)
+            size = requested(self.request)
+            widest = max(self.cluster.widest_node.get(name, 0) for name in self.spec.partitions)
+            nodes = ceil_div(size.cpus, widest or size.cpus)
+            return size if nodes <= size.nodes else replace(size, nodes=nodes)
         task_count = sum(share.tasks for share in given.shares)
         return Size(len(given.shares), task_count, given.cpus, given.memory, given.gpus)
 

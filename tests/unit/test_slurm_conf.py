@@ -108,6 +108,7 @@ def test_includes(tmp_path):
         ("CPUs=8 Sockets=2 CoresPerSocket=4 ThreadsPerCore=2", 8, 2, 1),
         ("Boards=2 SocketsPerBoard=2 CoresPerSocket=4", 16, 4, 1),
         ("Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 CoreSpecCount=1", 14, 2, 2),
+        ("Sockets=1 CoresPerSocket=2 ThreadsPerCore=2 CoreSpecCount=1", 2, 1, 2),
         ("Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 CpuSpecList=0-1,4", 12, 2, 2),
     ],
 )

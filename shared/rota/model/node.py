@@ -11,18 +11,13 @@ class Node(Record, frozen=True):
     sockets: int = 1
     cores_per_socket: int = 1
     threads_per_core: int = 1
+    cpus_per_core: int = 1  # Cores are allocated whole. A site may count one as a single CPU.
     features: tuple[str, ...] = ()
     gres: tuple[Gres, ...] = ()  # No two with the same name and type.
     tmp_disk: int = 0
     weight: int = 1
     initial_state: str = ""  # DRAIN or DOWN, applied when the node first appears.
     initial_reason: str = ""
-
-    @property
-    def cpus_per_core(self) -> int:
-        """Cores are allocated whole. A site may count a core as one CPU despite its threads."""
-        cores = self.sockets * self.cores_per_socket
-        return self.threads_per_core if self.cpus > cores else 1
 
     @property
     def gpu_types(self) -> list[str]:

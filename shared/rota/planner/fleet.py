@@ -26,6 +26,7 @@ class Fleet:
         self.row = {node.name: row for row, node in enumerate(self.nodes)}
         self.cpus = _column(node.cpus for node in self.nodes)
         self.cpus_per_core = _column(node.cpus_per_core for node in self.nodes)
+        self.threads_per_core = _column(node.threads_per_core for node in self.nodes)
         self.memory = _column(node.memory for node in self.nodes)
         self.tmp_disk = _column(node.tmp_disk for node in self.nodes)
         self.weight = _column(node.weight for node in self.nodes)

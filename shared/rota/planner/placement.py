@@ -45,6 +45,8 @@ class Placer:
         self._other_gres = [gres for gres in request.gres if gres.name != GPU]
 
         allowed = fleet.members[partition.name] & (fleet.tmp_disk >= request.tmp_disk)
+        if request.threads_per_core:
+            allowed &= fleet.threads_per_core >= request.threads_per_core
         if request.exclude:
             allowed &= ~fleet.mask(hostlist.expand(request.exclude))
         if wanted.among:

@@ -168,6 +168,7 @@ def _hardware(fields: Fields) -> tuple[Node, str]:
     if cpus < 1 or memory < 1:
         raise ValueError("CoreSpecCount, CpuSpecList or MemSpecLimit leaves nothing for jobs")
     weight = fields.get("weight", node.weight)  # The one field for which 0 is a value.
+    node = replace(node, cpus_per_core=per_core)
     return replace(node, cpus=cpus, memory=memory, sockets=sockets, weight=weight), doubt
 
 

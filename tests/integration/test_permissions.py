@@ -1,0 +1,165 @@
+"""Who may do what, as real users and through real NATS permissions."""
+
+import asyncio
+import os
+
+import msgspec
+import nats
+import pytest
+
+from harness import SMALL_SITE, until
+from rota.bus import subjects
+from rota.bus.messages import Call
+from rota.service.process import now_ms
+from rota_submit.service import VERBS
+
+DENIED = "Access/permission denied"
+
+
+def test_only_the_owner_or_an_administrator_changes_a_job(cluster, users):
+    ada, bob = users
+    job = cluster.submit("-H -J mine", "echo secret", user=ada)
+    for command in ("scancel {}", "scontrol release {}", "scontrol update JobId={} JobName=x"):
+        cluster.refuses(command.format(job), DENIED, user=bob)
+    cluster.refuses(f"scontrol write batch_script {job} -", DENIED, user=bob)
+    cluster.run("scancel --name mine", user=bob)
+    assert cluster.lines("squeue -h -o %u|%j|%r", user=bob) == ["daemon|mine|JobHeldUser"]
+    assert "echo secret" in cluster.out(f"scontrol write batch_script {job} -", user=ada)
+    cluster.out(f"scontrol hold {job}")
+    cluster.out(f"scontrol hold {job}", user=ada)
+    cluster.refuses(f"scontrol release {job}", DENIED, user=ada)
+    cluster.out(f"scontrol release {job}")
+    assert cluster.output(job) == ["secret"]
+
+
+def test_a_user_cannot_gain_priority_or_time(cluster, users):
+    ada = users[0]
+    cluster.refuses("sbatch --nice=-5 --wrap true", DENIED, user=ada)
+    job = cluster.start("-t 10", user=ada)
+    for change in ("TimeLimit=11", "TimeLimit=+1", "Priority=99999", "Nice=-1"):
+        cluster.refuses(f"scontrol update JobId={job} {change}", DENIED, user=ada)
+    cluster.out(f"scontrol update JobId={job} TimeLimit=5", user=ada)
+    cluster.out(f"scontrol update JobId={job} TimeLimit=+20")
+    assert cluster.job(job)["time_limit"] == 25
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "scontrol update NodeName=cpu1 State=DRAIN Reason=mine",
+        "scontrol update PartitionName=batch State=DOWN",
+        "scontrol reconfigure",
+        "scontrol takeover",
+        "rota pause",
+    ],
+)
+def test_only_an_administrator_changes_the_cluster(cluster, users, command):
+    cluster.refuses(command, DENIED, user=users[0])
+
+
+def test_users_cannot_read_the_clusters_files(cluster, users):
+    cluster.start("--export=ALL,TOKEN=hunter2", ": hunter2; sleep 600", user=users[0])
+    found = cluster.run(f"grep -rlsE 'hunter2|password' {cluster.dir}", user=users[1])
+    assert found.stdout == ""
+    assert cluster.run(f"grep -rlsE 'hunter2|password' {cluster.dir}").stdout
+
+
+def test_the_sites_restrictions_are_enforced(make_cluster, users):
+    ada, bob = users
+    cluster = make_cluster(
+        SMALL_SITE + "PrivateData=jobs\nPartitionName=staff Nodes=cpu1 AllowGroups=daemon\n"
+        "PartitionName=ops Nodes=cpu1 RootOnly=YES\n"
+    )
+    cluster.refuses("sbatch -p staff --wrap true", "group not permitted", user=bob)
+    cluster.refuses("sbatch -p ops --wrap true", DENIED, user=ada)
+    theirs = cluster.submit("-p staff", user=ada)
+    job = cluster.submit("-H -p staff,ops,batch", user=bob)
+    assert cluster.job(job)["partition"] == "batch"
+    cluster.refuses(f"scontrol update JobId={job} Partition=staff", "not permitted", user=bob)
+    assert cluster.lines("squeue -h -o %i", user=bob) == [str(job)]
+    cluster.refuses(f"scontrol show job {theirs}", "Invalid job id", user=bob)
+    assert cluster.lines(f"sacct -anXP -o JobID -j {theirs}", user=bob) == []
+    assert cluster.lines(f"sacct -anXP -o JobID -j {theirs}", user=ada) == [str(theirs)]
+
+
+def test_an_ordinary_users_cluster_runs_their_jobs_only(make_cluster, users):
+    ada, bob = users
+    cluster = make_cluster(user=ada)
+    job = cluster.out("sbatch --parsable --wait --wrap 'id -un'").strip()
+    assert cluster.read(f"slurm-{job}.out") == ["daemon"]
+    cluster.out("scontrol update NodeName=cpu1 State=DRAIN Reason=mine")
+    cluster.refuses("sbatch --wrap true", "no permission", user=bob)
+
+
+async def connect(cluster, sender, errors):
+    async def note(error):
+        errors.append(str(error))
+
+    return await nats.connect(
+        cluster.settings.nats_urls[0],
+        user=sender,
+        password=cluster.blueprint.password(sender),
+        inbox_prefix=subjects.inbox(sender),
+        error_cb=note,
+    )
+
+
+def test_a_host_cannot_sign_as_another_or_read_its_replies(cluster):
+    async def attempt():
+        errors = []
+        client = await connect(cluster, subjects.host("cpu1"), errors)
+        await client.publish(subjects.request("submit", subjects.host("cpu2"), "jobs"), b"{}")
+        await client.subscribe(subjects.inbox(subjects.host("cpu2")) + ".>")
+        await client.subscribe(subjects.request("submit", "*", "*"))
+        for _ in range(3):
+            await client.flush()
+        await client.close()
+        return errors
+
+    assert ["permissions violation" in text for text in asyncio.run(attempt())] == 3 * [True]
+
+
+GARBAGE = [b"", b"\xff\xfe", b"null", b"[]", b"{", b'{"id":1}', b"[" * 100_000, b"x" * 1_000_000]
+BODIES = [b"null", b"[]", b'{"options":5}', b'{"filter":{"jobs":[{"id":-1}]}}', b'{"nodes":"a["}']
+
+
+def test_malformed_messages_get_an_error_and_services_live(cluster):
+    sender = subjects.host("cpu1")
+    harmless = VERBS.keys() - {"reconfigure", "pause", "resume", "takeover"}
+
+    async def pester():
+        client, codes = await connect(cluster, sender, []), set()
+
+        async def ask(service, verb, data):
+            reply = await client.request(subjects.request(service, sender, verb), data, 10)
+            return msgspec.json.decode(reply.data).get("error", {}).get("code")
+
+        for service, verb in [
+            *(("submit", v) for v in VERBS),
+            ("tracker", "sync"),
+            ("tracker", "part"),
+            ("tracker", "nonsense"),
+        ]:
+            codes |= {await ask(service, verb, data) for data in GARBAGE}
+            subject = subjects.request(service, sender, verb)
+            for reply in ("", subjects.wake("x", "cpu2"), f"{subjects.inbox(sender)}.{'x' * 3000}"):
+                await client.publish(subject, b"{}", reply)
+        assert codes == {"invalid"}
+        for verb in harmless:
+            for body in BODIES:
+                call = Call(
+                    os.urandom(4).hex(), os.getuid(), os.getgid(), now_ms(), msgspec.Raw(body)
+                )
+                assert await ask("submit", verb, msgspec.json.encode(call)) != "internal"
+        await client.close()
+        watchdog = await connect(cluster, subjects.service("watchdog"), [])
+        for data in GARBAGE:
+            await watchdog.publish(subjects.REPORTS, data)
+        await watchdog.drain()
+
+    before = cluster.json("rota ps")
+    asyncio.run(pester())
+    assert cluster.output(cluster.submit(wrap="echo alive")) == ["alive"]
+    until(lambda: cluster.alerts(state="firing"), [])
+    assert cluster.json("rota ps") == before
+    assert "Traceback" not in cluster.logs()

@@ -1,0 +1,132 @@
+"""From options to a place on the nodes, or to a refusal."""
+
+import msgspec
+import pytest
+
+from harness import SMALL_SITE
+from rota.bus.messages import Call
+from rota.errors import RotaError
+from rota.model.events import JobChanged, SiteChanged
+from rota.model.job import Owner, Status
+from rota.model.reasons import waiting_reason
+from rota.model.states import State
+from rota.planner.state import placers_for
+from rota.service.settings import Settings
+from rota.syntax.slurm_conf import load_site
+from rota_submit.context import Catalog
+from rota_submit.identity import Authority, Standing, User
+from rota_submit.submission import draft
+
+ADA = User(Owner(1000, 1000, "ada", "ada"), frozenset({"ada"}))
+MORE = """
+NodeName=smt Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 RealMemory=8000 Gres=gpu:a:2,gpu:b:2,fpga:1
+PartitionName=smt Nodes=smt MaxMemPerCPU=500
+"""
+
+
+@pytest.fixture
+def catalog(tmp_path):
+    (path := tmp_path / "slurm.conf").write_text(SMALL_SITE + MORE)
+    catalog = Catalog()
+    catalog.apply(SiteChanged(1, load_site(path)[0]))
+    return catalog
+
+
+def spec_of(catalog, options):
+    body = {"options": {"workdir": "Lw==", **options}, "script": [{"data": "IyE="}]}
+    return draft(body, ADA, False, catalog).spec
+
+
+def place(catalog, spec):
+    fleet = catalog.fleet
+    return placers_for(spec, catalog, fleet)[0].place(fleet.idle, ~fleet.mask())
+
+
+@pytest.mark.parametrize(
+    ("options", "shares"),
+    [
+        ({}, [("cpu1", 1, 100, ())]),
+        ({"tasks": 10}, [("cpu1", 5, 500, ()), ("cpu2", 5, 500, ())]),
+        ({"min_nodes": 2, "tasks": 4}, [("cpu1", 3, 300, ()), ("cpu2", 1, 100, ())]),
+        ({"exclude": "cpu1", "mem_per_node": 0}, [("cpu2", 1, 16000, ())]),
+        ({"exclusive": True}, [("cpu1", 8, 800, ())]),
+        ({"partition": "short", "constraint": "amd&ib"}, [("gpu1", 1, 100, ())]),
+        ({"partition": "gpu", "gpus": "2", "cpus_per_gpu": 3}, [("gpu1", 6, 600, (0, 1))]),
+        ({"partition": "smt"}, [("smt", 2, 200, ())]),
+        ({"partition": "smt", "gres": "gpu:b:1,fpga"}, [("smt", 2, 200, (2,))]),
+        ({"partition": "smt", "mem_per_cpu": 2000}, [("smt", 4, 2000, ())]),
+    ],
+)
+def test_placement(catalog, options, shares):
+    allocation = place(catalog, spec_of(catalog, options))
+    assert [(one.node, one.cpus, one.memory, one.gpus) for one in allocation.shares] == shares
+
+
+@pytest.mark.parametrize(
+    ("options", "phrase"),
+    [
+        ({"cpus_per_task": 9}, "Requested node configuration is not available"),
+        ({"min_nodes": 1, "tasks": 9}, "Requested node configuration"),
+        ({"mem_per_node": 16001}, "Requested node configuration"),
+        ({"threads_per_core": 2}, "Requested node configuration"),
+        ({"nodelist": "gpu1"}, "Requested node configuration"),
+        ({"exclude": "cpu[1-2]"}, "Requested node configuration"),
+        ({"min_nodes": 2, "exclude": "cpu1"}, "Requested node configuration"),
+        ({"gres": "gpu:1"}, "Requested node configuration"),
+        ({"partition": "gpu", "gpus": "17"}, "Requested node configuration"),
+        ({"partition": "gpu", "gres": "gpu:h100:1"}, "Requested node configuration"),
+        ({"constraint": "intel&amd", "partition": "short"}, "Requested node configuration"),
+        ({"nodelist": "nosuch"}, "Invalid node name specified: nosuch"),
+        ({"nodelist": "cpu1", "exclude": "cpu1"}, "Invalid node name"),
+        ({"partition": "batch,nosuch"}, "Invalid partition name specified: nosuch"),
+        ({"constraint": "sparc"}, "Invalid feature"),
+        ({"licenses": "matlab:3"}, "Invalid license"),
+        ({"gres": "tpu"}, r"Invalid generic resource"),
+        ({"min_nodes": 3, "max_nodes": 2}, "Node count"),
+        ({"dependency": "afterok:99"}, "Job dependency problem"),
+        ({"workdir": "cmVs"}, "absolute"),
+        ({"name": "a\0b"}, "NUL"),
+        ({"priority": 5}, "permission denied"),
+    ],
+)
+def test_refusals(catalog, options, phrase):
+    with pytest.raises(RotaError, match=phrase):
+        spec_of(catalog, options)
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"min_nodes": 3}, "PartitionNodeLimit"),
+        ({"tasks": 17}, "PartitionConfig"),
+        ({"time_limit": 2000, "begin": 99}, "PartitionTimeLimit"),
+        ({"begin": 99}, "BeginTime"),
+        ({"dependency": "afterany:99"}, "WaitingForScheduling"),
+    ],
+)
+def test_accepted_with_a_reason(catalog, options, reason):
+    catalog.apply(JobChanged(Status(1, State.PENDING, 0, 1), spec_of(catalog, options)))
+    assert waiting_reason(catalog.jobs[1], catalog, 0, False).reason == reason
+
+
+@pytest.mark.parametrize(
+    ("host", "uid", "standing"),
+    [
+        ("ctl2", 0, Standing.ADMIN),
+        ("ctl2", 500, Standing.ADMIN),
+        ("ctl2", 1000, Standing.USER),
+        ("login", 1000, Standing.USER),
+        ("login", 0, Standing.GUEST),
+        ("login", 500, Standing.GUEST),
+        ("cpu1", 1000, Standing.USER),
+        ("cpu1", 1001, Standing.GUEST),
+        ("cpu1", 0, Standing.GUEST),
+        ("cpu2", 1000, Standing.GUEST),
+    ],
+)
+def test_whom_a_host_may_speak_for(catalog, host, uid, standing):
+    spec = spec_of(catalog, {})
+    catalog.apply(JobChanged(Status(1, State.RUNNING, 0, 1, allocation=place(catalog, spec)), spec))
+    settings = Settings(admin_hosts=("ctl[1-2]",), login_hosts=("login",), admin_uids=(500,))
+    call = Call("r", uid, uid, 0, msgspec.Raw(b"{}"))
+    assert Authority(settings).identify(f"host:{host}", call, catalog).standing is standing

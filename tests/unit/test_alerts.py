@@ -1,0 +1,86 @@
+import json
+
+from rota.model.alerts import SILENT_MS, Alert, Board, Finding, Report
+from rota.service.settings import Settings
+from rota.store.vitals import Vitals
+from rota_watchdog.alertmanager import encode
+from rota_watchdog.checks import Assessor, Reading
+
+BARE = Finding("SchedulerStalled", "no cycles")
+FULL = Finding("SchedulerStalled", "frozen", details={"stack": "..."})
+
+
+def test_two_reports_of_one_fault_fire_once_and_keep_the_fuller():
+    board = Board()
+    board.hear(Report("a", (Alert(BARE, 10),)), 10)
+    assert board.settle(10) == [Alert(BARE, 10)]
+    board.hear(Report("b", (Alert(FULL, 20),)), 20)
+    assert board.settle(20) == []
+    board.hear(Report("b"), 30)
+    assert board.settle(30) == []
+    board.hear(Report("a"), 40)
+    assert board.settle(40) == board.resolved == [Alert(FULL, 10, 40)]
+
+
+def test_a_silent_watchdog_keeps_nothing_firing():
+    board = Board()
+    board.hear(Report("a", (Alert(BARE, 0),)), 0)
+    board.settle(0)
+    assert board.settle(SILENT_MS) == [Alert(BARE, 0, SILENT_MS)]
+
+
+def test_a_newcomer_learns_what_has_resolved():
+    board = Board()
+    board.hear(Report("a", resolved=(Alert(BARE, 1, 2),)), 5)
+    assert board.resolved == [Alert(BARE, 1, 2)]
+
+
+def test_alertmanagers_format():
+    firing, resolved = json.loads(encode([Alert(FULL, 0), Alert(BARE, 0, 5000)], {"site": "x"}, 0))
+    assert firing == {
+        "labels": {"site": "x", "alertname": "SchedulerStalled", "severity": "critical"},
+        "annotations": {"summary": "frozen", "stack": "..."},
+        "startsAt": "1970-01-01T00:00:00Z",
+        "endsAt": "1970-01-01T00:02:00Z",
+    }
+    assert resolved["endsAt"] == "1970-01-01T00:00:05Z"
+
+
+class Watch:
+    """A healthy cluster, a second at a time, but for what a test overrides."""
+
+    def __init__(self):
+        self.assessor, self.now = Assessor(Settings(), 0), 0
+        self.run(20)
+
+    def run(self, seconds, store=True, bus=True, **fields):
+        seen = set()
+        for _ in range(seconds):
+            self.now += 1
+            ms = 1000 * self.now
+            vitals = Vitals(**{"now": ms, "cycles": ms, "swept_at": ms, "synced_at": ms} | fields)
+            self.assessor.take(Reading(self.now, vitals if store else None, "away", bus))
+            seen |= {finding.name for finding in self.assessor.findings()}
+        return seen
+
+
+def test_a_counter_that_stands_still_is_a_stall():
+    watch = Watch()
+    assert watch.run(5, cycles=1) == set()
+    assert watch.run(1, cycles=1) == {"SchedulerStalled"}
+    assert watch.run(1) == set()
+
+
+def test_clocks_restart_after_an_outage():
+    watch, stuck = Watch(), {"cycles": 1, "swept_at": 0}
+    assert watch.run(60, store=False) == {"StoreUnreachable"}
+    assert watch.run(60, bus=False, **stuck) == {"BusUnreachable"}
+    assert watch.run(4, **stuck) == set()
+    assert watch.run(10, **stuck) == {"SchedulerStalled", "TrackerStalled"}
+
+
+def test_accounting_lags_only_if_one_entry_waits_too_long():
+    watch = Watch()
+    assert not any(watch.run(1, seq=seq + 5, accounted=seq) for seq in range(100))
+    assert watch.run(31, seq=200, accounted=99) == {"AccountingLagging"}
+    assert watch.run(1, seq=200, accounted=200) == set()
