@@ -1,0 +1,79 @@
+"""How long a cluster takes to start a job again after each kind of fault.
+
+usage: PYTHONPATH=tests python -m bench.recovery [ROUNDS]
+
+The clock runs from the fault until the script of a job submitted just after it has run.
+"""
+
+import os
+import signal
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from faults import Saboteur
+from harness import Cluster, until
+from rota.client.local import encode
+
+SITE = "NodeName=n1 CPUs=4\nPartitionName=p Nodes=ALL Default=YES\n"
+
+
+def signal_leader(number):
+    return lambda cluster, saboteur, leader: os.kill(leader, number)
+
+
+def inject(fault):
+    return lambda cluster, saboteur, leader: saboteur.inject(fault, leader)
+
+
+# Flags of `rota up` -> (case, target in seconds, fault).
+CASES = {
+    "": [
+        ("no fault", None, lambda *_: None),
+        ("leader killed", 1, signal_leader(signal.SIGKILL)),
+        ("leader frozen", 3, signal_leader(signal.SIGSTOP)),
+        ("leader in an endless loop", 3, inject("spin")),
+        ("leader awaiting for ever", 3, inject("await")),
+    ],
+    "--schedulers 1": [
+        ("no standby, killed", 8, signal_leader(signal.SIGKILL)),
+        ("no standby, frozen", 8, signal_leader(signal.SIGSTOP)),
+        ("no standby, endless loop", 8, inject("spin")),
+        ("no standby, awaiting for ever", 8, inject("await")),
+    ],
+}
+
+
+def measure(cluster, saboteur, fault):
+    cluster.settled()
+    mark, leader = cluster.cwd / "ran", cluster.leader()
+    mark.unlink(missing_ok=True)
+    script = cluster.client.parts(b"#!/bin/sh\n: >ran\n")
+    began = time.monotonic()
+    fault(cluster, saboteur, leader)
+    cluster.client.call(
+        "submit", {"options": {"workdir": encode(bytes(cluster.cwd))}, "script": script}
+    )
+    until(mark.exists, interval=0.005)
+    took = time.monotonic() - began
+    if took > 0.05:  # Let the watchdog finish with it.
+        until(lambda: leader not in cluster.pids("scheduler") or cluster.leader() == leader)
+    return took
+
+
+def main(rounds=20):
+    print("| Fault | Target | Median | Worst |\n| --- | --- | --- | --- |")
+    for flags, cases in CASES.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            saboteur = Saboteur(Path(scratch))
+            with Cluster(SITE, flags, env=saboteur.env, quiet=True) as cluster:
+                for name, target, fault in cases:
+                    times = [measure(cluster, saboteur, fault) for _ in range(rounds)]
+                    figures = f"{statistics.median(times):.2f} s | {max(times):.2f} s"
+                    print(f"| {name} | {f'{target} s' if target else ''} | {figures} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
