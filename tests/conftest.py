@@ -5,8 +5,9 @@ import sys
 from contextlib import ExitStack
 
 import pytest
-from harness import Cluster
 from hypothesis import settings
+
+from harness import Cluster
 from servers import nats_server, redis_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

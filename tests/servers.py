@@ -5,7 +5,6 @@ import subprocess
 from contextlib import contextmanager
 
 from harness import until
-
 from rota_launcher.servers import LOOPBACK, free_ports, program
 
 

@@ -16,6 +16,10 @@ from rota_accounting.schema import SEVERAL, storable
 
 Columns = dict[str, Any]
 
+# A restore begins the log anew: an entry whose `previous` is this and the time, and then every job
+# that is unfinished in the restored store.
+RESTORED = "restored at "
+
 _UNALLOCATED: Columns = dict.fromkeys(
     ("started_at", "partition", "nodelist", "time_limit", "nodes", "cpus", "memory", "gpus")
 )
@@ -35,6 +39,7 @@ class Batch:
     before: Cursor
     after: Cursor
     cluster: str | None = None
+    restored_at: int = 0  # If it begins with a restore, which ends every run that came before.
     jobs: list[Columns] = field(default_factory=list)  # Whole rows.
     statuses: list[Columns] = field(default_factory=list)  # For rows whose spec is unchanged.
     steps: list[Columns] = field(default_factory=list)
@@ -43,9 +48,9 @@ class Batch:
 
 
 def fold(cursor: Cursor, entries: Sequence[Entry]) -> Batch:
-    """`entries` follow the cursor, and there is at least one."""
+    """`entries` follow the cursor, there is at least one, and only the first may be a restore."""
     after = Cursor(cursor.generation, cursor.store_id, entries[-1].seq, entries[-1].stamp)
-    batch = Batch(cursor, after, gaps=_gaps(cursor, entries))
+    batch = Batch(cursor, after, restored_at=restored_at(entries[0]), gaps=_gaps(cursor, entries))
     specs: dict[int, Spec] = {}
     runs: dict[tuple[int, int], tuple[Status, Spec | None]] = {}
     for entry in entries:
@@ -74,11 +79,18 @@ def fold(cursor: Cursor, entries: Sequence[Entry]) -> Batch:
     return batch
 
 
+def restored_at(entry: Entry) -> int:
+    """0 for an ordinary entry."""
+    return int(entry.previous.removeprefix(RESTORED)) if RESTORED in entry.previous else 0
+
+
 def _gaps(cursor: Cursor, entries: Sequence[Entry]) -> list[str]:
     gaps = []
     seq, stamp = cursor.seq, cursor.stamp
     for entry in entries:
-        if entry.seq != seq + 1:
+        if restored_at(entry):
+            pass
+        elif entry.seq != seq + 1:
             gaps.append(f"entries {seq + 1} to {entry.seq - 1} are missing")
         elif seq and entry.previous != stamp:
             gaps.append(f"entry {entry.seq} does not follow the entry {seq} that was recorded")

@@ -12,7 +12,7 @@ from rota.store import log as event_log
 from rota.store.connection import Store
 from rota_accounting import writes
 from rota_accounting.database import Database
-from rota_accounting.fold import Cursor, fold
+from rota_accounting.fold import Cursor, fold, restored_at
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +44,13 @@ class Follower:
             await asyncio.wait_for(self._next_round.wait(), CATCH_UP_S)
         except TimeoutError:
             raise RotaError("unavailable", "accounting is behind the event log") from None
+
+    async def drain(self) -> None:
+        """As `catch_up`, but do the work here: for a tool that runs beside the service."""
+        head = await self._store.barrier()
+        while not await self._advance():
+            if self._cursor and self._cursor.seq >= head:
+                return
 
     async def run(self) -> None:
         outage = Outage("accounting")
@@ -90,6 +97,8 @@ class Follower:
             more = await event_log.read(self._store, after)
             if not more:
                 return entries, True
+            if entries and restored_at(more[0]):
+                break
             entries += more
             events += sum(len(entry.events) or 1 for entry in more)
             after = more[-1].seq

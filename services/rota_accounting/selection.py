@@ -68,12 +68,21 @@ class Selection:
         requeued = matches.where(
             later.c.id == c.id, later.c.generation == c.generation, later.c.restarts > c.restarts
         )
+        # After a restore, a task that runs again does so under a new job id.
+        restored = (
+            (c.tasks != "")
+            & (c.position != SEVERAL)
+            & matches.where(
+                *(later.c[name] == c[name] for name in ("generation", "family", "position")),
+                later.c.restarts > c.restarts,
+            )
+        )
         renumbered = (
             (c.generation < number)
             & matches.where(later.c.generation == number, later.c.family == c.family)
             for number in sorted(generations)[1:]
         )
-        return sa.or_(requeued, *renumbered)
+        return sa.or_(requeued, restored, *renumbered)
 
     def _in_window(self, table: sa.FromClause) -> Condition:
         c, since, until = table.c, self.since, self._until
@@ -81,7 +90,9 @@ class Selection:
         def lasted(end: sa.ColumnElement[Any]) -> Condition:
             return sa.func.coalesce(end, since) >= since
 
-        eligible = (c.eligible_at <= until) & c.blocker.not_in(["JobHeldUser", "JobHeldAdmin"])
+        # A job that is held after a requeue must not show as its earlier run.
+        released = c.blocker.not_in(["JobHeldUser", "JobHeldAdmin"]) | (c.restarts > 0)
+        eligible = (c.eligible_at <= until) & released
         started = c.started_at <= until
         if "states" in self._query:
             states = set(self._query["states"])
@@ -93,7 +104,8 @@ class Selection:
             ended = c.state.in_(outcomes) & c.ended_at.between(since, until)
             return sa.or_(ended, *(spell for state, spell in spells.items() if state in states))
         if "jobs" not in self._query:
-            return (eligible | started | (c.ended_at <= until)) & lasted(c.ended_at)
+            in_time = c.eligible_at <= sa.func.coalesce(c.ended_at, until)
+            return ((eligible & in_time) | started) & lasted(c.ended_at)
         if "until" in self._query:
             return (c.submitted_at <= until) & lasted(c.ended_at)
         return lasted(c.ended_at)  # Whatever the store's clock says, a job that is known exists.

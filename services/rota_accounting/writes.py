@@ -16,7 +16,9 @@ UPSERTS: dict[str, Callable[[sa.Table], sqlite.Insert | postgresql.Insert]] = {
     "sqlite": sqlite.insert,
     "postgresql": postgresql.insert,
 }
-_LOST = "the cluster's state was lost"
+# The details of runs whose true end is unknown.
+LOST = "the cluster's state was lost"
+REPLACED = "the cluster was restored from a backup"
 
 
 def prepare(connection: sa.Connection) -> None:
@@ -42,7 +44,7 @@ def open_cursor(connection: sa.Connection, store_id: str, now: int) -> Cursor:
         first = {"generation": number, "store_id": store_id, "cluster": "", "seq": 0, "stamp": ""}
         insert = UPSERTS[connection.dialect.name](generations).on_conflict_do_nothing()
         connection.execute(insert, first)
-        _abandon(connection, number, now)
+        _abandon(connection, number - 1, now, LOST)
     row = connection.execute(generations.select().where(generations.c.store_id == store_id)).one()
     return Cursor(row.generation, store_id, row.seq, row.stamp)
 
@@ -53,30 +55,35 @@ def record(connection: sa.Connection, batch: Batch) -> bool:
     if batch.cluster is not None:
         moved["cluster"] = batch.cluster
     claim = generations.update().where(
-        generations.c.generation == batch.before.generation, generations.c.seq == batch.before.seq
+        generations.c.generation == batch.before.generation,
+        generations.c.store_id == batch.before.store_id,
+        generations.c.seq == batch.before.seq,
     )
     if not connection.execute(claim, moved).rowcount:
         return False
+    if batch.restored_at:
+        _abandon(connection, batch.before.generation, batch.restored_at, REPLACED)
     dialect = connection.dialect.name
     for statement, rows in (
         (_upsert(dialect, jobs), batch.jobs),
         (jobs.update().where(_is_run(jobs)), [_addressed(row) for row in batch.statuses]),
         (steps.delete().where(_is_run(steps)), [_addressed(row) for row in batch.withdrawn]),
         (_upsert(dialect, steps), batch.steps),
+        (_date_requeue(), [_run_of(row) for row in batch.jobs + batch.statuses if row["restarts"]]),
     ):
         if rows:
             connection.execute(statement, rows)
     return True
 
 
-def _abandon(connection: sa.Connection, generation: int, now: int) -> None:
-    """No event will end the jobs of earlier generations, which would seem to run for ever."""
-    for table, values in ((jobs, {"detail": _LOST}), (steps, {})):
+def _abandon(connection: sa.Connection, generation: int, now: int, cause: str) -> None:
+    """End the jobs up to a generation. No event will, and they would seem to run for ever."""
+    for table, values in ((jobs, {"detail": cause}), (steps, {})):
         state = sa.case(
             (table.c.started_at.is_(None), State.CANCELLED.value), else_=State.NODE_FAIL.value
         )
         unfinished = table.update().where(
-            table.c.generation < generation, table.c.ended_at.is_(None)
+            table.c.generation <= generation, table.c.ended_at.is_(None)
         )
         connection.execute(unfinished.values(state=state, ended_at=now, **values))
 
@@ -90,13 +97,28 @@ def _upsert(dialect: str, table: sa.Table) -> sa.Insert:
     return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=rest)
 
 
+@cache
+def _date_requeue() -> sa.Update:
+    """As in Slurm, a later run counts as submitted when the one before it ended."""
+    c, earlier = jobs.c, jobs.alias("earlier").c
+    before = (earlier.id == c.id) & (earlier.generation == c.generation)
+    before &= earlier.restarts < c.restarts
+    end = sa.select(sa.func.max(earlier.ended_at)).where(before).scalar_subquery()
+    dates = {
+        name: sa.case((end > c[name], end), else_=c[name])
+        for name in ("submitted_at", "eligible_at")
+    }
+    return jobs.update().where(_is_run(jobs)).values(dates)
+
+
+def _run_of(row: Columns) -> Columns:
+    return {f"run_{name}": row[name] for name in RUN}
+
+
 def _is_run(table: sa.Table) -> sa.ColumnElement[bool]:
     return sa.and_(*(table.c[name] == sa.bindparam(f"run_{name}") for name in RUN))
 
 
 def _addressed(row: Columns) -> Columns:
     """Parameters for `_is_run`: any that is named after a column would be SET."""
-    addressed = row.copy()
-    for name in RUN:
-        addressed[f"run_{name}"] = addressed.pop(name)
-    return addressed
+    return {name: value for name, value in row.items() if name not in RUN} | _run_of(row)

@@ -1,0 +1,132 @@
+"""History out of one database and into another. Each function is one transaction."""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from rota.model.states import State
+from rota.store.transfer.swap import chunks
+from rota_accounting import writes
+from rota_accounting.schema import generations, jobs, steps
+from rota_accounting.selection import Condition, among
+from rota_backup.archive import Put, Rows
+
+_TABLES = {table.name: table for table in (generations, jobs, steps)}
+_ROWS_AT_ONCE = 2000
+
+
+class Run(NamedTuple):
+    """As much of a row of history as a restore needs."""
+
+    id: int
+    restarts: int
+    family: int
+    position: int
+    state: str
+    started_at: int | None
+    ended_at: int | None  # None unless its true end is known.
+    exit_code: int
+    exit_signal: int
+    reason: str
+    cancelled_by: int | None
+
+
+def follows(connection: sa.Connection, store_id: str) -> bool:
+    return _number(connection, store_id) is not None
+
+
+def dump(connection: sa.Connection, put: Put) -> int:
+    """Returns the number of runs."""
+    count = 0
+    for table in _TABLES.values():
+        result = connection.execute(table.select().execution_options(yield_per=_ROWS_AT_ONCE))
+        for rows in result.partitions():
+            put(Rows(table.name, [str(name) for name in result.keys()], list(map(tuple, rows))))  # noqa: SIM118
+            count += len(rows) * (table is jobs)
+    return count
+
+
+def merge(connection: sa.Connection, frames: Iterable[Rows], store_id: str) -> None:
+    """Add what the database lacks, and delete nothing. Safe to repeat."""
+    numbers: dict[int, int] = {}  # Of generations: the backup's -> this database's.
+    for frame in frames:
+        table = _TABLES[frame.table]
+        rows = [dict(zip(frame.columns, row, strict=True)) for row in frame.rows]
+        if table is generations:
+            for row in sorted(rows, key=lambda row: row["generation"]):
+                numbers[row["generation"]] = _adopt(connection, row)
+        else:
+            renumbered = [row | {"generation": numbers[row["generation"]]} for row in rows]
+            connection.execute(_insert_if_further(connection, table), renumbered)
+    _make_latest(connection, store_id)
+
+
+def _number(connection: sa.Connection, store_id: object) -> int | None:
+    own = generations.c.store_id == store_id
+    number: int | None = connection.scalar(sa.select(generations.c.generation).where(own))
+    return number
+
+
+def _latest(connection: sa.Connection) -> int:
+    return connection.scalar(sa.select(sa.func.max(generations.c.generation))) or 0
+
+
+def _adopt(connection: sa.Connection, row: dict[str, object]) -> int:
+    if number := _number(connection, row["store_id"]):
+        return number
+    number = _latest(connection) + 1
+    connection.execute(generations.insert(), row | {"generation": number})
+    return number
+
+
+def _make_latest(connection: sa.Connection, store_id: str) -> None:
+    """Where two generations have a job of one number, sacct shows that of the later."""
+    number, latest = _number(connection, store_id), _latest(connection)
+    for table in _TABLES.values() if number != latest else ():
+        rows = table.update().where(table.c.generation == number)
+        connection.execute(rows.values(generation=latest + 1))
+
+
+def _insert_if_further(connection: sa.Connection, table: sa.Table) -> sa.Insert:
+    """Of two rows for one run, keep the one that has seen more of it."""
+
+    def progress(row: sa.ColumnCollection[str, sa.ColumnElement[object]]) -> sa.Case[int]:
+        return sa.case((_truly_ended(row), 2), (row["started_at"].is_not(None), 1), else_=0)
+
+    insert = writes.UPSERTS[connection.dialect.name](table)
+    return insert.on_conflict_do_update(
+        index_elements=list(table.primary_key),
+        set_={
+            column.name: insert.excluded[column.name]
+            for column in table.c
+            if not column.primary_key
+        },
+        where=progress(insert.excluded) > progress(table.c),
+    )
+
+
+def _truly_ended(row: sa.ColumnCollection[str, sa.ColumnElement[object]]) -> Condition:
+    """Not just closed by accounting, for want of a store that could say more."""
+    if "detail" not in row:  # A step, which nothing else gives this state.
+        return row["ended_at"].is_not(None) & (row["state"] != State.NODE_FAIL.value)
+    closed = (row["detail"] == writes.LOST) | (row["detail"] == writes.REPLACED)
+    return row["ended_at"].is_not(None) & ~closed
+
+
+def highest(connection: sa.Connection) -> tuple[int, int]:
+    """The highest job id and log entry of any generation."""
+    columns = (jobs.c.id, generations.c.seq)
+    job_id, seq = (connection.scalar(sa.select(sa.func.max(column))) or 0 for column in columns)
+    return job_id, seq
+
+
+def runs(connection: sa.Connection, store_id: str, families: Collection[int]) -> list[Run]:
+    end = sa.case((_truly_ended(jobs.c), jobs.c.ended_at))
+    select = sa.select(*(end if name == "ended_at" else jobs.c[name] for name in Run._fields))
+    select = select.where(jobs.c.generation == _number(connection, store_id))
+    return [
+        Run(*row)
+        for some in chunks(families, _ROWS_AT_ONCE)
+        for row in connection.execute(select.where(among(jobs.c.family, some)))
+    ]

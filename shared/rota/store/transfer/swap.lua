@@ -1,0 +1,57 @@
+#!lua flags=allow-oom
+-- Puts the staged keys in place of the store's, in one step. The argument is a swap.Terms.
+
+local args = cjson.decode(ARGV[1])
+local KEY, staged = args.keys, args.prefix
+
+local function number(key, field)
+  return tonumber(redis.call('HGET', key, field)) or 0
+end
+
+local function raise(key, field, least)
+  redis.call('HSET', key, field, string.format('%d', math.max(number(key, field), least)))
+end
+
+local function edit(key, field, name, value)
+  local record = cjson.decode(redis.call('HGET', key, field))
+  record[name] = value
+  redis.call('HSET', key, field, cjson.encode(record))
+end
+
+if redis.call('HGET', KEY.META, 'restore') == staged then return 'done' end
+if tonumber(redis.call('GET', staged)) ~= args.batches then return 'incomplete' end
+if number(KEY.META, 'seq') >= args.first_seq then return 'incomplete' end
+if args.submitted and number(KEY.META, 'total:submitted') ~= args.submitted then return 'busy' end
+
+-- A job that has ended since it was seen running is forgotten by its node, and must not be resent.
+for job, node in pairs(args.carried) do
+  if redis.call('HEXISTS', KEY.ON_NODE .. node, job) == 0 then
+    edit(staged .. KEY.STATUS, job, 'hold', 'JobHeldAdmin')
+    edit(staged .. KEY.NODES, node, 'incarnation', nil)
+  end
+end
+
+local meta, time = staged .. KEY.META, redis.call('TIME')
+raise(meta, 'last_job_id', number(KEY.META, 'last_job_id'))
+raise(meta, 'site_version', number(KEY.META, 'site_version') + 1)
+for _, clock in ipairs { 'listening_since', 'swept_at', 'synced_at' } do
+  redis.call('HSET', meta, clock, string.format('%d', time[1] * 1000))
+end
+redis.call('HSET', meta, 'restore', staged)
+
+-- The lease stays, but without its holder.
+redis.call('HDEL', KEY.LEASE, 'token', 'seq', 'refusing_since')
+raise(KEY.LEASE, 'epoch', args.epoch)
+
+for _, key in ipairs(redis.call('KEYS', 'rota:*')) do
+  if key:sub(1, #KEY.PART) == KEY.PART then
+    redis.call('EXPIRE', key, args.part_grace_s, 'NX') -- A submission may be on its way.
+  elseif key ~= KEY.LEASE and key ~= KEY.STANDBYS and key:sub(1, #KEY.REQUEST) ~= KEY.REQUEST then
+    redis.call('UNLINK', key)
+  end
+end
+redis.call('DEL', staged)
+for _, key in ipairs(redis.call('KEYS', staged .. '*')) do
+  redis.call('RENAME', key, key:sub(#staged + 1))
+end
+return 'done'

@@ -1,0 +1,116 @@
+"""Replacing the store: an Image is written beside it, and then takes its place in one step."""
+
+import secrets
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+import msgspec
+
+from rota.errors import RotaError
+from rota.model.events import Entry
+from rota.model.record import Record
+from rota.store import keys
+from rota.store.connection import Store
+from rota.store.link import Command
+from rota.store.transfer.image import Image, script
+
+T = TypeVar("T")
+
+_STAGING = "rota-restore:"
+_BATCH_BYTES = 2 << 20
+_FIELDS_AT_ONCE = 500
+_REFUSALS = {
+    b"incomplete": "another restore, or a failover of Redis, came between: run this one again",
+    b"busy": "a job was submitted during the restore: run it again, with --force to drop the job",
+}
+
+
+class Terms(Record, frozen=True):
+    """What the swap checks, and what it takes from the store that it replaces."""
+
+    prefix: str
+    batches: int
+    first_seq: int
+    epoch: int  # The least that the lease will have.
+    carried: dict[int, str]  # Jobs that the store must still have on these nodes.
+    keys: dict[str, Any]
+    part_grace_s: int
+    submitted: int | None = None  # If given, no job may have been accepted beyond this count.
+
+
+def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    while chunk := list(islice(rest, size)):
+        yield chunk
+
+
+async def clear_staging(store: Store) -> None:
+    """Drop what any restore has staged. One that is still running will find that out."""
+    cursor = None
+    while cursor != b"0":
+        scan = ("SCAN", cursor or 0, "MATCH", f"{_STAGING}*", "COUNT", 5000)
+        ((cursor, found),) = await store.execute(scan)
+        if found:
+            await store.execute(("UNLINK", *found))
+
+
+class Staged:
+    """Its batches are counted in Redis, so that the swap can tell if a failover has lost one."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._prefix = f"{_STAGING}{secrets.token_hex(8)}:"
+        self._batches = 0
+
+    async def write(self, image: Image, log: Sequence[Entry]) -> None:
+        batch: list[Command] = []
+        size = 0
+        for verb, key, *rest in _commands(image, log):
+            batch.append((verb, f"{self._prefix}{key}", *rest))
+            size += sum(len(item) for item in rest if not isinstance(item, int)) + 100
+            if size > _BATCH_BYTES:
+                await self._send(batch)
+                batch, size = [], 0
+        await self._send(batch)
+
+    async def _send(self, batch: list[Command]) -> None:
+        await self._store.execute(*batch, ("INCR", self._prefix))
+        self._batches += 1
+
+    async def swap(
+        self, first_seq: int, epoch: int, carried: dict[int, str], submitted: int | None
+    ) -> None:
+        """Safe to repeat. On return the swap is durable."""
+        names = {name: key for name, key in vars(keys).items() if name.isupper()}
+        terms = Terms(self._prefix, self._batches, first_seq, epoch, carried, names, 300, submitted)
+        (outcome,) = await self._store.execute(
+            ("EVAL", script("swap"), 0, msgspec.json.encode(terms))
+        )
+        if outcome in _REFUSALS:
+            raise RotaError("conflict", _REFUSALS[outcome])
+        await self._store.barrier()
+        if await self._store.execute(("HGET", keys.META, "restore")) != [self._prefix.encode()]:
+            raise RotaError("unavailable", "a failover of Redis has undone the restore")
+
+
+def _commands(image: Image, log: Sequence[Entry]) -> Iterator[tuple[Any, ...]]:
+    encode, tables, jobs = msgspec.json.encode, image.tables, image.jobs.values()
+    hashes: Mapping[str, Iterable[tuple[Any, Any]]] = {
+        **{key: fields.items() for key, fields in tables.hashes.items() if key != keys.LEASE},
+        keys.STATUS: ((job.id, encode(job.status)) for job in jobs),
+        keys.SPEC: ((job.id, encode(job.spec)) for job in jobs),
+    }
+    for key, fields in hashes.items():
+        for chunk in chunks(fields, _FIELDS_AT_ONCE):
+            yield ("HSET", key, *chain.from_iterable(chunk))
+    for key, scores in tables.sorted_sets.items():
+        for chunk in chunks(scores.items(), _FIELDS_AT_ONCE):
+            yield ("ZADD", key, *chain.from_iterable((score, name) for name, score in chunk))
+    for key, text in tables.strings.items():
+        yield "SET", key, text
+    for name, data in image.parts.items():
+        yield "SET", keys.PART + name, data
+    for entry in log:
+        body = ("stamp", entry.stamp, "previous", entry.previous, "events", encode(entry.events))
+        yield ("XADD", keys.LOG, f"{entry.seq}-0", *body)
