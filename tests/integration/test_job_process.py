@@ -118,7 +118,10 @@ def test_a_job_that_keeps_forking_is_ended(cluster):
 def test_exit_codes_and_signals(cluster, script, ending):
     job = cluster.submit(wrap=script)
     assert cluster.finish(job) == ending
-    assert cluster.lines(f"sacct -nP -j {job} -o state,exitcode") == ["|".join(ending)] * 2
+    state, code = ending
+    step = state if code.endswith(":0") else "CANCELLED"  # Slurm's word for any signalled step.
+    history = cluster.lines(f"sacct -nP -j {job} -o state,exitcode")
+    assert history == [f"{state}|{code}", f"{step}|{code}"]
 
 
 def test_cancel_is_a_notice_then_term_then_kill(cluster):
