@@ -59,6 +59,7 @@ class Campaign:
             self._inflict_all(faults, pace_s)
         self._say("draining the queue")
         self._await(self._drained, DRAIN_S, "the queue did not drain")
+        self._say("checking")
         evidence = Evidence(
             CAPACITY,
             stream.submissions,

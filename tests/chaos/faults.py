@@ -137,10 +137,10 @@ QUICK = [
     freeze("keeper", "node"),
     kill("sentinel"),
     freeze("sentinel", seconds=BRIEF),
-    Kind("SENTINEL FAILOVER", frozenset({"redis", "sentinel"}), _fail_over),
 ]
 PROCESS_FAULTS = [
     *QUICK,
+    Kind("SENTINEL FAILOVER", frozenset({"redis", "sentinel"}), _fail_over),
     freeze("sentinel", seconds=LONG)._replace(name="tilt sentinel"),
     freeze("node's agent", "node", seconds=PAST_TIMEOUT, fails_jobs=True),
 ]

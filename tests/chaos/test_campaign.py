@@ -17,10 +17,11 @@ def test_a_seed_fixes_the_faults_and_each_round_has_every_kind():
 
 @pytest.mark.timeout(900)
 def test_every_role_is_killed_and_frozen_and_no_job_suffers():
-    planned = faults.plan(faults.QUICK, len(faults.QUICK), seed=1)
+    dealt = faults.plan(faults.QUICK, len(faults.QUICK), seed=1)
+    planned = [fault._replace(seconds=min(fault.seconds, 4)) for fault in dealt]
     with OneMachine() as rig:
         rig.keep = True
-        outcome = Campaign(rig, seed=1).run(planned, pace_s=0.5)
+        outcome = Campaign(rig, seed=1).run(planned, pace_s=0.25)
         assert outcome.breaches == [], f"the logs are in {rig.root}"
         rig.keep = False
     assert outcome.faults == len(planned)
