@@ -12,7 +12,7 @@ from rota_accounting.schema import generations, jobs, steps
 from rota_accounting.selection import Condition, among
 from rota_backup.archive import Put, Rows
 
-_TABLES = {table.name: table for table in (generations, jobs, steps)}
+_TABLES = {str(table.name): table for table in (generations, jobs, steps)}
 _ROWS_AT_ONCE = 2000
 
 
@@ -39,10 +39,11 @@ def follows(connection: sa.Connection, store_id: str) -> bool:
 def dump(connection: sa.Connection, put: Put) -> int:
     """Returns the number of runs."""
     count = 0
-    for table in _TABLES.values():
+    for name, table in _TABLES.items():
+        columns = [str(column.name) for column in table.c]
         result = connection.execute(table.select().execution_options(yield_per=_ROWS_AT_ONCE))
         for rows in result.partitions():
-            put(Rows(table.name, [str(name) for name in result.keys()], list(map(tuple, rows))))  # noqa: SIM118
+            put(Rows(name, columns, list(map(tuple, rows))))
             count += len(rows) * (table is jobs)
     return count
 

@@ -100,7 +100,8 @@ class Supervisor:
                 with outage:
                     if await sites.version(store) != known:
                         known, site = await sites.load(store)
-                        await self._staff(list(site.nodes)[: roster.MOST_NODES])
+                        if known:  # An emptied Redis has no site, and awaits a restore.
+                            await self._staff(list(site.nodes)[: roster.MOST_NODES])
                 await asyncio.sleep(_SITE_S if known else _TICK_S)
 
     async def _staff(self, nodes: list[str]) -> None:

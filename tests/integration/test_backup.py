@@ -9,6 +9,7 @@ import msgspec
 import pytest
 
 from harness import Cluster, until
+from rota_backup import archive
 
 ONE_NODE = "ClusterName=test\nKillWait=1\nDefMemPerCPU=1\nNodeName=n1 CPUs=8 RealMemory=100\n"
 ONE_NODE += "PartitionName=batch Nodes=ALL Default=YES\n"
@@ -197,6 +198,13 @@ def test_refusals_lose_nothing(one):
     for name, (content, phrase) in files.items():
         (one.cwd / name).write_bytes(content)
         one.refuses(f"rota restore --force {name}", phrase)
+    for header, phrase in [
+        (archive.Header(1, 99, 1), "has store format 99"),
+        (archive.Header(1, 1, 99), "has history schema 99"),
+    ]:
+        with archive.writing(one.cwd / "newer") as put:
+            put(header)
+        one.refuses("rota restore --force newer", phrase)
     one.refuses("rota restore --force --id-margin 4294967295 good", "smaller --id-margin")
     one.refuses(f"rota restore --dir {one.cwd}/none good", "there is no cluster in")
     one.refuses("rota backup foreign", "exists and is not a backup")
