@@ -6,15 +6,12 @@ the tracker simply sends the Run again.
 """
 
 import asyncio
-import contextlib
 import logging
 import os
 import sysconfig
 import time
 from dataclasses import dataclass, field
 from typing import cast, get_args
-
-import tenacity
 
 from rota.bus.messages import Cause, EndReport, Heartbeat, Held, Orders, Run
 from rota.errors import RotaError
@@ -27,10 +24,10 @@ from rota_agent.keeper.child import LAUNCH_FAILED
 from rota_agent.keeper.jobs import SHORTAGES
 from rota_agent.keeper.journal import Journal
 from rota_agent.keeper.protocol import End, now_ms
+from rota_agent.leftovers import Leftovers
 from rota_agent.link import KeeperLink
 from rota_agent.parts import Parts
 from rota_agent.spool import Spool
-from rota_agent.survivors import Survivors
 from rota_agent.variables import Host
 
 log = logging.getLogger(__name__)
@@ -38,13 +35,7 @@ log = logging.getLogger(__name__)
 _REPORTS_PER_SYNC = 250  # With the longest details they still fit a message.
 _PREPARING = 32  # Launches that may hold their parts in memory at a time.
 _WAIT_S = 0.02
-
-_patiently = tenacity.retry(
-    retry=tenacity.retry_if_exception(lambda e: isinstance(e, OSError) and e.errno in SHORTAGES),
-    wait=tenacity.wait_fixed(0.1),
-    stop=tenacity.stop_never,
-    reraise=True,
-)
+_FORGOTTEN_S = 5  # The longest that a launch waits for what a lost spool left running to die.
 
 
 @dataclass(slots=True)
@@ -81,7 +72,8 @@ class Node:
         self._spool_id = os.urandom(8).hex()  # An agent without a spool remembers nothing.
         self._booted_at = int(time.time() - time.clock_gettime(time.CLOCK_BOOTTIME))
         self._spool_fault = ""
-        self._stuck_fault = ""
+        self._leftovers = Leftovers(spool)
+        self._forgetting: asyncio.Task[None] | None = None
         self._open_spool()
 
     def heartbeat(self) -> Heartbeat:
@@ -93,7 +85,8 @@ class Node:
                 held.append(
                     Held(attempt.job, attempt.number, attempt.run.version if attempt.run else 0)
                 )
-        faults = (self._spool_fault, self._stuck_fault, *(k.fault for k in self._links.values()))
+        faults = [self._spool_fault, self._leftovers.fault]
+        faults += (link.fault for link in self._links.values())
         return Heartbeat(
             incarnation=f"{self._spool_id}-{self._spool.boot_id}",
             booted_at=self._booted_at,
@@ -159,22 +152,16 @@ class Node:
                     )
                     await self._hand_over(attempt, launch, script)
         except (RotaError, ValueError) as error:
-            self._on_end(
-                End(
-                    attempt.key,
-                    "launch_failed",
-                    now_ms(),
-                    0,
-                    LAUNCH_FAILED,
-                    detail=str(error),
-                )
-            )
+            end = End(attempt.key, "launch_failed", now_ms(), 0, LAUNCH_FAILED, detail=str(error))
+            self._on_end(end)
         else:
             if attempt.run is not run or run.signals:
                 self._pursue(attempt)
 
     async def _outlast_older(self, attempt: Attempt) -> None:
         """Two attempts of a job would write to the same files."""
+        if self._forgetting and not self._forgetting.done():
+            await asyncio.wait([self._forgetting], timeout=_FORGOTTEN_S)
         for older in [other for other in self._attempts.values() if other.job == attempt.job]:
             if older.number < attempt.number:
                 older.stray = True
@@ -190,7 +177,9 @@ class Node:
                     self._spool.admit(attempt.key, protocol.VERSION, script, launch.uid, launch.gid)
                 except OSError as error:
                     if error.errno not in SHORTAGES:
+                        # Refuse now: a spool with room for a probe would soon count as usable.
                         self._on_spool_error(error)
+                        continue
                 else:
                     attempt.keeper, attempt.launching = protocol.VERSION, None
                     link.send(launch)
@@ -240,7 +229,7 @@ class Node:
         for key in abandoned:
             self._attempts[key].abandoned = True
         if abandoned:
-            self._tasks.create_task(self._end_abandoned(abandoned))
+            self._tasks.create_task(self._leftovers.end_abandoned(abandoned, self._on_end))
 
     def _read_journal(self, key: str) -> Journal | None:
         try:
@@ -249,22 +238,6 @@ class Node:
             if error.errno in SHORTAGES:
                 raise  # The link tries again.
             return None
-
-    @_patiently
-    async def _end_abandoned(self, journals: dict[str, Journal]) -> None:
-        log.warning("the keeper died: ending its %d jobs", len(journals))
-        tops = [written.top for written in journals.values() if written.top]
-        survivors = Survivors(tops, map(self._spool.mark, journals))
-        deadline = time.monotonic() + protocol.UNKILLABLE_S
-        while not await asyncio.to_thread(survivors.kill, 1):
-            if time.monotonic() > deadline:
-                self._stuck_fault = "a process of a job whose keeper died cannot be killed"
-        self._stuck_fault = ""
-        for key in journals:
-            end = End(key, "lost", now_ms(), detail="its keeper died")
-            with contextlib.suppress(OSError):  # The next agent would come to the same end.
-                journal.append_end(self._spool.journal_path(key), end)
-            self._on_end(end)
 
     def _open_spool(self) -> None:
         try:
@@ -292,20 +265,18 @@ class Node:
         """Take over from the last agent. The keepers' roll calls complete this."""
         versions = {protocol.VERSION}
         for key, written in journals.items():
-            if (
-                not written.keeper
-            ):  # Never sent, or lost with a boot that the tracker hears is over.
+            # Never sent, or lost with a boot. The new incarnation has the tracker requeue those.
+            if not written.keeper or (written.boot_id != self._spool.boot_id and not written.end):
                 self._spool.forget(key)
                 continue
             job, number = map(int, key.split("."))
             attempt = self._attempts[key] = Attempt(job, number)
             if written.end:
                 self._on_end(written.end)
-            elif written.boot_id != self._spool.boot_id:
-                self._on_end(End(key, "lost", 1000 * self._booted_at, detail="its node rebooted"))
             else:
                 attempt.keeper = written.keeper
                 versions.add(written.keeper)
+        self._forgetting = self._tasks.create_task(self._leftovers.end_forgotten(self._attempts))
         for version in versions:
             link = KeeperLink(self._spool, version, self._on_roll_call, self._on_end)
             self._links[version] = link

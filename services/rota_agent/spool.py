@@ -60,6 +60,11 @@ class Spool:
         """The value of ROTA_ATTEMPT, by which a job's processes can be found without a keeper."""
         return os.fsencode(f"{key}@{self.path}")
 
+    def key_in(self, mark: bytes) -> str | None:
+        """None for the mark of another spool."""
+        key = os.fsdecode(mark).partition("@")[0]
+        return key if _KEY.fullmatch(key) and self.mark(key) == mark else None
+
     def admit(self, key: str, keeper: int, script: bytes, uid: int, gid: int) -> None:
         """Journal an attempt and store its script, or leave no trace."""
         try:

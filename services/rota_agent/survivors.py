@@ -12,6 +12,16 @@ from rota_agent.variables import MARK
 _POLL_S = 0.02
 
 
+def marks() -> dict[int, bytes]:
+    """Of each process that has one and lets us see it."""
+    found = {}
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        environment = b"\0" + processes.read(f"/proc/{pid}/environ")
+        if mark := environment.partition(b"\0" + MARK + b"=")[2].partition(b"\0")[0]:
+            found[int(pid)] = mark
+    return found
+
+
 class Survivors:
     """All that descends from `roots`, or carries one of `marks` in its environment.
 
@@ -20,7 +30,7 @@ class Survivors:
 
     def __init__(self, roots: Iterable[Process], marks: Iterable[bytes]) -> None:
         self._known = {root.pid: root for root in roots if root.alive()}
-        self._marks = {MARK + b"=" + mark for mark in marks}
+        self._marks = set(marks)
 
     def terminate(self, patience_s: float) -> None:
         for pid in self._find():
@@ -54,9 +64,4 @@ class Survivors:
         return list(self._known)
 
     def _marked(self) -> list[int]:
-        pids = (int(name) for name in os.listdir("/proc") if name.isdigit() and self._marks)
-        return [
-            pid
-            for pid in pids
-            if not self._marks.isdisjoint(processes.read(f"/proc/{pid}/environ").split(b"\0"))
-        ]
+        return [pid for pid, mark in marks().items() if mark in self._marks] if self._marks else []
