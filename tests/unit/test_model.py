@@ -27,9 +27,27 @@ def test_variables_override_the_settings_file(tmp_path):
     assert (settings.admin_hosts, settings.admin_uids) == (("ctl[1,3]", "ops"), (7, 8))
 
 
+def test_the_file_takes_what_a_variable_would(tmp_path):
+    (path := tmp_path / "rota.toml").write_text(
+        "lease_s = '2.5'\nlog_level = 'DEBUG'\nnats_urls = 'tls://u:p@a:1, nats://[::1]:2, b'"
+    )
+    settings = load_settings({"ROTA_CONFIG": str(path)})
+    assert (settings.lease_s, settings.log_level) == (2.5, "debug")
+    assert settings.nats_urls == ("tls://u:p@a:1", "nats://[::1]:2", "b")
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("leese_s = 3", "leese_s"), ("lease_s = 0", "lease_s"), ("node = a", "line 1")],
+    [
+        ("leese_s = 3", "leese_s; did you mean lease_s"),
+        ("lease_s = 0", "lease_s"),
+        ("node = a", "line 1"),
+        ("log_level = 'loud'", "log_level: expected one of debug, info"),
+        ("[agent]\nnode = 'a'", r"heading \[agent]"),
+        ("nats_urls = []", "nats_urls: expected one or more"),
+        ("nats_urls = ['nats://a:x']", "nats_urls: expected"),
+        ("redis_sentinels = ['redis://a:26379']", "redis_sentinels: expected HOST:PORT"),
+    ],
 )
 def test_a_bad_setting_is_named(tmp_path, text, cause):
     (path := tmp_path / "rota.toml").write_text(text)

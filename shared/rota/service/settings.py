@@ -1,12 +1,13 @@
 """Rota's own settings: rota.toml, overridden by ROTA_* variables."""
 
+import difflib
 import os
 import re
 import socket
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args, get_origin
 
 import msgspec
 
@@ -14,21 +15,34 @@ from rota.errors import RotaError
 
 DEFAULT_FILE = Path("/etc/rota/rota.toml")
 _ITEM = re.compile(r"(?:\[[^]]*]|[^\s,])+")  # A host list keeps the commas in its brackets.
+_HOST = r"([\w.-]+|\[[0-9A-Fa-f:.]+])"
+_FORMS = {  # Said in place of a pattern.
+    "nats_urls": "one or more of nats://HOST:PORT",
+    "redis_sentinels": "HOST:PORT for each",
+    "alertmanager_urls": "http://HOST:PORT or https://HOST:PORT for each",
+    "alert_labels": "NAME=VALUE for each",
+}
 
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=3600)]
 HttpUrl = Annotated[str, msgspec.Meta(pattern=r"\Ahttps?://[^\s/]+(/\S*)?\Z")]
+NatsUrl = Annotated[
+    str, msgspec.Meta(pattern=rf"\A((nats|tls|wss?)://)?(\S+@)?{_HOST}(:\d{{1,5}})?(/\S*)?\Z")
+]
+HostPort = Annotated[str, msgspec.Meta(pattern=rf"\A{_HOST}:\d{{1,5}}\Z")]
 Label = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*=.+\Z")]
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """docs/configuration.md explains each."""
 
-    nats_urls: tuple[str, ...] = ("nats://127.0.0.1:4222",)
+    nats_urls: Annotated[tuple[NatsUrl, ...], msgspec.Meta(min_length=1)] = (
+        "nats://127.0.0.1:4222",
+    )
     nats_user: str = ""
     nats_password: str = ""
     redis_url: str = "redis://127.0.0.1:6379"
     redis_password: str = ""
-    redis_sentinels: tuple[str, ...] = ()
+    redis_sentinels: tuple[HostPort, ...] = ()
     redis_service: str = "rota"
     sentinel_password: str = ""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -68,21 +82,41 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
 def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
     """Read the file named by ROTA_CONFIG, or the default one if it exists."""
     path = Path(environ.get("ROTA_CONFIG", DEFAULT_FILE))
-    values: dict[str, object] = {}
+    written: dict[str, object] = {}
     try:
         if "ROTA_CONFIG" in environ or path.exists():
-            values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-            msgspec.convert(values, Settings)
+            written = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise RotaError("invalid", f"{path}: {error}") from None
-    for field in msgspec.structs.fields(Settings):
-        name = f"ROTA_{field.name.upper()}"
-        if (text := environ.get(name)) is None:
-            continue
-        listed = isinstance(field.default, tuple)
-        value = _ITEM.findall(text) if listed else text
-        try:
-            values[field.name] = msgspec.convert(value, field.type, strict=False)
-        except ValueError as error:
-            raise RotaError("invalid", f"{name}: {error}") from None
+    fields = {field.name: field for field in msgspec.structs.fields(Settings)}
+    values = {}
+    for name, value in written.items():
+        if name not in fields:
+            raise RotaError("invalid", f"{path}: {_unknown(name, value, list(fields))}")
+        values[name] = _convert(fields[name], value, f"{path}: {name}")
+    for name, field in fields.items():
+        if (variable := f"ROTA_{name.upper()}") in environ:
+            values[name] = _convert(field, environ[variable], variable)
     return msgspec.convert(values, Settings)
+
+
+def _convert(field: msgspec.structs.FieldInfo, value: object, where: str) -> object:
+    """Text may stand for any type, in the file as in a variable. Errors quote no value, which
+    could be a password."""
+    choices = get_args(field.type) if get_origin(field.type) is Literal else ()
+    if isinstance(value, str) and choices:
+        value = value.lower()
+    elif isinstance(value, str) and isinstance(field.default, tuple):
+        value = _ITEM.findall(value)
+    try:
+        return msgspec.convert(value, field.type, strict=False)
+    except ValueError as error:
+        form = f"one of {', '.join(choices)}" if choices else _FORMS.get(field.name)
+        raise RotaError("invalid", f"{where}: {f'expected {form}' if form else error}") from None
+
+
+def _unknown(name: str, value: object, known: list[str]) -> str:
+    if isinstance(value, dict):
+        return f"remove the heading [{name}]: settings are not grouped in tables"
+    close = difflib.get_close_matches(name.lower(), known, n=1)
+    return f"unknown setting {name}" + (f"; did you mean {close[0]}?" if close else "")
