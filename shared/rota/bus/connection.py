@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar, cast
@@ -25,6 +26,8 @@ Handler = Callable[[str, bytes], Awaitable[object]]  # (sender, body) -> result
 PULSE_S = 0.25
 IN_FLIGHT = 4096  # Requests that one service works on at a time; it refuses more.
 _LONGEST_REPLY_SUBJECT = 512
+_WARY_S = 60  # For this long after a request went unanswered, the next are not left to chance.
+_LONG_WAIT_S = 5  # Nor is one that would take longer than this to time out.
 
 
 class _Client(Client):
@@ -53,6 +56,7 @@ class Bus:
         self._heard_at = 0.0
         self._steady_since = 0.0
         self._last_error = ""
+        self._wary_until: dict[str, float] = {}  # By service.
 
     async def __aenter__(self) -> "Bus":
         """Waits for as long as NATS is away."""
@@ -122,15 +126,25 @@ class Bus:
         data = msgspec.json.encode(body)
         if len(data) > limits.MESSAGE_BYTES:
             raise RotaError("limit", f"the request exceeds {limits.MESSAGE_BYTES} bytes")
-        subject = subjects.request(service, self.sender, verb)
+        subject, began = subjects.request(service, self.sender, verb), time.monotonic()
         try:
-            return (await self._client.request(subject, data, timeout)).data
+            if timeout > _LONG_WAIT_S or began < self._wary_until.get(service, 0):
+                subject = await self._to_quickest(subject, timeout)
+            left_s = max(began + timeout - time.monotonic(), PULSE_S)
+            return (await self._client.request(subject, data, left_s)).data
         except nats.errors.NoRespondersError:
             raise RotaError("unavailable", f"no {service} service is running") from None
         except nats.errors.TimeoutError:
+            self._wary_until[service] = time.monotonic() + _WARY_S
             raise RotaError("unavailable", f"the {service} service did not answer") from None
         except nats.errors.Error:
             raise RotaError("unavailable", "NATS is unreachable") from None
+
+    async def _to_quickest(self, subject: str, timeout: float) -> str:
+        """NATS 2.9.10 pings no peer that it keeps sending to. So a frozen member, or one behind a
+        frozen server, can keep its share of a queue group for ever. Ask who is there instead."""
+        first = await self._client.request(subjects.member(subject, subjects.ALL), b"", timeout)
+        return subjects.member(subject, first.data.decode())
 
     async def ask(self, service: str, verb: str, body: object, into: type[T], timeout: float) -> T:
         reply = msgspec.json.decode(await self.relay(service, verb, body, timeout), type=Reply)
@@ -140,13 +154,16 @@ class Bus:
 
     async def serve(self, service: str, handlers: Mapping[str, Handler]) -> None:
         """Answer a share of the service's requests from now on."""
+        name = os.urandom(8).hex()
 
         async def accept(message: Msg) -> None:
-            *_, sender, verb = message.subject.split(".")
+            sender, verb, member = subjects.parse_request(message.subject)
             # NATS does not check reply subjects: a sender could have us publish anywhere.
             own = message.reply.startswith(subjects.inbox(sender) + ".")
             if not own or len(message.reply) > _LONGEST_REPLY_SUBJECT:
                 log.debug("ignored a request from %s with a foreign reply subject", sender)
+            elif member == subjects.ALL:
+                await self.publish(message.reply, name.encode())
             elif verb not in handlers:
                 await self.publish(message.reply, refusal("invalid", f"unknown request {verb!r}"))
             elif len(self._answering) >= IN_FLIGHT:
@@ -157,7 +174,9 @@ class Bus:
                 task.add_done_callback(self._answering.discard)
 
         subject = subjects.request(service, "*", "*")
-        await self._client.subscribe(subject, service, cb=accept, pending_msgs_limit=4 * IN_FLIGHT)
+        direct = [(subjects.member(subject, member), "") for member in (name, subjects.ALL)]
+        for where, queue in (*direct, (subject, service)):
+            await self._client.subscribe(where, queue, cb=accept, pending_msgs_limit=4 * IN_FLIGHT)
 
     async def _answer(self, handler: Handler, sender: str, message: Msg) -> None:
         try:

@@ -15,7 +15,7 @@ class Permissions(NamedTuple):
 
 
 def _serves(service: str) -> str:
-    return subjects.request(service, "*", "*")
+    return subjects.request(service, "*", ">")
 
 
 def _wakes(service: str) -> str:
@@ -24,7 +24,7 @@ def _wakes(service: str) -> str:
 
 SERVICES = {
     "submit": Permissions(
-        (_ANY_INBOX, subjects.request("accounting", _SUBMIT, "*"), _wakes("submit")),
+        (_ANY_INBOX, subjects.request("accounting", _SUBMIT, ">"), _wakes("submit")),
         (_serves("submit"), subjects.REPORTS),
     ),
     "scheduler": Permissions((_wakes("scheduler"),), ()),
@@ -41,7 +41,7 @@ SERVICES = {
 
 def of(sender: str) -> Permissions:
     if node := subjects.host_name(sender):
-        asks = tuple(subjects.request(to, sender, "*") for to in ("submit", "tracker"))
+        asks = tuple(subjects.request(to, sender, ">") for to in ("submit", "tracker"))
         granted = Permissions(asks, (subjects.wake("*", node),))
     else:
         granted = SERVICES[sender.partition(":")[2]]

@@ -1,6 +1,7 @@
 """Subjects. Each names its sender, and NATS permissions let a user publish under one name only.
 
-rota.i1.<service>.<sender>.<verb>    a request to one member of a service
+rota.i1.<service>.<sender>.<verb>    a request to any one member of a service
+  ... .<verb>.<member>               to that one; to "all", each only answers with its name
 rota.i1.wake.<sender>.<host>         news for an agent: ask for your orders now
 rota.i1.reports.service:watchdog     each watchdog's findings, twice a second
 rota.inbox.<sender>.>                replies
@@ -13,6 +14,7 @@ _SERVICE = "service:"
 
 REPORTS = f"{INTERNAL}.reports.{_SERVICE}watchdog"
 ALERTS = "rota.v1.alerts"
+ALL = "all"
 
 
 def host(name: str) -> str:
@@ -30,6 +32,16 @@ def host_name(sender: str) -> str | None:
 
 def request(to: str, sender: str, verb: str) -> str:
     return f"{INTERNAL}.{to}.{sender}.{verb}"
+
+
+def member(request: str, name: str) -> str:
+    return f"{request}.{name}"
+
+
+def parse_request(subject: str) -> tuple[str, str, str]:
+    """The sender, the verb and any member."""
+    _, sender, verb, *rest = subject.removeprefix(f"{INTERNAL}.").split(".")
+    return sender, verb, "".join(rest)
 
 
 def wake(sender: str, node: str) -> str:
