@@ -3,6 +3,7 @@
 from rota import limits
 from rota.syntax.numbers import is_number, quote
 
+UNITS = "KMGTP"
 _KIB_PER_UNIT = {"": 1 << 10} | {
     letter + tail: 1 << 10 * power
     for power, letter in enumerate("KMGT")
@@ -22,11 +23,12 @@ def parse_memory(text: str) -> int:
     return mib
 
 
-def format_memory(mib: int) -> str:
-    """For display, in the largest unit of which it is a whole number or a half: 1.50G, 1500M."""
-    if not mib:
+def format_memory(amount: int, unit: str = "M", shown: str = "") -> str:
+    """In the unit `shown`, or the largest of which it is a whole number or a half: 1.50G, 1500M."""
+    if not amount:
         return "0"
-    amount, power = float(mib), 0
-    while amount >= 1024 and amount % 512 == 0 and power < 3:
-        amount, power = amount / 1024, power + 1
-    return f"{amount:.{0 if amount.is_integer() else 2}f}{'MGTP'[power]}"
+    power = UNITS.index(shown or unit)
+    value = amount * 1024.0 ** (UNITS.index(unit) - power)
+    while not shown and value >= 1024 and value % 512 == 0 and power < len(UNITS) - 1:
+        value, power = value / 1024, power + 1
+    return f"{value:.{0 if value.is_integer() else 2}f}{UNITS[power]}"
