@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from harness import Cluster
-from servers import nats_server, redis_server
+from servers import PostgreSQL, nats_server, redis_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -30,6 +30,20 @@ def redis_url(request, tmp_path_factory):
 def nats_url(request, tmp_path_factory):
     with nats_server(tmp_path_factory.mktemp("nats"), request.config.option.containers) as where:
         yield f"nats://{where}"
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    with PostgreSQL() as server:
+        yield server
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def new_database(request, tmp_path_factory):
+    """Gives the URL of an empty database, of each kind in turn."""
+    if request.param == "postgresql":
+        return request.getfixturevalue("postgresql").new_database
+    return lambda: f"sqlite:///{tmp_path_factory.mktemp('history')}/history.db"
 
 
 @pytest.fixture

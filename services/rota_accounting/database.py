@@ -11,16 +11,24 @@ import sqlalchemy as sa
 from sqlalchemy import exc
 
 from rota.errors import RotaError
-from rota_accounting.writes import UPSERTS
 
 T = TypeVar("T")
 
 READERS = 2
 _PATIENCE_S = 10  # For a lock or a connection.
+_IDLE_S = 5  # PostgreSQL drops a writer that holds the lock and says nothing for so long.
+_WRITER_LOCK = int.from_bytes(b"rota")
+# Without prepared statements, since the best plan depends on the window that is asked for.
+_ALWAYS = {"client_encoding": "UTF8", "prepare_threshold": None}
+# An InternalError is, among others, what a server says that a failover has made read-only.
+_OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError)
 
 
 class Database:
-    """Use as a context manager. An outage is a retryable RotaError."""
+    """Use as a context manager. An outage is a retryable RotaError.
+
+    In either database a read sees one snapshot, and writes take turns, across all processes.
+    """
 
     def __init__(self, url: str) -> None:
         try:
@@ -54,19 +62,57 @@ class Database:
                 connection.execution_options(writes=writes).begin(),
             ):
                 return work(connection, *arguments)
-        except (exc.OperationalError, exc.InterfaceError) as error:
-            cause = str(error.orig).partition("\n")[0]
-            raise RotaError("unavailable", f"the history database: {cause}") from None
+        except _OUTAGES as error:
+            raise RotaError("unavailable", explain(error)) from None
+
+
+def explain(error: exc.DBAPIError) -> str:
+    """Without the statement and its parameters."""
+    return "the history database: " + str(error.orig).partition("\n")[0]
 
 
 def _engine(url: sa.URL) -> sa.Engine:
-    backend = url.get_backend_name()
-    if backend not in UPSERTS:
-        raise ValueError(f"{backend} is not supported: use {' or '.join(UPSERTS)}")
-    if backend == "postgresql":
-        return sa.create_engine(
-            url, pool_pre_ping=True, connect_args={"connect_timeout": _PATIENCE_S}
-        )
+    engines = {"sqlite": _sqlite, "postgresql": _postgresql}
+    if (backend := url.get_backend_name()) not in engines:
+        raise ValueError(f"{backend} is not supported: use {' or '.join(engines)}")
+    return engines[backend](url)
+
+
+def _postgresql(url: sa.URL) -> sa.Engine:
+    if url.get_driver_name() != "psycopg":
+        raise ValueError(f"{url.drivername} is not supported: write postgresql://")
+    defaults = {
+        "application_name": "rota",
+        "connect_timeout": _PATIENCE_S,
+        "keepalives_idle": _PATIENCE_S,
+        "tcp_user_timeout": 3000 * _PATIENCE_S,
+    }
+    options = {name: value for name, value in defaults.items() if name not in url.query}
+    try:
+        engine = sa.create_engine(url, pool_pre_ping=True, connect_args=options | _ALWAYS)
+    except ImportError:
+        raise ValueError(
+            "PostgreSQL needs the driver psycopg: install Rota's extra `postgresql`, "
+            "as `deploy/setup postgresql` does"
+        ) from None
+    sa.event.listen(engine, "begin", _begin_postgresql)
+    return engine
+
+
+def _begin_postgresql(connection: sa.Connection) -> None:
+    """Nothing here outlasts the transaction, so that a pooler may stand in between."""
+    if not connection.get_execution_options()["writes"]:
+        connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        return
+    connection.exec_driver_sql(
+        "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"  # Sees what the last lock holder wrote.
+        f"SET LOCAL lock_timeout = '{_PATIENCE_S}s';"
+        f"SET LOCAL idle_in_transaction_session_timeout = '{_IDLE_S}s';"
+        f"SELECT pg_advisory_xact_lock({_WRITER_LOCK})"
+    )
+
+
+def _sqlite(url: sa.URL) -> sa.Engine:
     if url.database in (None, "", ":memory:"):
         raise ValueError("SQLite needs a file, as in sqlite:////var/lib/rota/accounting.db")
     # SQLite would make the file readable by all. Its -wal and -shm files inherit this mode.

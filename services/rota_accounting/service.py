@@ -3,6 +3,7 @@
 import asyncio
 
 import msgspec
+import sqlalchemy as sa
 
 from rota.api.history import HistoryQuery
 from rota.bus import subjects
@@ -12,7 +13,7 @@ from rota.service.process import Outage, now_ms, together
 from rota.service.settings import Settings
 from rota.store.connection import Store
 from rota_accounting import listing, writes
-from rota_accounting.database import Database
+from rota_accounting.database import Database, explain
 from rota_accounting.follower import Follower
 
 
@@ -37,6 +38,9 @@ async def serve(settings: Settings) -> None:
 async def _prepare(database: Database) -> None:
     outage = Outage("accounting")
     while True:
-        with outage:
-            return await database.write(writes.prepare)
+        try:
+            with outage:
+                return await database.write(writes.prepare)
+        except sa.exc.DBAPIError as error:  # It may not create tables, or the file is no database.
+            raise RotaError("invalid", explain(error)) from None
         await asyncio.sleep(1)

@@ -12,7 +12,9 @@ from rota_accounting import schema
 from rota_accounting.fold import Batch, Columns, Cursor
 from rota_accounting.schema import RUN, generations, jobs, steps, versions
 
-UPSERTS: dict[str, Callable[[sa.Table], sqlite.Insert | postgresql.Insert]] = {
+Row = sa.ColumnCollection[str, sa.ColumnElement[object]]
+
+_INSERTS: dict[str, Callable[[sa.Table], sqlite.Insert | postgresql.Insert]] = {
     "sqlite": sqlite.insert,
     "postgresql": postgresql.insert,
 }
@@ -23,6 +25,11 @@ REPLACED = "the cluster was restored from a backup"
 
 def prepare(connection: sa.Connection) -> None:
     """Create the tables, unless they are a newer release's."""
+    if connection.dialect.name == "postgresql":
+        # Another would refuse some job's name one day, and with it all history after that.
+        encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
+        if encoding != "UTF8":
+            raise RotaError("invalid", f"the history database has encoding {encoding}, not UTF8")
     versions.create(connection, checkfirst=True)
     found = connection.scalar(sa.select(sa.func.max(versions.c.version)))
     if found is None:
@@ -42,7 +49,7 @@ def open_cursor(connection: sa.Connection, store_id: str, now: int) -> Cursor:
     if store_id not in {row.store_id for row in known}:
         number = max((row.generation for row in known), default=0) + 1
         first = {"generation": number, "store_id": store_id, "cluster": "", "seq": 0, "stamp": ""}
-        insert = UPSERTS[connection.dialect.name](generations).on_conflict_do_nothing()
+        insert = _INSERTS[connection.dialect.name](generations).on_conflict_do_nothing()
         connection.execute(insert, first)
         _abandon(connection, number - 1, now, LOST)
     row = connection.execute(generations.select().where(generations.c.store_id == store_id)).one()
@@ -65,10 +72,10 @@ def record(connection: sa.Connection, batch: Batch) -> bool:
         _abandon(connection, batch.before.generation, batch.restored_at, REPLACED)
     dialect = connection.dialect.name
     for statement, rows in (
-        (_upsert(dialect, jobs), batch.jobs),
+        (upsert(dialect, jobs), batch.jobs),
         (jobs.update().where(_is_run(jobs)), [_addressed(row) for row in batch.statuses]),
         (steps.delete().where(_is_run(steps)), [_addressed(row) for row in batch.withdrawn]),
-        (_upsert(dialect, steps), batch.steps),
+        (upsert(dialect, steps), batch.steps),
         (_date_requeue(), [_run_of(row) for row in batch.jobs + batch.statuses if row["restarts"]]),
     ):
         if rows:
@@ -89,12 +96,18 @@ def _abandon(connection: sa.Connection, generation: int, now: int, cause: str) -
 
 
 @cache
-def _upsert(dialect: str, table: sa.Table) -> sa.Insert:
-    insert = UPSERTS[dialect](table)
+def upsert(
+    dialect: str, table: sa.Table, rank: Callable[[Row], sa.ColumnElement[int]] | None = None
+) -> sa.Insert:
+    """With `rank`, a stored row yields only to one that ranks higher."""
+    insert = _INSERTS[dialect](table)
     rest = {column.name: insert.excluded[column.name] for column in table.c}
     for column in table.primary_key:
         del rest[column.name]
-    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=rest)
+    where = rank(insert.excluded) > rank(table.c) if rank else None
+    return insert.on_conflict_do_update(
+        index_elements=list(table.primary_key), set_=rest, where=where
+    )
 
 
 @cache

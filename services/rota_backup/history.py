@@ -59,7 +59,7 @@ def merge(connection: sa.Connection, frames: Iterable[Rows], store_id: str) -> N
                 numbers[row["generation"]] = _adopt(connection, row)
         else:
             renumbered = [row | {"generation": numbers[row["generation"]]} for row in rows]
-            connection.execute(_insert_if_further(connection, table), renumbered)
+            connection.execute(writes.upsert(connection.dialect.name, table, _progress), renumbered)
     _make_latest(connection, store_id)
 
 
@@ -89,25 +89,12 @@ def _make_latest(connection: sa.Connection, store_id: str) -> None:
         connection.execute(rows.values(generation=latest + 1))
 
 
-def _insert_if_further(connection: sa.Connection, table: sa.Table) -> sa.Insert:
-    """Of two rows for one run, keep the one that has seen more of it."""
-
-    def progress(row: sa.ColumnCollection[str, sa.ColumnElement[object]]) -> sa.Case[int]:
-        return sa.case((_truly_ended(row), 2), (row["started_at"].is_not(None), 1), else_=0)
-
-    insert = writes.UPSERTS[connection.dialect.name](table)
-    return insert.on_conflict_do_update(
-        index_elements=list(table.primary_key),
-        set_={
-            column.name: insert.excluded[column.name]
-            for column in table.c
-            if not column.primary_key
-        },
-        where=progress(insert.excluded) > progress(table.c),
-    )
+def _progress(row: writes.Row) -> sa.Case[int]:
+    """Of two rows for one run, the one that has seen more of it is kept."""
+    return sa.case((_truly_ended(row), 2), (row["started_at"].is_not(None), 1), else_=0)
 
 
-def _truly_ended(row: sa.ColumnCollection[str, sa.ColumnElement[object]]) -> Condition:
+def _truly_ended(row: writes.Row) -> Condition:
     """Not just closed by accounting, for want of a store that could say more."""
     if "detail" not in row:  # A step, which nothing else gives this state.
         return row["ended_at"].is_not(None) & (row["state"] != State.NODE_FAIL.value)

@@ -16,7 +16,7 @@ from rota.store import keys
 from rota.store.connection import Store
 from rota.store.link import as_dict
 from rota_accounting import writes
-from rota_accounting.database import Database
+from rota_accounting.database import Database, explain
 from rota_accounting.follower import Follower
 from rota_backup import history
 from rota_launcher import roster
@@ -106,6 +106,6 @@ async def reach(settings: Settings) -> AsyncIterator[Target]:
     except redis.exceptions.RedisError as error:
         raise RotaError("internal", f"Redis: {error}") from None
     except sa.exc.DBAPIError as error:
-        raise RotaError("internal", f"the history database: {error.orig}") from None
+        raise RotaError("internal", explain(error)) from None
     finally:
         await store.__aexit__()

@@ -7,6 +7,8 @@ import signal
 import sqlite3
 import time
 
+import psutil
+import psycopg
 import pytest
 
 from harness import Cluster, until
@@ -25,17 +27,23 @@ def single():
 
 
 @pytest.fixture(scope="module")
-def double():
-    with Cluster(SITE, "--ha") as cluster:
+def double(postgresql):
+    """Two accounting services on PostgreSQL."""
+    with Cluster(SITE, "--ha", database_url=postgresql.new_database()) as cluster:
         yield cluster
 
 
 def database(cluster):
-    path = cluster.settings.database_url.removeprefix("sqlite:///")
+    url = cluster.settings.database_url
+    if url.startswith("postgresql"):
+        return psycopg.connect(url, autocommit=True)
+    path = url.removeprefix("sqlite:///")
     return contextlib.closing(sqlite3.connect(path, timeout=0, isolation_level=None))
 
 
 def is_being_written(connection):
+    if isinstance(connection, psycopg.Connection):
+        return connection.execute("SELECT FROM pg_locks WHERE locktype = 'advisory'").rowcount
     try:
         connection.executescript("BEGIN IMMEDIATE; ROLLBACK")
     except sqlite3.OperationalError:
@@ -80,7 +88,7 @@ def test_frozen_accounting_is_reported_and_holds_nothing_up(single):
 def test_the_other_service_answers_for_a_frozen_one(double):
     job = double.submit(wrap="true")
     double.finish(job)
-    double.out("sacct")  # So that it is not frozen with SQLite's lock in hand.
+    double.out("sacct")  # So that it is not frozen in the middle of a statement.
     with double.frozen(until(lambda: double.pids("accounting"))[0]):
         began = time.monotonic()
         for _ in range(8):  # Each has an even chance of going to the frozen one.
@@ -89,6 +97,24 @@ def test_the_other_service_answers_for_a_frozen_one(double):
         array = double.submit("-a 0-19 -o /dev/null", "true")
         assert_complete(double, array, 20)
     assert_complete(double, array, 20)
+
+
+def test_two_services_share_a_sqlite_file(single):
+    with single.extra("accounting", "accounting-1") as second:
+        until(lambda: any(f.path.endswith("-wal") for f in psutil.Process(second.pid).open_files()))
+        assert_complete(single, single.submit("-a 0-99 -o /dev/null", "true"), 100)
+        assert second.poll() is None
+
+
+def test_postgresql_crashes_and_returns(double, postgresql):
+    until(lambda: len(double.pids("accounting")), 2)
+    double.out("sacct")
+    with postgresql.away():
+        array = double.submit("-a 0-19 -o /dev/null", "true")
+        until(double.unfinished, [])
+        until(lambda: "interrupted: the history database" in double.logs("rota-accounting*.log"))
+    assert_complete(double, array, 20)
+    assert "Traceback" not in double.logs("rota-accounting*.log")
 
 
 def test_the_log_is_trimmed_only_behind_accounting(single, monkeypatch):
@@ -123,13 +149,18 @@ def test_the_log_is_trimmed_only_behind_accounting(single, monkeypatch):
     assert_complete(single, *arrays, 30)
 
 
-def test_a_newer_schema_is_refused(single, tmp_path):
-    with contextlib.closing(sqlite3.connect(tmp_path / "newer.db")) as connection:
+def test_an_unusable_database_is_refused(single, postgresql, tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "newer")) as connection:
         connection.executescript(
             "CREATE TABLE rota_schema (version); INSERT INTO rota_schema VALUES (99)"
         )
-    env = {
-        "ROTA_CONFIG": str(single.dir / "etc" / "accounting-1.toml"),
-        "ROTA_DATABASE_URL": f"sqlite:///{tmp_path}/newer.db",
-    }
-    single.refuses("rota accounting", "schema version 99", env=env)
+    (tmp_path / "text").write_text("Some notes.\n" * 100)
+    postgresql.execute("CREATE ROLE reader LOGIN PASSWORD 'secret'")
+    unprivileged = "postgresql://reader:secret@" + postgresql.new_database().partition("@")[2]
+    for url, phrase in {
+        f"sqlite:///{tmp_path}/newer": "schema version 99",
+        f"sqlite:///{tmp_path}/text": "file is not a database",
+        unprivileged: "permission denied",
+    }.items():
+        env = {"ROTA_CONFIG": f"{single.dir}/etc/accounting-1.toml", "ROTA_DATABASE_URL": url}
+        single.refuses("rota accounting", phrase, env=env)

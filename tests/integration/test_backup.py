@@ -40,8 +40,9 @@ def one(own_cluster):
     assert_sound(own_cluster)
 
 
-@pytest.mark.parametrize("flags", ["", "--ha"])
-def test_moving_to_a_fresh_cluster(one, make_cluster, flags):
+def test_moving_to_a_fresh_cluster(one, make_cluster, new_database):
+    url = new_database()
+    flags = "--ha" if url.startswith("postgresql") else ""
     done = one.submit(wrap="exit 3")
     one.finish(done)
     held = one.submit("-H", 'echo "$COLOUR"', env={"COLOUR": "teal"})
@@ -53,7 +54,7 @@ def test_moving_to_a_fresh_cluster(one, make_cluster, flags):
     later, epoch = one.submit("-H"), one.diag()["leader"]["epoch"]
     one.clear()
 
-    new = make_cluster(ONE_NODE.replace("CPUs=8", "CPUs=4"), flags)
+    new = make_cluster(ONE_NODE.replace("CPUs=8", "CPUs=4"), flags, database_url=url)
     new.finish(own := new.submit("-J own", "true"))
     said = new.out(f"rota restore {file}")
     assert f"runs them again): {running}\n" in said
@@ -78,6 +79,11 @@ def test_moving_to_a_fresh_cluster(one, make_cluster, flags):
     ]
     assert history(new, f"-DX -j {running}") == [f"{running}|NODE_FAIL", f"{running}|PENDING"]
     assert history(new, "-DX --name own") == [f"{own}|COMPLETED"]
+
+    before = history(new, "-D")
+    new.out("rota backup again")
+    new.out("rota restore --force again")
+    assert history(new, "-D") == before
     assert_sound(new)
 
 

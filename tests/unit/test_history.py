@@ -1,7 +1,10 @@
-"""Entries through the fold into a real SQLite file, and back out through queries."""
+"""Entries through the fold into a real database of each kind, and back out through queries."""
 
 import asyncio
 import stat
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import msgspec
@@ -83,8 +86,8 @@ class History:
 
 
 @pytest.fixture
-def history(tmp_path):
-    with Database(f"sqlite:///{tmp_path}/history.db") as database:
+def history(new_database):
+    with Database(new_database()) as database:
         yield History(database)
 
 
@@ -117,10 +120,10 @@ LIFE = [
 ]
 
 
-@settings(derandomize=True, max_examples=25, deadline=None)
+@settings(derandomize=True, max_examples=15, deadline=None)
 @given(cuts=st.sets(st.integers(1, len(LIFE) - 1)))
-def test_where_batches_end_makes_no_difference(tmp_path_factory, cuts):
-    with Database(f"sqlite:///{tmp_path_factory.mktemp('db')}/history.db") as database:
+def test_where_batches_end_makes_no_difference(new_database, cuts):
+    with Database(new_database()) as database:
         history = History(database)
         bounds = [0, *sorted(cuts), len(LIFE)]
         for start, end in pairwise(bounds):
@@ -250,12 +253,68 @@ def test_a_newer_schema_is_refused(history):
         history.write(writes.prepare)
 
 
-def test_the_files_are_private(history, tmp_path):
-    modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in tmp_path.iterdir()}
+def test_writers_take_turns_from_the_first_table_on(new_database):
+    url, count = new_database(), 4
+    start = threading.Barrier(count)
+
+    def writer(_):
+        with Database(url) as database:
+            start.wait(30)
+            history = History(database)
+            start.wait(30)
+            return history.write(writes.record, fold(history.cursor, entries(0, pending(7))))
+
+    with ThreadPoolExecutor(count) as pool:
+        assert sorted(pool.map(writer, range(count))) == [False, False, False, True]
+
+
+def test_a_read_sees_one_snapshot(history):
+    def read(connection):
+        count = sa.select(sa.func.count()).select_from(schema.jobs)
+        before = connection.scalar(count)
+        history.log(pending(7))
+        return before, connection.scalar(count)
+
+    assert asyncio.run(history.database.read(read)) == (0, 0)
+    assert history.labels() == ["7"]
+
+
+def test_postgresql_drops_a_writer_that_has_stopped(postgresql, monkeypatch):
+    monkeypatch.setattr("rota_accounting.database._IDLE_S", 1)
+    url = postgresql.new_database()
+    with Database(url) as one, Database(url) as other:
+        stopped, going = History(one), History(other)
+
+        def stop_halfway(connection):
+            writes.record(connection, fold(stopped.cursor, entries(0, pending(7))))
+            going.log(pending(8))
+
+        with pytest.raises(RotaError) as outage:
+            stopped.write(stop_halfway)
+        assert outage.value.retryable
+        assert stopped.labels() == ["8"]
+
+
+def test_postgresql_must_hold_any_name(postgresql):
+    url = postgresql.new_database("ENCODING LATIN1 TEMPLATE template0")
+    with Database(url) as database, pytest.raises(RotaError, match="encoding LATIN1"):
+        History(database)
+
+
+def test_a_missing_driver_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    with pytest.raises(RotaError, match="extra `postgresql`"):
+        Database("postgresql://127.0.0.1:1/history")
+
+
+def test_the_files_are_private(tmp_path):
+    with Database(f"sqlite:///{tmp_path}/history.db") as database:
+        History(database)
+        modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in tmp_path.iterdir()}
     assert modes == dict.fromkeys(["history.db", "history.db-wal", "history.db-shm"], 0o600)
 
 
-@pytest.mark.parametrize("url", ["junk", "mysql:///history", "sqlite://"])
+@pytest.mark.parametrize("url", ["junk", "mysql:///history", "sqlite://", "postgresql+pg8000://"])
 def test_an_unusable_url_is_refused(url):
     with pytest.raises(RotaError, match="database_url"):
         Database(url)
