@@ -1,6 +1,7 @@
 """Alerts on the bus. They do not depend on Redis, whose absence is one of them."""
 
 import logging
+import math
 import time
 
 import msgspec
@@ -9,7 +10,7 @@ from rota.api.cluster import AlertView
 from rota.bus import subjects
 from rota.bus.connection import Bus
 from rota.errors import RotaError
-from rota.model.alerts import SILENT_MS, Alert, Board, Finding, Report
+from rota.model.alerts import MOST_RESOLVED, SILENT_MS, Alert, Board, Finding, Report
 from rota.service.process import now_ms
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,13 @@ def decode_report(data: bytes) -> Report | None:
         return None
 
 
+def _same(one: Alert, other: Alert) -> bool:
+    """Watchdogs differ a little on when a fault began and ended."""
+    ended_at = min(one.resolved_at or math.inf, other.resolved_at or math.inf)
+    overlap = one.since == other.since or max(one.since, other.since) <= ended_at
+    return overlap and one.finding.key == other.finding.key
+
+
 class Listener:
     """Follows the watchdogs' reports, for a service that is asked about alerts."""
 
@@ -52,6 +60,15 @@ class Listener:
         if report := decode_report(data):
             self._board.hear(report, now_ms())
             self._board.settle(now_ms())
+            self._recall(report)
+
+    def _recall(self, report: Report) -> None:
+        """An alert may have come and gone while NATS was away, as BusUnreachable always has."""
+        board = self._board
+        for alert in report.resolved:
+            if not any(_same(alert, known) for known in (*board.firing.values(), *board.resolved)):
+                merged = sorted((*board.resolved, alert), key=lambda one: one.resolved_at)
+                board.resolved = merged[-MOST_RESOLVED:]
 
     def views(self) -> list[AlertView]:
         """Those that fire, then those recently resolved."""
