@@ -13,6 +13,7 @@ from rota.service.settings import Settings
 from rota.store.vitals import Vitals
 
 AWAY_S = 2  # Shorter gaps are part of an ordinary failover.
+OVERDUE_S = 1  # Two readings' time.
 STARTUP_S = 10  # The servers may be starting along with us.
 REFUSING_S = 5
 NEARLY_FULL = 0.9
@@ -40,6 +41,10 @@ class Assessor:
     @property
     def connected_s(self) -> float:
         return self._now - self._connected_at
+
+    def vouches_for(self, now: float) -> float:
+        """`connected_s`, or 0 while a reading is overdue: that may be the start of an outage."""
+        return self.connected_s if now - self._now < OVERDUE_S else 0
 
     @property
     def stalled_s(self) -> float:

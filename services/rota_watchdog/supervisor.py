@@ -74,7 +74,7 @@ class Supervisor:
             if failure := self._judge(child, now - max(child.moved_at, awake_since)):
                 return failure
             if child.moved_at == now:
-                gap = min(now - max(moved_before, awake_since), self._assessor.connected_s)
+                gap = min(now - max(moved_before, awake_since), self._assessor.vouches_for(now))
                 if led and gap > self._settings.lease_s:
                     self._report(child, "SchedulerStalled", f"paused for {gap:.1f} s", phase, "")
                 elif now - max(child.ready_at or now, self._failed_at) >= HEALTHY_S:

@@ -79,6 +79,12 @@ def test_clocks_restart_after_an_outage():
     assert watch.run(10, **stuck) == {"SchedulerStalled", "TrackerStalled"}
 
 
+def test_a_scheduler_is_not_blamed_while_our_own_reading_hangs():
+    watch = Watch()
+    assert watch.assessor.vouches_for(watch.now + 0.5) == 20
+    assert watch.assessor.vouches_for(watch.now + 1.5) == 0
+
+
 def test_accounting_lags_only_if_one_entry_waits_too_long():
     watch = Watch()
     assert not any(watch.run(1, seq=seq + 5, accounted=seq) for seq in range(100))
