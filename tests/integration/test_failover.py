@@ -1,16 +1,20 @@
 """Redis and NATS under faults: nothing acknowledged is lost, and nothing happens twice."""
 
+import asyncio
+import json
 import os
 import signal
 import threading
 from contextlib import contextmanager
 from itertools import accumulate
 
+import nats
 import pytest
 import redis
 
 from faults import Cable
 from harness import Cluster, until
+from rota.bus import subjects
 from rota.client.local import LocalClient, encode
 
 SITE = "NodeName=n1 CPUs=159 RealMemory=16000\nPartitionName=p Nodes=ALL Default=YES\n"
@@ -133,6 +137,38 @@ def test_a_lost_reply_makes_one_job(cluster, tmp_path):
     assert (result.returncode, cable.swallow_next) == (0, None)
     assert len(result.stderr.splitlines()) == 1
     assert cluster.unfinished() == [int(result.stdout)]
+
+
+def test_garbage_between_services_gets_an_error_and_all_live(cluster):
+    """test_permissions.py has what a host can send. This is what only a service can."""
+    sender = subjects.service("submit")
+    garbage = [b"", b"\xff\xfe", b"[]", b'{"id":1}', b"[" * 100_000, b"x" * 1_000_000]
+
+    async def pester():
+        client = await nats.connect(
+            cluster.settings.nats_urls[0],
+            user=sender,
+            password=cluster.blueprint.password(sender),
+            inbox_prefix=subjects.inbox(sender),
+        )
+        history = subjects.request("accounting", sender, "history")
+        name = (await client.request(subjects.member(history, subjects.ALL), b"", 10)).data.decode()
+        for data in garbage:
+            for subject in (history, subjects.member(history, name), f"{history}x"):
+                reply = await client.request(subject, data, 10)
+                assert json.loads(reply.data)["error"]["code"] == "invalid"
+            await client.publish(subjects.wake(sender, "cpu1"), data)
+            await client.publish(f"{subjects.inbox(subjects.host('cpu1'))}.a.b", data)
+        with pytest.raises(nats.errors.NoRespondersError):
+            await client.request(subjects.member(history, "nobody"), b"", 10)
+        await client.close()
+
+    before, tracebacks = cluster.json("rota ps"), cluster.logs().count("Traceback")
+    asyncio.run(pester())
+    job = cluster.submit("-w cpu1", "true")
+    assert cluster.finish(job)[0] == "COMPLETED"
+    assert cluster.lines(f"sacct -nXP -j {job} -o State") == ["COMPLETED"]
+    assert (cluster.json("rota ps"), cluster.logs().count("Traceback")) == (before, tracebacks)
 
 
 def test_a_wave_across_three_takeovers_never_overbooks(make_cluster):

@@ -38,7 +38,7 @@ def site(rig):
     rig.saboteur.inject("")
     rig.clear()
     assert rig.client.call("audit")["breaches"] == []
-    print(rig.logs("rota-watchdog*"))
+    print(rig.logs("rota-watchdog*"))  # pytest shows it after a failure.
 
 
 def runs_a_job(cluster):
@@ -80,10 +80,16 @@ def test_a_stalled_leader_raises_one_alert(site, fault, phase, frame):
     assert len({a["startsAt"] for a in posted if a["labels"]["alertname"] != "Watchdog"}) == 1
 
 
-def test_with_no_standby_the_stall_shows_until_a_restart(make_cluster):
-    cluster = make_cluster(SITE, "--schedulers 1", stall_s=6)
+@pytest.mark.parametrize("fault", ["freeze", "spin", "await"])
+def test_with_no_standby_the_stall_shows_until_a_restart(make_cluster, tmp_path, fault):
+    saboteur = Saboteur(tmp_path)
+    cluster = make_cluster(SITE, "--schedulers 1", env=saboteur.env, stall_s=6)
     leader = cluster.leader()
-    os.kill(leader, signal.SIGSTOP)
+    if fault == "freeze":
+        os.kill(leader, signal.SIGSTOP)
+    else:
+        saboteur.inject(fault, leader)
+        until(lambda: cluster.diag()["last_cycle_age_s"] > 1)
     job = cluster.submit(wrap="true")
     cluster.pends(job, "SchedulerStalled")
     assert cluster.json("rota diag")["stalled"] is True

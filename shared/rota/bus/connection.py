@@ -95,6 +95,8 @@ class Bus:
         echo = self._client.new_inbox()
         await self._client.subscribe(echo, cb=heard, pending_msgs_limit=16)
         while not self._client.is_closed:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError  # The library swallows one that comes as it connects.
             await self.publish(echo)
             await asyncio.sleep(PULSE_S)
         raise ConnectionError(f"NATS closed the connection: {self._client.last_error}")
