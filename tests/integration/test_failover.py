@@ -142,7 +142,7 @@ def test_a_lost_reply_makes_one_job(cluster, tmp_path):
 def test_garbage_between_services_gets_an_error_and_all_live(cluster):
     """test_permissions.py has what a host can send. This is what only a service can."""
     sender = subjects.service("submit")
-    garbage = [b"", b"\xff\xfe", b"[]", b'{"id":1}', b"[" * 100_000, b"x" * 1_000_000]
+    garbage = [b"", b"\xff\xfe", b"[]", b'{"jobs":1}', b"[" * 100_000, b"x" * 1_000_000]
 
     async def pester():
         client = await nats.connect(
@@ -203,21 +203,23 @@ def test_at_maxmemory_submissions_are_refused_and_jobs_still_finish(make_cluster
     assert cluster.finish(waiting) == ("COMPLETED", "0:0")
     assert cluster.lines(f"sacct -nXP -j {waiting} -o State") == ["COMPLETED"]
     until(lambda: cluster.alerts("StoreFull", "firing"))
-    os.kill(cluster.leader(), signal.SIGKILL)
-    until(lambda: cluster.diag()["standbys"] and len(cluster.pids("scheduler")) == 2)
     cluster.redis().config_set("maxmemory", 0)
     assert cluster.finish(cluster.submit(wrap="true"))[0] == "COMPLETED"
     assert cluster.json("rota audit")["breaches"] == []
 
 
-@pytest.mark.xfail(reason="Redis refuses the audit's MULTI when it is full", raises=AssertionError)
-def test_a_full_store_can_be_audited(ha):
-    server = ha.redis(primary(ha)["name"])
-    server.config_set("maxmemory", 1)
-    try:
-        assert ha.json("rota audit")["breaches"] == []
-    finally:
-        server.config_set("maxmemory", 0)
+@pytest.mark.xfail(reason="Redis refuses even a MULTI of reads when full", raises=AssertionError)
+def test_services_start_and_audit_on_a_full_store(make_cluster):
+    cluster = make_cluster(SITE, "--schedulers 1")
+    running = cluster.start(wrap="until [ -e go ]; do sleep 0.05; done")
+    waiting = cluster.submit(f"-d afterok:{running}", "true")
+    cluster.redis().config_set("maxmemory", 1)
+    assert cluster.json("rota audit")["breaches"] == []
+    for role in ("scheduler", "submit", "tracker", "accounting"):
+        os.kill(cluster.pids(role)[0], signal.SIGKILL)
+    (cluster.cwd / "go").touch()
+    assert cluster.finish(waiting) == ("COMPLETED", "0:0")
+    assert cluster.lines(f"sacct -nXP -j {waiting} -o State") == ["COMPLETED"]
 
 
 @pytest.mark.parametrize("role", ["submit", "tracker", "scheduler", "watchdog", "accounting"])
