@@ -42,7 +42,7 @@ def postgresql():
 def new_database(request, tmp_path_factory):
     """Gives the URL of an empty database, of each kind in turn."""
     if request.param == "postgresql":
-        return request.getfixturevalue("postgresql").new_database
+        return request.getfixturevalue("postgresql").new_schema
     return lambda: f"sqlite:///{tmp_path_factory.mktemp('history')}/history.db"
 
 

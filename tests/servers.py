@@ -118,3 +118,9 @@ class PostgreSQL:
         name = f"history_{secrets.token_hex(4)}"
         self.execute(f"CREATE DATABASE {name} {options}")
         return self.url(name)
+
+    def new_schema(self):
+        """As good as a new database, and far quicker to make and to delete."""
+        name = f"history_{secrets.token_hex(4)}"
+        self.execute(f"CREATE SCHEMA {name}")
+        return f"{self.url('postgres')}?options=-csearch_path%3D{name}"

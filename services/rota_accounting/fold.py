@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rota.model import tasks
-from rota.model.events import Entry, JobChanged, SiteChanged
+from rota.model.events import Entry, JobChanged, NodeChanged, SiteChanged
 from rota.model.job import Job, Spec, Status, Step, Usage
 from rota.model.record import Record
 from rota.model.resources import Allocation, Share
 from rota.model.sizing import requested
 from rota.model.states import ENDED, State
 from rota.syntax import hostlist
+from rota_accounting.capacity import News
 from rota_accounting.schema import SEVERAL, storable
 
 Columns = dict[str, Any]
@@ -44,6 +45,7 @@ class Batch:
     statuses: list[Columns] = field(default_factory=list)  # For rows whose spec is unchanged.
     steps: list[Columns] = field(default_factory=list)
     withdrawn: list[Columns] = field(default_factory=list)  # Runs whose launch was refused.
+    node_news: list[News] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
 
 
@@ -60,8 +62,10 @@ def fold(cursor: Cursor, entries: Sequence[Entry]) -> Batch:
                 if event.spec:
                     specs[status.id] = event.spec
                 runs[status.id, status.restarts] = status, specs.get(status.id)
-            elif isinstance(event, SiteChanged):
-                batch.cluster = storable(event.site.cluster)
+            elif isinstance(event, SiteChanged | NodeChanged):
+                batch.node_news.append((_written_at(entry), event))
+                if isinstance(event, SiteChanged):
+                    batch.cluster = storable(event.site.cluster)
 
     for status, spec in runs.values():
         key = {"id": status.id, "generation": cursor.generation, "restarts": status.restarts}
@@ -82,6 +86,12 @@ def fold(cursor: Cursor, entries: Sequence[Entry]) -> Batch:
 def restored_at(entry: Entry) -> int:
     """0 for an ordinary entry."""
     return int(entry.previous.removeprefix(RESTORED)) if RESTORED in entry.previous else 0
+
+
+def _written_at(entry: Entry) -> int:
+    """A stamp is Redis's TIME: seconds, a dot, and a count of microseconds."""
+    seconds, _, microseconds = entry.stamp.partition(".")
+    return int(seconds) * 1000 + int(microseconds) // 1000
 
 
 def _gaps(cursor: Cursor, entries: Sequence[Entry]) -> list[str]:

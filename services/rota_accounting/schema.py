@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Column, Index, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Index, LargeBinary, MetaData, Table, Text
 
 from rota import limits
 
@@ -68,6 +68,19 @@ steps = Table(
     *_columns(BigInteger, "started_at exit_code exit_signal tasks nodes cpus memory gpus"),
     *_columns(BigInteger, "user_ms system_ms"),
     *_columns(BigInteger, "ended_at max_rss_kib", nullable=True),
+)
+
+# A stretch of time in which a node's size stayed the same, and it was either in service or not.
+spells = Table(
+    "node_spells",
+    metadata,
+    *_key("generation"),
+    Column("node", Text, primary_key=True),
+    *_key("started_at"),
+    *_columns(BigInteger, "ended_at", nullable=True),
+    *_columns(BigInteger, "cpus memory gpus"),
+    *_columns(Boolean, "down"),  # Or drained.
+    Index("node_spells_by_end", "ended_at"),
 )
 
 

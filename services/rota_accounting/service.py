@@ -1,20 +1,28 @@
-"""Accounting: turns the event log into SQL history, and answers the verb `history`."""
+"""Accounting: turns the event log into SQL history, and answers questions about it."""
 
 import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
-from rota.api.history import HistoryQuery
+from rota.api.history import HistoryQuery, UsageQuery
 from rota.bus import subjects
 from rota.bus.connection import Bus
 from rota.errors import RotaError
 from rota.service.process import Outage, now_ms, together
 from rota.service.settings import Settings
 from rota.store.connection import Store
-from rota_accounting import listing, writes
+from rota_accounting import listing, usage, writes
 from rota_accounting.database import Database, explain
 from rota_accounting.follower import Follower
+
+VERBS: dict[str, tuple[Callable[..., object], Any]] = {
+    "history": (listing.page, HistoryQuery),
+    "usage": (usage.report, UsageQuery),
+}
 
 
 async def serve(settings: Settings) -> None:
@@ -23,15 +31,17 @@ async def serve(settings: Settings) -> None:
         async with Store(settings) as store, Bus(settings, subjects.service("accounting")) as bus:
             follower = Follower(store, database)
 
-            async def history(sender: str, body: bytes) -> object:
+            async def answer(
+                read: Callable[..., object], body_type: Any, sender: str, body: bytes
+            ) -> object:
                 if sender != subjects.service("submit"):  # Which knows who may see what.
                     raise RotaError("denied", "history is served through the submit service")
-                query = msgspec.json.decode(body, type=HistoryQuery)
+                query = msgspec.json.decode(body, type=body_type)
                 if "after" not in query:
                     await follower.catch_up()
-                return await database.read(listing.page, query, now_ms())
+                return await database.read(read, query, now_ms())
 
-            await bus.serve("accounting", {"history": history})
+            await bus.serve("accounting", {verb: partial(answer, *VERBS[verb]) for verb in VERBS})
             await together(bus.run(), follower.run())
 
 

@@ -8,9 +8,9 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from rota.errors import RotaError
 from rota.model.states import State
-from rota_accounting import schema
+from rota_accounting import capacity, schema
 from rota_accounting.fold import Batch, Columns, Cursor
-from rota_accounting.schema import RUN, generations, jobs, steps, versions
+from rota_accounting.schema import RUN, generations, jobs, spells, steps, versions
 
 Row = sa.ColumnCollection[str, sa.ColumnElement[object]]
 
@@ -76,11 +76,28 @@ def record(connection: sa.Connection, batch: Batch) -> bool:
         (jobs.update().where(_is_run(jobs)), [_addressed(row) for row in batch.statuses]),
         (steps.delete().where(_is_run(steps)), [_addressed(row) for row in batch.withdrawn]),
         (upsert(dialect, steps), batch.steps),
+        (upsert(dialect, spells), _spells(connection, batch)),
         (_date_requeue(), [_run_of(row) for row in batch.jobs + batch.statuses if row["restarts"]]),
     ):
         if rows:
             connection.execute(statement, rows)
     return True
+
+
+def _spells(connection: sa.Connection, batch: Batch) -> list[Columns]:
+    if not batch.node_news:
+        return []
+    generation, c = batch.before.generation, spells.c
+    select = sa.select(c.node, c.started_at, *(c[name] for name in capacity.Condition._fields))
+    found = connection.execute(select.where(c.generation == generation, c.ended_at.is_(None)))
+    ongoing = [
+        capacity.Spell(node, at, None, capacity.Condition(*rest)) for node, at, *rest in found
+    ]
+    return [
+        {"generation": generation, "node": node, "started_at": start, "ended_at": end}
+        | condition._asdict()
+        for node, start, end, condition in capacity.advance(ongoing, batch.node_news)
+    ]
 
 
 def _abandon(connection: sa.Connection, generation: int, now: int, cause: str) -> None:
@@ -93,6 +110,8 @@ def _abandon(connection: sa.Connection, generation: int, now: int, cause: str) -
             table.c.generation <= generation, table.c.ended_at.is_(None)
         )
         connection.execute(unfinished.values(state=state, ended_at=now, **values))
+    ongoing = spells.update().where(spells.c.generation <= generation, spells.c.ended_at.is_(None))
+    connection.execute(ongoing.values(ended_at=now))
 
 
 @cache

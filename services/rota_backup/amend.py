@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rota.model import tasks
-from rota.model.events import Entry, Event, JobChanged, SiteChanged
+from rota.model.events import Entry, Event, JobChanged, NodeChanged, SiteChanged
 from rota.model.job import Status
 from rota.model.node import NodeStatus
 from rota.model.site import Site
@@ -88,15 +88,18 @@ def settle_nodes(image: Image, present: Mapping[str, NodeStatus], doubted: set[s
 
 
 def begin_log(image: Image, first_seq: int, now: int) -> list[Entry]:
-    """It follows no entry, so mirrors reload. It names every job that history should keep open."""
+    """It follows no entry, so mirrors reload. It names all that history should keep open."""
     events: list[Event] = [SiteChanged(image.tables.meta("site_version"), site_of(image))]
+    nodes = image.tables.hash(keys.NODES).values()
+    events += [NodeChanged(msgspec.json.decode(text, type=NodeStatus)) for text in nodes]
     events += [
         JobChanged(j.status, j.spec) for j in image.jobs.values() if j.status.state not in ENDED
     ]
     entries: list[Entry] = []
     previous = f"{RESTORED}{now}"
     for seq, chunk in enumerate(chunks(events, _EVENTS_PER_ENTRY), first_seq):
-        entries.append(Entry(seq, f"{now}.{seq}", previous, chunk))
+        stamp = "{}.{}".format(*divmod(now * 1000 + len(entries), 1_000_000))  # As Redis's TIME.
+        entries.append(Entry(seq, stamp, previous, chunk))
         previous = entries[-1].stamp
     head = {"seq": str(entries[-1].seq), "stamp": previous, "accounted": str(first_seq - 1)}
     image.tables.hash(keys.META).update(head)

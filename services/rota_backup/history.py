@@ -8,11 +8,11 @@ import sqlalchemy as sa
 from rota.model.states import State
 from rota.store.transfer.swap import chunks
 from rota_accounting import writes
-from rota_accounting.schema import generations, jobs, steps
+from rota_accounting.schema import generations, jobs, spells, steps
 from rota_accounting.selection import Condition, among
 from rota_backup.archive import Put, Rows
 
-_TABLES = {str(table.name): table for table in (generations, jobs, steps)}
+_TABLES = {str(table.name): table for table in (generations, jobs, steps, spells)}
 _ROWS_AT_ONCE = 2000
 
 
@@ -96,6 +96,8 @@ def _progress(row: writes.Row) -> sa.Case[int]:
 
 def _truly_ended(row: writes.Row) -> Condition:
     """Not just closed by accounting, for want of a store that could say more."""
+    if "state" not in row:  # A node's spell.
+        return row["ended_at"].is_not(None)
     if "detail" not in row:  # A step, which nothing else gives this state.
         return row["ended_at"].is_not(None) & (row["state"] != State.NODE_FAIL.value)
     closed = (row["detail"] == writes.LOST) | (row["detail"] == writes.REPLACED)

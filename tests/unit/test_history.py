@@ -14,75 +14,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from histories import NOW, SPEC, History, ended, entries, pending, running
 from rota import limits
-from rota.api.history import HistoryQuery, HistoryRow
 from rota.errors import RotaError
-from rota.model.events import Entry, JobChanged, SiteChanged
-from rota.model.job import Owner, Spec, Status, Step, Stop, Usage
-from rota.model.resources import Allocation, Request, Share
+from rota.model.events import SiteChanged
+from rota.model.job import Stop
 from rota.model.site import Site
 from rota.model.states import State
-from rota_accounting import listing, schema, writes
+from rota_accounting import schema, writes
 from rota_accounting.database import Database
 from rota_accounting.fold import Cursor, fold
-from rota_cli.lookup import job_label
-
-NOW = 1_000_000
-SPEC = Spec("fit", Owner(1, 1, "ann", "lab"), ("a", "b"), Request(mem_per_cpu=100), b"/w", ())
-ALLOCATION = Allocation("a", 60, (Share("n1", 1, 2, 200), Share("n2", 1, 2, 200, gpus=(0,))))
-
-
-def pending(job, spec=SPEC, **more):
-    return JobChanged(Status(job, State.PENDING, 100_000, 1, **more), spec)
-
-
-def running(job, **more):
-    steps = (Step("batch", State.RUNNING, 200_000),)
-    status = Status(job, State.RUNNING, 100_000, 2, attempt=1, allocation=ALLOCATION, steps=steps)
-    return JobChanged(replace(status, started_at=200_000, **more))
-
-
-def ended(job, state=State.COMPLETED, **more):
-    step = Step("batch", State.COMPLETED, 200_000, 300_000, usage=Usage(1500, 20, 4096))
-    return running(job, state=state, ended_at=300_000, steps=(step,), **more)
-
-
-def entries(after, *events):
-    return [Entry(n, f"s{n}", f"s{n - 1}", [e]) for n, e in enumerate(events, after + 1)]
-
-
-class History:
-    def __init__(self, database):
-        self.database = database
-        self.write(writes.prepare)
-        self.open("first")
-
-    def write(self, *work):
-        return asyncio.run(self.database.write(*work))
-
-    def open(self, store_id):
-        self.cursor = self.write(writes.open_cursor, store_id, NOW - 1000)
-
-    def log(self, *events):
-        batch = fold(self.cursor, entries(self.cursor.seq, *events))
-        assert self.write(writes.record, batch)
-        self.cursor = batch.after
-
-    def pages(self, query):
-        while True:
-            checked = msgspec.convert(query, HistoryQuery)
-            page = asyncio.run(self.database.read(listing.page, checked, NOW))
-            yield page
-            if page["next"] is None:
-                return
-            query = query | {"after": page["next"]}
-
-    def rows(self, **query):
-        pages = self.pages({"since": 0, "steps": True} | query)
-        return [msgspec.json.decode(row, type=HistoryRow) for p in pages for row in p["rows"]]
-
-    def labels(self, **query):
-        return [job_label(row) for row in self.rows(**query)]
 
 
 @pytest.fixture
@@ -98,7 +39,7 @@ def test_a_whole_life_in_one_batch_is_one_row():
 
 
 def test_gaps_are_named():
-    assert fold(Cursor(1, "x", 2, "s2"), entries(5, pending(7))).gaps == [
+    assert fold(Cursor(1, "x", 2, "2.0"), entries(5, pending(7))).gaps == [
         "entries 3 to 5 are missing"
     ]
     assert "does not follow" in fold(Cursor(1, "x", 5, "other"), entries(5, pending(7))).gaps[0]

@@ -1,6 +1,6 @@
 """Past and present jobs, as accounting has recorded them."""
 
-from typing import Annotated, TypedDict
+from typing import Annotated, NotRequired, TypedDict
 
 from msgspec import Meta
 
@@ -111,3 +111,34 @@ class HistoryRow(TypedDict):
     user_ms: int  # These two are over all steps.
     system_ms: int
     steps: list[HistoryStep]
+
+
+class UsageQuery(TypedDict):
+    """What was used from `since` up to `until`, or up to the present if that comes first."""
+
+    since: Instant
+    until: Instant
+    by_user: bool  # Fill in `UsageReport.rows`, and not `allocated`.
+    cluster: NotRequired[Text]  # By default, this one.
+    uids: NotRequired[Ids]  # Narrows only the rows.
+    after: NotRequired[Text]
+
+
+class UsageRow(TypedDict):
+    account: str
+    parents: list[str]  # The accounts above it in today's tree, from `root` down.
+    user: str
+    used: Resources
+
+
+class UsageReport(TypedDict):
+    """A page of rows. Every amount is multiplied by the seconds for which it was held."""
+
+    cluster: str
+    until: int
+    seconds: int  # From the first to the last moment of the window at which there were nodes.
+    offered: Resources
+    down: Resources  # The part of `offered` that was down or drained.
+    allocated: Resources | None  # Unless `by_user`.
+    rows: list[UsageRow]
+    next: str | None

@@ -1,0 +1,157 @@
+"""sreport's options and keywords, and the query that they amount to. All raise ValueError."""
+
+from __future__ import annotations
+
+import time
+
+from rota import limits
+from rota.syntax.numbers import parse_number, quote
+from rota.syntax.times import format_instant, parse_instant
+from rota_cli.options import Option, Parser, comma_list, ignored, refused
+from rota_cli.sreport.fields import TRES, UNITS
+from rota_cli.sreport.kinds import KINDS, Kind
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Collection, Mapping
+
+    from rota_cli.options import Values
+
+_TOP_COUNT = 10
+_COMMON = ("clusters", "end", "format", "start")
+_SWITCHES = ("tree", "group")
+_REFUSED = ("all_clusters", "wckeys")
+
+
+def _complete(word: str, names: Collection[str], what: str) -> str:
+    """The name that `word` is or begins, in any case. Of several, it must be the whole of one."""
+    fitting = [name for name in names if word and name.lower().startswith(word.lower())]
+    fitting = [name for name in fitting if name.lower() == word.lower()] or fitting
+    if len(fitting) != 1:
+        raise ValueError(f"{quote(word)} is not {what}: give one of {', '.join(fitting or names)}")
+    return fitting[0]
+
+
+def _unit(text: str) -> str:
+    plain = [name for name in UNITS if name.lower().startswith(text.lower())][:1]  # "h" is Hours.
+    return _complete(text, plain if text and plain else UNITS, "a time format")
+
+
+def _tres(text: str) -> list[str]:
+    names = comma_list(text.lower())
+    for name in names or [""]:
+        if name not in (*TRES, "all"):
+            raise ValueError(f"{quote(name)} is not recorded: give ALL, or {', '.join(TRES)}")
+    return names
+
+
+PARSER = Parser(
+    "sreport",
+    "[OPTION]... TYPE REPORT [KEYWORD[=VALUE]]...",
+    [
+        Option("-t", "UNIT", ", ".join(UNITS), _unit, key="unit"),
+        Option("-T --tres", "LIST", f"{', '.join(TRES)}, or ALL", _tres, env="SREPORT_TRES"),
+        Option("-M --cluster", "NAME", "a former name of this cluster", comma_list, key="clusters"),
+        Option("-n --noheader", "", "leave out the title and the header"),
+        Option("-p --parsable", "", "end each field with |", lambda _: "closed"),
+        Option("-P --parsable2", "", "put | between fields", lambda _: "open", key="parsable"),
+        Option("--local", "", "only this cluster, as always"),
+        Option("-Q --quiet", "", "print nothing but the report, as always"),
+        Option("-h --help", "", ""),
+        ignored("--federation"),
+        ignored("-v --verbose"),
+        refused("-a --all_clusters"),
+        refused("-s --sort", "X"),
+    ],
+    epilog="""\
+Reports, which may be abbreviated, and their own keywords:
+  cluster AccountUtilizationByUser   accounts=LIST users=LIST tree
+  cluster UserUtilizationByAccount   accounts=LIST users=LIST
+  cluster Utilization
+  user TopUsage                      accounts=LIST users=LIST group topcount=N
+All take start=TIME, end=TIME and format=FIELD[%[-]WIDTH],... The default period is yesterday.
+Example: sreport -t hours -T gres/gpu cluster AccountUtilizationByUser start=now-7days end=now""",
+)
+
+
+class Request:
+    def __init__(self, kind: Kind, values: Values, now: int) -> None:
+        self.kind = kind
+        self.values = values
+        self.unit = UNITS[values.get("unit", "Minutes")]
+        self.since, until = _window(values, now)
+        self.query = {"since": self.since, "until": until, "by_user": kind.by_user}
+        if len(clusters := values.get("clusters", ())) > 1:
+            raise ValueError("a report of several clusters is not supported by Rota")
+        if clusters:
+            self.query["cluster"] = clusters[0]
+
+        usable = [name for name in TRES if kind.by_user or name != "node"]  # Jobs share nodes.
+        self.tres: list[str] = values.get("tres", ["cpu"])
+        if "all" in self.tres:
+            self.tres = usable
+        elif not set(self.tres) <= set(usable):
+            raise ValueError("this report does not count the TRES node: give cpu")
+
+        if kind.by_user:
+            amounts = "Used" if "tres" in values else "Used,Energy"
+        else:
+            amounts = "Allocated,Down,PlannedDown,Idle,Planned,Reported"
+        default = f"{kind.names},{'TresName,' * ('tres' in values)}{amounts}"
+        self.format = ",".join(values.get("format", ())) or default
+
+
+def read(words: list[str], environ: Mapping[str, str], now: int) -> Request:
+    given, operands = PARSER.parse(words)
+    values = {"topcount": _TOP_COUNT} | PARSER.environment(environ) | given
+    if not operands:
+        raise ValueError('name a report, as Rota has no interactive mode. Try "sreport --help"')
+    if operands[0].lower() in ("help", "version"):
+        PARSER.parse([f"--{operands[0].lower()}"])
+    group = _complete(operands[0], KINDS, "a type of report")
+    name = _complete("".join(operands[1:2]), KINDS[group], f"a {group} report")
+    if not (kind := KINDS[group][name]):
+        raise ValueError(f"the report {group} {name} is not supported by Rota")
+    for word in operands[2:]:
+        _keyword(word, kind, values, now)
+    return Request(kind, values, now)
+
+
+def _keyword(word: str, kind: Kind, values: Values, now: int) -> None:
+    name, equals, text = word.partition("=")
+    if name.lower() in _REFUSED:
+        raise ValueError(f"{name} is not supported by Rota")
+    if not equals and word.lower() in _SWITCHES and word.lower() in kind.keywords:
+        values[word.lower()] = True
+        return
+    if not equals and kind.by_user and word.lower() not in _SWITCHES:
+        name, text = "users", word  # As in Slurm.
+    valued = [key for key in (*_COMMON, *kind.keywords) if key not in _SWITCHES]
+    key = _complete(name, valued, "a keyword of this report")
+    singles: dict[str, Callable[[], int]] = {
+        "start": lambda: parse_instant(text, now, past=True),
+        "end": lambda: parse_instant(text, now, past=True),
+        "topcount": lambda: parse_number(text, limits.COUNT),
+    }
+    try:
+        if key in singles:
+            values[key] = singles[key]()
+        else:
+            items = comma_list(text.lower() if key == "accounts" else text)
+            values[key] = [*values.get(key, ()), *items]
+    except ValueError as error:
+        raise ValueError(f"Invalid {key} specification: {error}") from None
+
+
+def _midnight(instant: int) -> int:
+    return max(int(time.mktime((*time.localtime(instant)[:3], 0, 0, 0, 0, 0, -1))), 0)
+
+
+def _window(values: Values, now: int) -> tuple[int, int]:
+    """Yesterday, unless the one end that is given rules that out."""
+    today = _midnight(now)
+    since = values.get("start", _midnight(min(values.get("end", today), today) - 1))
+    until = values.get("end", today if since < today else now)
+    if since > until:
+        raise ValueError(f"start ({format_instant(since)}) is after end ({format_instant(until)})")
+    return since, until
