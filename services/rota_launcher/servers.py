@@ -52,6 +52,8 @@ def redis_conf(name: str, blueprint: Blueprint) -> str:
     ]
     if blueprint.ha:
         lines += ["min-replicas-to-write 1", "repl-diskless-sync-delay 0"]
+        # Writes wait for a replica that is cut off from the primary until it says so itself.
+        lines += ["repl-ping-replica-period 1", "repl-timeout 4"]
     if name != blueprint.primary:
         lines.append(f"replicaof {LOOPBACK} {blueprint.ports[blueprint.primary]}")
     return "\n".join([*lines, ""])

@@ -81,7 +81,11 @@ HOST_FAULTS = [
     *(_control(shape) for shape in (_isolate, _deaf, _mute)),
     # Long enough for a node to go down, should its heartbeats find no way round.
     *(_control(shape, seconds=PAST_TIMEOUT) for shape in (_split, _strand)),
-    *(_control(shape, ports) for shape in (_isolate, _split) for ports in ("Redis", "NATS")),
+    *(
+        _control(shape, ports, PAST_TIMEOUT)
+        for shape in (_isolate, _split)
+        for ports in ("Redis", "NATS")
+    ),
     Kind("switch off control host", _CONTROL_TIERS, _switch_off, _SECONDS),
     *(_compute(shape) for shape in (_isolate, _deaf, _mute, _split)),
     _compute(_isolate, PAST_TIMEOUT),

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import random
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar, cast
@@ -15,6 +16,7 @@ from nats.aio.msg import Msg
 from rota import limits
 from rota.bus import subjects
 from rota.bus.messages import Refusal, Reply
+from rota.bus.roaming import Roaming
 from rota.errors import RotaError
 from rota.service.settings import Settings
 
@@ -28,6 +30,7 @@ IN_FLIGHT = 4096  # Requests that one service works on at a time; it refuses mor
 _LONGEST_REPLY_SUBJECT = 512
 _WARY_S = 60  # For this long after a request went unanswered, the next are not left to chance.
 _LONG_WAIT_S = 5  # Nor is one that would take longer than this to time out.
+_UNAVAILABLE = b'{"error":{"code":"unavailable"'  # How `refusal` begins such a Reply.
 
 
 class _Client(Client):
@@ -57,11 +60,16 @@ class Bus:
         self._steady_since = 0.0
         self._last_error = ""
         self._wary_until: dict[str, float] = {}  # By service.
+        self._roaming = Roaming()
+        # A service stays where it is, since moving would lose the requests that are on their way.
+        self._roams = bool(subjects.host_name(sender)) and len(settings.nats_urls) > 1
 
     async def __aenter__(self) -> "Bus":
         """Waits for as long as NATS is away."""
+        urls = self._settings.nats_urls
         await self._client.connect(
-            servers=list(self._settings.nats_urls),
+            servers=random.sample(urls, len(urls)),
+            dont_randomize=True,  # Or a reconnect could pick the server that it has just left.
             user=self._settings.nats_user or None,
             password=self._settings.nats_password or None,
             name=self.sender,
@@ -128,6 +136,23 @@ class Bus:
         data = msgspec.json.encode(body)
         if len(data) > limits.MESSAGE_BYTES:
             raise RotaError("limit", f"the request exceeds {limits.MESSAGE_BYTES} bytes")
+        try:
+            reply = await self._request(service, verb, data, timeout)
+        except RotaError:
+            await self._on_unavailable()
+            raise
+        if reply.startswith(_UNAVAILABLE):
+            await self._on_unavailable()
+        else:
+            self._roaming.served()
+        return reply
+
+    async def _on_unavailable(self) -> None:
+        if self._roams and self._client.is_connected and self._roaming.failed(time.monotonic()):
+            log.info("requests keep failing; trying another NATS server")
+            await self._client.force_reconnect()
+
+    async def _request(self, service: str, verb: str, data: bytes, timeout: float) -> bytes:
         subject, began = subjects.request(service, self.sender, verb), time.monotonic()
         try:
             if timeout > _LONG_WAIT_S or began < self._wary_until.get(service, 0):
@@ -202,6 +227,7 @@ class Bus:
 
     async def _on_reconnect(self) -> None:
         self._last_error = ""
+        self._roaming.reconnected()
         log.info("NATS is back")
 
 
