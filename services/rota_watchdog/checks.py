@@ -78,6 +78,13 @@ class Assessor:
         if vitals.seq > (heads[-1][1] if heads else vitals.accounted) and len(heads) < 10_000:
             heads.append((now, vitals.seq))
 
+    def slept(self, since: float, now: float) -> None:
+        """We were frozen, and cannot blame that silence on a server that was there until then."""
+        self._store_seen_at, self._bus_seen_at = (
+            max(seen_at, now) if since - seen_at < AWAY_S else seen_at
+            for seen_at in (self._store_seen_at, self._bus_seen_at)
+        )
+
     def findings(self) -> Iterator[Finding]:
         if self._now - self._store_seen_at >= AWAY_S:
             yield Finding("StoreUnreachable", self._store_error)

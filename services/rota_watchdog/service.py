@@ -18,6 +18,7 @@ from rota_watchdog.systemd import Notifier
 
 READ_S = 0.5
 ANNOUNCE_S = 0.1
+ASLEEP_S = 1  # A longer gap between announcements means that this process did not run.
 
 
 async def serve(settings: Settings) -> None:
@@ -75,8 +76,11 @@ class Watchdog:
             await asyncio.sleep(READ_S)
 
     async def _announce(self) -> None:
-        supervisor = self._supervisor
+        supervisor, now = self._supervisor, time.monotonic()
         while True:
+            before, now = now, time.monotonic()
+            if now - before > ASLEEP_S:
+                self._assessor.slept(before, now)
             findings = [
                 finding
                 for finding in (*self._assessor.findings(), *self._examiners.findings())

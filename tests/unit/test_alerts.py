@@ -85,6 +85,16 @@ def test_a_scheduler_is_not_blamed_while_our_own_reading_hangs():
     assert watch.assessor.vouches_for(watch.now + 1.5) == 0
 
 
+def test_our_own_sleep_neither_raises_nor_resolves_an_outage():
+    watch = Watch()
+    watch.assessor.slept(watch.now, watch.now + 9)
+    watch.now += 9
+    assert watch.run(1, store=False, bus=False) == set()
+    assert watch.run(3, bus=False) == {"BusUnreachable"}
+    watch.assessor.slept(watch.now, watch.now + 9)
+    assert [finding.name for finding in watch.assessor.findings()] == ["BusUnreachable"]
+
+
 def test_accounting_lags_only_if_one_entry_waits_too_long():
     watch = Watch()
     assert not any(watch.run(1, seq=seq + 5, accounted=seq) for seq in range(100))
