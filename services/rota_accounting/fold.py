@@ -127,7 +127,7 @@ def _spec(job: Job) -> Columns:
         "stderr": spec.stderr,
         "uid": spec.owner.uid,
         "gid": spec.owner.gid,
-        "priority": max(job.priority, 1),
+        "priority": max(job.status.allocation.priority if job.status.allocation else 1, 1),
         "throttle": spec.array.throttle if spec.array else 0,
         "eligible_at": max(job.status.submitted_at, spec.begin),
         "req_partitions": ",".join(spec.partitions),

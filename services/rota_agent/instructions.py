@@ -22,7 +22,12 @@ _RLIMITS = {
     for name in ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
 }
 _LARGEST_RLIMIT = (1 << 63) - 1
-_NOTICES = {State.REQUEUED: " DUE TO JOB REQUEUE", State.NODE_FAIL: " DUE TO NODE FAILURE"}
+_NOTICES = {
+    State.REQUEUED: " DUE TO JOB REQUEUE",
+    State.NODE_FAIL: " DUE TO NODE FAILURE",
+    State.PREEMPTED: " DUE TO PREEMPTION",
+    State.TIMEOUT: " DUE TO TIME LIMIT",
+}
 
 
 class Inheritance(NamedTuple):

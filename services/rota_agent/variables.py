@@ -89,6 +89,7 @@ def _describe(run: Run, host: Host, now: int) -> dict[bytes, Value]:
         b"SLURM_JOB_ACCOUNT": spec.account,
         b"SLURM_JOB_QOS": spec.qos,
         b"SLURM_JOB_PARTITION": run.partition,
+        b"SLURM_JOB_RESERVATION": spec.reservation or None,
         b"SLURM_JOB_LICENSES": ",".join(f"{n}:{count}" for n, count in request.licenses) or None,
         b"SLURM_JOB_START_TIME": now,
         b"SLURM_JOB_END_TIME": None if run.time_limit == UNLIMITED else now + 60 * run.time_limit,

@@ -136,10 +136,10 @@ class Scheduler:
             return
         decided = plan(state, now)
         due = began - self._committed_at >= self._lease_s / TICKS_PER_LEASE
-        if due or decided.starts or decided.cancels or decided.verdicts:
+        if due or decided.acts:
             await self._commit(decided, time.monotonic() - began)
         else:
-            state.settle(decided.judgements, decided.unjudged)
+            state.settle(decided.findings)
 
     def _patience_ms(self) -> int:
         """How long the next cycle can wait if nothing happens."""
@@ -147,7 +147,7 @@ class Scheduler:
         if state.changed:
             return 0
         tick = self._committed_at + self._lease_s / TICKS_PER_LEASE - time.monotonic()
-        timer = state.next_timer()
+        timer = state.wake_at()
         return max(1, int(min(1000 * tick, 1000, timer - now_ms() if timer else 1000)))
 
     async def _sit_out(self) -> None:
@@ -169,6 +169,7 @@ class Scheduler:
             cycle_us=int(1e6 * took_s),
             starts=decided.starts,
             cancels=decided.cancels,
+            evictions=decided.evictions,
             verdicts=decided.verdicts,
         )
         outcome = await lease.commit(self._store, cycle)
@@ -176,12 +177,15 @@ class Scheduler:
             self._step_down()
             return
         self._committed_at = time.monotonic()
-        await self._bus.wake({start.allocation.shares[0].node for start in decided.starts})
+        known = self._mirror.state.cluster.jobs
+        changed = [start.allocation for start in decided.starts]
+        changed += filter(None, (known[one.id].status.allocation for one in decided.evictions))
+        await self._bus.wake({allocation.shares[0].node for allocation in changed})
         if outcome != lease.Committed():
             await self._recover()
         elif planned:
             self._refusals = 0
-            self._mirror.state.settle(planned.judgements, planned.unjudged)
+            self._mirror.state.settle(planned.findings)
 
     async def _recover(self) -> None:
         """A refusal is normally a race with a user. A run of them means a wrong mirror."""

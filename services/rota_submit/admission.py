@@ -5,20 +5,24 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from rota.errors import RotaError
+from rota.model.access import account_blocker, reservation_blocker, size_blocker
 from rota.model.cluster import Cluster
 from rota.model.job import Dependency, Job, Spec, Term
-from rota.model.reasons import limit_blocker
 from rota.model.resources import GPU, Request
-from rota.model.site import Partition, Site
+from rota.model.site import Partition
 from rota.model.sizing import demand, requested
 from rota.planner.fleet import Fleet
 from rota.planner.placement import Placer
+from rota.service.process import now_ms
 from rota.syntax import hostlist
 from rota.syntax.constraint import features_in
 from rota.syntax.dependency import parse_dependency
+from rota.syntax.memory import format_memory
+from rota_submit import charges
 from rota_submit.context import Catalog
 from rota_submit.identity import DENIED, User
 from rota_submit.options import (
+    BAD_BURST_BUFFER,
     BAD_FEATURE,
     BAD_GRES,
     BAD_LICENSE,
@@ -32,7 +36,13 @@ NO_SUCH_NODES = "Requested node configuration is not available"
 _BAD_ACCOUNT = "Invalid account or account/partition combination specified"
 _BAD_QOS = "Invalid qos specification"
 _BAD_NODE_COUNT = "Node count specification invalid"
-OVER_LIMIT = {
+PHRASES = {  # By the reason for which the job would otherwise wait.
+    "InvalidAccount": _BAD_ACCOUNT,
+    "AccountNotAllowed": _BAD_ACCOUNT,
+    "InvalidQOS": _BAD_QOS,
+    "QOSNotAllowed": _BAD_QOS,
+    "ReservationDeleted": "Requested reservation is invalid",
+    "Reservation": "Access denied to requested reservation",
     "PartitionNodeLimit": _BAD_NODE_COUNT,
     "PartitionTimeLimit": "Requested time limit is invalid (missing or exceeds some limit)",
     "PartitionConfig": "More processors requested than permitted",
@@ -40,31 +50,32 @@ OVER_LIMIT = {
 
 
 def admit(spec: Spec, user: User, admin: bool, cluster: Catalog) -> Spec:
-    """The spec, less the partitions that are closed to it."""
-    site = cluster.site
-    if spec.account != "root":
-        raise RotaError("invalid", _BAD_ACCOUNT)
-    if spec.qos != "normal":
-        raise RotaError("invalid", _BAD_QOS)
+    """The spec, with its account and QOS, and less the partitions that are closed to it."""
+    site, spec, now = cluster.site, charges.with_defaults(spec, cluster.policy), now_ms()
+    if blocker := reservation_blocker(spec, cluster, now):
+        raise RotaError("invalid", f"{PHRASES[blocker.reason]}: {blocker.detail}")
     _check_request(spec.request, cluster.fleet)
     closed, unfit = {}, {}
     for name in spec.partitions:
         if name not in site.partitions:
             closed[name] = RotaError("invalid", f"Invalid partition name specified: {name}")
-        elif error := _barred(spec, user, admin, site.partitions[name], site):
+        elif error := _barred(spec, user, admin, site.partitions[name], cluster):
             closed[name] = error
         elif error := _unfit(spec, site.partitions[name], cluster):
             unfit[name] = error
     errors = [*unfit.values(), *closed.values()]
     if len(errors) == len(spec.partitions) or (errors and site.enforce_part_limits == "ALL"):
         raise errors[0]
-    return replace(spec, partitions=tuple(n for n in spec.partitions if n not in closed))
+    spec = replace(spec, partitions=tuple(n for n in spec.partitions if n not in closed))
+    return charges.within_limits(spec, cluster, now)
 
 
 def _barred(
-    spec: Spec, user: User, admin: bool, partition: Partition, site: Site
+    spec: Spec, user: User, admin: bool, partition: Partition, cluster: Cluster
 ) -> RotaError | None:
-    root, groups = user.owner.uid == 0, partition.allow_groups
+    if blocker := account_blocker(spec, partition, cluster):
+        return RotaError("invalid", f"{PHRASES[blocker.reason]}: {blocker.detail}")
+    site, root, groups = cluster.site, user.owner.uid == 0, partition.allow_groups
     most_memory = memory_limits(partition, site)[1]
     rules = (
         (
@@ -80,18 +91,12 @@ def _barred(
             groups and not root and user.groups.isdisjoint(groups),
             "User's group not permitted to use this partition",
         ),
-        (_excluded(spec.account, partition.allow_accounts, partition.deny_accounts), _BAD_ACCOUNT),
-        (_excluded(spec.qos, partition.allow_qos, partition.deny_qos), _BAD_QOS),
         (
             most_memory and _memory_per_node(spec.request) > most_memory,
             f"Memory specification can not be satisfied: MaxMemPerNode is {most_memory}",
         ),
     )
     return next((RotaError("denied", message) for broken, message in rules if broken), None)
-
-
-def _excluded(name: str, allowed: tuple[str, ...], denied: tuple[str, ...]) -> bool:
-    return name not in map(str.lower, allowed) if allowed else name in map(str.lower, denied)
 
 
 def _memory_per_node(request: Request) -> float:
@@ -103,15 +108,17 @@ def _memory_per_node(request: Request) -> float:
 
 def _unfit(spec: Spec, partition: Partition, cluster: Catalog) -> RotaError | None:
     """A job over a partition's limit is accepted and waits, since the limit may be raised."""
-    over = limit_blocker(spec, partition, cluster)
+    over = size_blocker(spec, partition, cluster)
     if over and cluster.site.enforce_part_limits != "NO":
-        return RotaError("invalid", f"{OVER_LIMIT[over.reason]}: {over.detail}")
-    shape = Spec("", spec.owner, (), spec.request, b"", ())
+        return RotaError("invalid", f"{PHRASES[over.reason]}: {over.detail}")
+    shape = Spec("", spec.owner, (), spec.request, b"", (), reservation=spec.reservation)
     some, whole = _fits(shape, partition.name, cluster.fleet)
     too_wide = over and over.reason != "PartitionTimeLimit" and not spec.request.nodelist
     if whole or (some and too_wide):
         return None
-    return RotaError("invalid", NO_SUCH_NODES + _shortage(spec.request, partition, cluster.fleet))
+    within = spec.reservation and f" in reservation {spec.reservation}"
+    cause = _shortage(spec.request, partition, cluster.fleet) or within
+    return RotaError("invalid", NO_SUCH_NODES + cause)
 
 
 def _shortage(request: Request, partition: Partition, fleet: Fleet) -> str:
@@ -158,8 +165,11 @@ def _check_request(request: Request, fleet: Fleet) -> None:
         for name, count in request.licenses:
             if count > site.licenses.get(name, 0):
                 raise ValueError(f"the site has {site.licenses.get(name, 'none')} of {name}")
+    with invalid(BAD_BURST_BUFFER):
+        if request.burst_buffer > site.burst_buffer:
+            raise ValueError(f"BurstBufferCapacity is {format_memory(site.burst_buffer)}")
     with invalid(BAD_GRES):
-        _check_gres(request, {name for name, _ in fleet.idle.gres})
+        _check_gres(request, {name for name, _ in fleet.gres})
     if (request.max_nodes or wanted.min_nodes) < (request.min_nodes or 1):
         raise RotaError("invalid", f"{_BAD_NODE_COUNT}: the most is below the least")
     if wanted.min_nodes > wanted.max_nodes:

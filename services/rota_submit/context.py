@@ -7,7 +7,8 @@ from functools import partial
 from rota.bus.alerts import Listener
 from rota.bus.connection import Bus
 from rota.model.cluster import Cluster
-from rota.model.events import Event, JobChanged, SiteChanged
+from rota.model.events import Event, JobChanged, PolicyChanged, SiteChanged
+from rota.model.priority import Priorities
 from rota.planner.fleet import Fleet
 from rota.service.batcher import Batcher
 from rota.service.settings import Settings
@@ -24,7 +25,8 @@ class Catalog(Cluster):
 
     def __init__(self) -> None:
         super().__init__()
-        self.fleet = Fleet(self.site)
+        self._fleet: Fleet | None = None
+        self._priorities: Priorities | None = None
         self.widest_node: dict[str, int] = {}  # Its CPUs, by partition.
         self._ids: list[int] = []  # Those of purged jobs linger.
         self._sorted = True
@@ -36,12 +38,23 @@ class Catalog(Cluster):
             self._sorted &= not self._ids or self._ids[-1] < event.status.id
             self._ids.append(event.status.id)
         super().apply(event)
+        if isinstance(event, SiteChanged | PolicyChanged):
+            self._fleet = self._priorities = None
         if isinstance(event, SiteChanged):
-            self.fleet = fleet = Fleet(self.site)
             self.widest_node = {
-                name: int(fleet.cpus[members].max(initial=0))
-                for name, members in fleet.members.items()
+                name: max((self.site.nodes[node].cpus for node in partition.nodes), default=0)
+                for name, partition in self.site.partitions.items()
             }
+
+    @property
+    def fleet(self) -> Fleet:
+        self._fleet = self._fleet or Fleet(self.site, self.policy.reservations.values())
+        return self._fleet
+
+    def priorities(self, now: int) -> Priorities:
+        if self._priorities is None or now >= self._priorities.stale_at:
+            self._priorities = Priorities(self, now)
+        return self._priorities
 
     def ids_after(self, after: int) -> Iterator[int]:
         if not self._sorted:

@@ -8,10 +8,12 @@ from msgspec.structs import replace
 from rota.api.jobs import Action, JobChange, JobOptions
 from rota.errors import RotaError
 from rota.limits import UNLIMITED
+from rota.model import tasks
 from rota.model.job import Hold, Job, Spec
 from rota.model.states import State
+from rota.service.process import now_ms
 from rota.store.jobs import Change, encode_spec
-from rota_submit import admission, options
+from rota_submit import admission, charges, options
 from rota_submit.context import Catalog
 from rota_submit.identity import DENIED, Caller, User
 
@@ -84,7 +86,7 @@ def _update(job: Job, edit: Edit) -> Change:
     if "nice" in given and "priority" not in given and edit.caller.admin:
         spec = replace(spec, priority=None)
     if pending and needs_admission(edit.request):
-        spec = _readmit(spec, edit)
+        spec = _readmit(spec, job, edit)
 
     change = _revision(job, job.status.hold)
     if "priority" in given:
@@ -95,24 +97,29 @@ def _update(job: Job, edit: Edit) -> Change:
     return replace(change, spec=encode_spec(spec))
 
 
-def _readmit(spec: Spec, edit: Edit) -> Spec:
+def _readmit(spec: Spec, job: Job, edit: Edit) -> Spec:
     cluster = edit.cluster
     if spec.partitions[0] in cluster.site.partitions:
         spec = options.with_defaults(spec, cluster.site)
-    return admission.admit(spec, edit.owners[spec.owner.uid], edit.caller.admin, cluster)
+    spec = admission.admit(spec, edit.owners[spec.owner.uid], edit.caller.admin, cluster)
+    for rule in charges.submission_rules(spec, cluster):
+        if rule.meter not in cluster.ledger.meters(job.charge):
+            charges.room_under(rule, tasks.count(job.status.tasks) or 1, cluster)
+    return spec
 
 
 def _changed_limit(job: Job, minutes: int, cluster: Catalog) -> int:
     limit = cluster.time_limit(job)
     if limit == UNLIMITED or not 0 < limit + minutes < UNLIMITED:
-        raise RotaError("invalid", admission.OVER_LIMIT["PartitionTimeLimit"])
+        raise RotaError("invalid", admission.PHRASES["PartitionTimeLimit"])
     return limit + minutes
 
 
 def _is_a_gain(job: Job, given: JobOptions, cluster: Catalog) -> bool:
     running = job.status.state is not State.PENDING
     longer = running and given.get("time_limit", 0) > cluster.time_limit(job)
-    return longer or given.get("nice", 0) < 0 or given.get("priority", 0) > max(job.priority, 0)
+    higher = given.get("priority", 0) > max(cluster.priorities(now_ms()).of(job), 0)
+    return longer or higher or given.get("nice", 0) < 0
 
 
 EDITS: dict[Action, Callable[[Job, Edit], Change]] = {

@@ -17,9 +17,11 @@ from rota.model.sizing import ceil_div, requested
 from rota.syntax import hostlist
 from rota.syntax.constraint import parse_constraint
 from rota.syntax.gres import parse_gpus, parse_gres, parse_licenses
+from rota.syntax.memory import parse_burst_buffer
 
 BAD_GRES = "Invalid generic resource (gres) specification"
 BAD_LICENSE = "Invalid license specification"
+BAD_BURST_BUFFER = "Burst Buffer request invalid"
 BAD_FEATURE = "Invalid feature specification"
 BAD_NODE = "Invalid node name specified"
 
@@ -60,12 +62,11 @@ def _checked(parse: Callable[[str], object]) -> Callable[[str], str]:
 
 
 _SPEC: dict[str, Callable[[Any], object]] = {
-    **dict.fromkeys(("name", "comment", "wckey", "mail_user", "mail_type"), plain),
+    **dict.fromkeys(("name", "comment", "wckey", "mail_user", "mail_type", "reservation"), plain),
     **dict.fromkeys(("workdir", "stdin", "stdout", "stderr"), path),
     **dict.fromkeys(("kill_on_invalid_dep", "requeue", "append"), bool),
     **dict.fromkeys(("time_limit", "nice"), int),
-    "account": lambda name: name.lower() or "root",
-    "qos": lambda name: name.lower() or "normal",
+    **dict.fromkeys(("account", "qos"), str.lower),  # Admission gives an empty one its default.
     "begin": lambda seconds: 1000 * seconds,
     "priority": lambda priority: priority or None,  # 0 is a hold, which the Status records.
     "warning": lambda warning: WarningSignal(**warning),
@@ -76,6 +77,7 @@ _PARSED: dict[str, tuple[Callable[[str], object], str]] = {
     "gpus": (parse_gpus, BAD_GRES),
     "gpus_per_task": (parse_gpus, BAD_GRES),
     "licenses": (parse_licenses, BAD_LICENSE),
+    "burst_buffer": (parse_burst_buffer, BAD_BURST_BUFFER),
     "constraint": (_checked(parse_constraint), BAD_FEATURE),
     "nodelist": (_checked(hostlist.expand), BAD_NODE),
     "exclude": (_checked(hostlist.expand), BAD_NODE),
@@ -86,8 +88,6 @@ def apply(spec: Spec, options: JobOptions, site: Site) -> Spec:
     """Checks only the spelling. Admission says whether the site will have the result."""
     given: dict[str, Any] = dict(options)
     fields = {key: convert(given[key]) for key, convert in _SPEC.items() if key in given}
-    if options.get("reservation"):
-        raise RotaError("invalid", "Requested reservation is invalid")
     if "partition" in options or not spec.partitions:
         fields["partitions"] = _partitions(options.get("partition", ""), site)
     if "array_throttle" in options and spec.array:

@@ -71,7 +71,7 @@ _TRAITS: dict[str, Callable[[Job], Collection[object]]] = {
     "partitions": partitions_of,
     "accounts": lambda job: (job.spec.account,),
     "qos": lambda job: (job.spec.qos,),
-    "reservations": lambda job: (),
+    "reservations": lambda job: (job.spec.reservation,),
     "wckeys": lambda job: (job.spec.wckey,),
     "licenses": lambda job: [name for name, _ in job.spec.request.licenses],
     "nodes": lambda job: job.status.allocation.nodes if job.status.allocation else (),

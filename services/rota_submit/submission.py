@@ -8,19 +8,21 @@ from rota import limits
 from rota.api.jobs import Estimate, Part, Submission, Submitted, Upload
 from rota.errors import RotaError
 from rota.model import tasks
+from rota.model.access import route
 from rota.model.job import Array, Dependency, Hold, Spec
-from rota.model.reasons import partition_blocker
 from rota.model.resources import Request
-from rota.planner.estimate import estimate as estimate_start
+from rota.planner.estimate import Forecast
 from rota.service.process import now_ms
 from rota.store import jobs, totals
 from rota.syntax import hostlist
 from rota.syntax.array import parse_array
-from rota_submit import admission, options
+from rota_submit import admission, charges, options
 from rota_submit.context import Catalog, Context
 from rota_submit.identity import DENIED, Caller, User
 
+_ATTEMPTS = 10
 _REJECTIONS = {
+    "over_limit": ("unavailable", "other submissions keep taking the room under a limit"),
     "full": ("limit", "Resource temporarily unavailable: the queue holds MaxJobCount jobs"),
     "no_parent": ("unavailable", "a job that this one depends on has just been forgotten"),
     "no_part": ("invalid", "a part of the script or environment was not uploaded, or has expired"),
@@ -39,6 +41,10 @@ class Draft(NamedTuple):
     dependency: Dependency | None
     parts: dict[str, bytes]
 
+    @property
+    def size(self) -> int:
+        return tasks.count(self.tasks) or 1
+
 
 async def upload(context: Context, caller: Caller, body: Upload) -> Part:
     parts: dict[str, bytes] = {}
@@ -50,39 +56,65 @@ async def upload(context: Context, caller: Caller, body: Upload) -> Part:
 async def submit(context: Context, caller: Caller, body: Submission) -> Submitted:
     user = await context.users.find(caller.uid, caller.gid)
     try:
-        new = draft(body, user, caller.admin, context.cluster)
-    except RotaError:
-        # The site may have changed since an earlier copy of this request was accepted.
-        if (earlier := await jobs.recall(context.store, caller.request)) is None:
+        answer = await _offer(context, caller, draft(body, user, caller.admin, context.cluster))
+    except RotaError as error:
+        # An earlier copy of this request may have been accepted, and now count against it.
+        if error.retryable or (earlier := await jobs.recall(context.store, caller.request)) is None:
             raise
-        return {"job_id": int(bytes(earlier)), "cluster": context.cluster.site.cluster}
-    spec = jobs.encode_spec(new.spec)
-    job = jobs.NewJob(caller.request, spec, new.tasks, new.hold, new.dependency)
-    answer = await context.submissions(jobs.Submission(job, new.parts))
+        answer = int(bytes(earlier))
     if isinstance(answer, str):
         raise RotaError(*_REJECTIONS[answer])  # type: ignore[arg-type]
     return {"job_id": answer, "cluster": context.cluster.site.cluster}
 
 
+async def _offer(context: Context, caller: Caller, new: Draft) -> int | jobs.Rejection:
+    spec = jobs.encode_spec(new.spec)
+    for _ in range(_ATTEMPTS):
+        ceilings = await _ceilings(context, new)
+        job = jobs.NewJob(caller.request, spec, new.tasks, new.hold, new.dependency, ceilings)
+        if (answer := await context.submissions(jobs.Submission(job, new.parts))) != "over_limit":
+            break
+    return answer
+
+
+async def _ceilings(context: Context, new: Draft) -> dict[str, int]:
+    """Lets the store hold limits on submissions against a wave, whichever service takes it."""
+    ceilings: dict[str, int] = {}
+    if rules := charges.submission_rules(new.spec, context.cluster):
+        intake = await jobs.intake(context.store, [rule.meter for rule in rules])
+        await context.mirror.catch_up()
+        for rule, so_far in zip(rules, intake, strict=True):
+            ceiling = so_far + charges.room_under(rule, new.size, context.cluster)
+            ceilings[rule.meter] = min(ceiling, ceilings.get(rule.meter, ceiling))
+    return ceilings
+
+
 async def estimate(context: Context, caller: Caller, body: Submission) -> Estimate:
     user = await context.users.find(caller.uid, caller.gid)
     next_id = (await totals.read(context.store)).last_job_id + 1
-    cluster = context.cluster
-    spec = draft(body, user, caller.admin, cluster).spec
-    found = estimate_start(spec, cluster, cluster.fleet, now_ms())
-    if found is None:
-        blocker = partition_blocker(spec, spec.partitions[0], cluster)
-        if blocker is None:
-            raise RotaError("conflict", "Required node not available (down, drained or reserved)")
-        phrase = admission.OVER_LIMIT.get(blocker.reason, "Required partition not available")
+    cluster, now = context.cluster, now_ms()
+    new = draft(body, user, caller.admin, cluster)
+    for rule in charges.submission_rules(new.spec, cluster):
+        charges.room_under(rule, new.size, cluster)
+    if blocker := route(new.spec, cluster).blocker:
+        phrase = admission.PHRASES.get(blocker.reason, "Required partition not available")
         raise RotaError("conflict", f"{phrase}: {blocker.detail}")
-    start, allocation = found
+    charges.refuse_if_hopeless(new.spec, cluster, now)
+    priorities = cluster.priorities(now)
+
+    def is_ahead(job: int) -> bool:
+        return job in cluster.jobs and priorities.of(cluster.jobs[job]) >= int(own)
+
+    own = priorities.ageless(new.spec)
+    slot = Forecast(cluster, cluster.fleet, now, is_ahead).slot_for(new.spec)
+    if slot is None:
+        raise RotaError("conflict", "Required node not available (down, drained or reserved)")
     return {
         "job_id": next_id,
-        "start": start // 1000,
-        "cpus": allocation.cpus,
-        "nodelist": hostlist.compress(allocation.nodes),
-        "partition": allocation.partition,
+        "start": slot.start // 1000,
+        "cpus": slot.allocation.cpus,
+        "nodelist": hostlist.compress(slot.allocation.nodes),
+        "partition": slot.allocation.partition,
     }
 
 
@@ -103,6 +135,8 @@ def draft(body: Submission, user: User, admin: bool, cluster: Catalog) -> Draft:
         partitions=(),
         request=Request(),
         workdir=b"",
+        account="",
+        qos="",
         array=array,
         requeue=site.job_requeue,
         kill_on_invalid_dep=site.kill_invalid_depend,
@@ -112,6 +146,8 @@ def draft(body: Submission, user: User, admin: bool, cluster: Catalog) -> Draft:
         submit_host=options.plain(body.get("submit_host", "")),
         script=(),
     )
+    if reservation := cluster.policy.reservations.get(given.get("reservation", "")):
+        given = {"partition": reservation.partition, **given}
     spec = options.with_defaults(options.apply(replace(blank, **strings), given, site), site)
     held = body.get("hold") or given.get("priority") == 0
     return Draft(

@@ -9,12 +9,13 @@ from msgspec.structs import replace
 from rota.api.jobs import StepView
 from rota.limits import UNLIMITED
 from rota.model import dependencies, tasks
+from rota.model.access import Blocker
+from rota.model.events import Slot
 from rota.model.filenames import stream_paths
-from rota.model.reasons import Blocker, waiting_reason
+from rota.model.reasons import expected_slot, waiting_reason
 from rota.model.resources import Gres
 from rota.model.sizing import Size, ceil_div, requested
 from rota.model.states import ACTIVE, State
-from rota.planner.estimate import latest_end
 from rota.syntax import hostlist
 from rota_submit.context import Catalog
 from rota_submit.selection import Match, partitions_of
@@ -36,6 +37,10 @@ class Viewed:
         if self.pending:
             return waiting_reason(self.job, self.cluster, self.now, self.stalled)
         return Blocker(self.status.reason or "None", self.status.detail)
+
+    @cached_property
+    def slot(self) -> Slot | None:
+        return expected_slot(self.job, self.cluster, self.now) if self.pending else None
 
     @cached_property
     def size(self) -> Size:
@@ -73,16 +78,21 @@ class Viewed:
 
     @property
     def starts_at(self) -> int:
-        if self.pending:
-            return self.spec.begin if self.spec.begin > self.now else 0
-        return self.status.started_at or self.status.ended_at
+        if not self.pending:
+            return self.status.started_at or self.status.ended_at
+        if self.slot:
+            return max(self.slot.start, self.now)
+        reservation = self.cluster.policy.reservations.get(self.spec.reservation)
+        earliest = max(self.spec.begin, reservation.start if reservation else 0)
+        return earliest if self.why.reason in ("BeginTime", "Reservation") and self.why.until else 0
 
     @property
     def ends_at(self) -> int:
         if self.pending and self.starts_at:
             limit = self.cluster.time_limit(self.job)
             return 0 if limit == UNLIMITED else self.starts_at + 60_000 * limit
-        return latest_end(self.job) if self.status.state in ACTIVE else self.status.ended_at
+        active = self.status.state in ACTIVE
+        return self.cluster.latest_end(self.job) if active else self.status.ended_at
 
     @property
     def elapsed(self) -> int:
@@ -121,10 +131,10 @@ FIELDS: dict[str, Callable[[Viewed], object]] = {
     **_copied("", "array_split batch_host elapsed steps"),
     **_copied("status.", "id state restarts exit_code exit_signal"),
     **_copied("spec.", "name account qos comment wckey nice requeue command workdir submit_host"),
-    **_copied("spec.", "mail_user mail_type"),
+    **_copied("spec.", "mail_user mail_type reservation"),
     **_copied("spec.owner.", "uid gid user group"),
     **_copied("request.", "tasks_per_node threads_per_core tmp_disk constraint"),
-    **_copied("request.", "mem_per_node mem_per_cpu mem_per_gpu exclusive"),
+    **_copied("request.", "mem_per_node mem_per_cpu mem_per_gpu exclusive burst_buffer"),
     **_copied("size.", "nodes cpus tasks memory gpus"),
     "array_id": lambda v: v.status.array_id or None,
     "array_tasks": lambda v: tasks.describe(v.match.tasks) or None,
@@ -132,7 +142,7 @@ FIELDS: dict[str, Callable[[Viewed], object]] = {
     "partition": lambda v: ",".join(partitions_of(v.job)),
     "reason": attrgetter("why.reason"),
     "reason_detail": attrgetter("why.detail"),
-    "priority": lambda v: 0 if v.status.hold else max(v.job.priority, 1),
+    "priority": lambda v: 0 if v.status.hold else max(v.cluster.priorities(v.now).of(v.job), 1),
     "dependency": lambda v: dependencies.describe(v.job, v.cluster, v.now),
     "submit_time": _instant("status.submitted_at"),
     "eligible_time": _instant("eligible_at"),
@@ -140,6 +150,8 @@ FIELDS: dict[str, Callable[[Viewed], object]] = {
     "end_time": _instant("ends_at"),
     "time_limit": lambda v: v.cluster.time_limit(v.job),
     "nodelist": lambda v: hostlist.compress(v.allocation.nodes) if v.allocation else "",
+    "scheduled_nodes": lambda v: hostlist.compress(v.slot.allocation.nodes) if v.slot else "",
+    "preempt_time": lambda v: v.status.preemption and v.status.preemption.due // 1000,
     "max_nodes": lambda v: v.request.max_nodes or v.request.min_nodes,
     "cpus_per_task": lambda v: v.request.cpus_per_task or 1,
     "min_cpus": lambda v: max(

@@ -40,6 +40,8 @@ JOB_OPTIONS = [
            value.text, env="SBATCH_PARTITION"),
     Option("-A --account", "NAME", "account to charge", value.text, env="SBATCH_ACCOUNT"),
     Option("-q --qos", "NAME", "quality of service", value.text, env="SBATCH_QOS"),
+    Option("--bb", "capacity=SIZE", "book burst-buffer capacity", value.text,
+           key="burst_buffer", env="SBATCH_BURST_BUFFER"),
     Option("--reservation", "NAME", "run in this reservation", value.text,
            env="SBATCH_RESERVATION"),
     Option("--comment", "TEXT", "a note kept with the job", value.text),
@@ -151,7 +153,6 @@ ABSENT_OPTIONS = [
     ignored("--wait-all-nodes", "X", "SBATCH_WAIT_ALL_NODES"),
     # Without these the job would run as someone else, somewhere else or with something missing.
     refused("--batch", "X", "SBATCH_BATCH"),
-    refused("--bb", "X", "SBATCH_BURST_BUFFER"),
     refused("--bbf", "X"),
     refused("--cluster-constraint", "X"),
     refused("--container", "X", "SBATCH_CONTAINER"),

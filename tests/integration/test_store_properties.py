@@ -121,11 +121,19 @@ class World(RuleBasedStateMachine):
     def commit(self, decided):
         seq, stamp = self.scheduler.position
         cycle = lease.Commit(
-            "t", 1000, seq, stamp, 0, decided.starts, decided.cancels, decided.verdicts
+            "t",
+            1000,
+            seq,
+            stamp,
+            0,
+            decided.starts,
+            decided.cancels,
+            decided.evictions,
+            decided.verdicts,
         )
         outcome = self.do(lease.commit(self.store, cycle))
         if outcome == lease.Committed():
-            self.scheduler.state.settle(decided.judgements, decided.unjudged)
+            self.scheduler.state.settle(decided.findings)
         else:
             self.scheduler.state.reconsider()
         return outcome
@@ -169,15 +177,17 @@ class World(RuleBasedStateMachine):
     @rule()
     def cycle_until_quiet(self):
         """What the planner skips as unchanged, a planner that starts afresh would not do either."""
-        while (decided := self.decide()).starts or decided.cancels or decided.verdicts:
+        while (decided := self.decide()).acts:
             assert self.commit(decided) == lease.Committed()
         self.commit(decided)
         fresh = Mirror(self.store, PlannerState)
         self.do(fresh.catch_up())
         assert fresh.state.advance(now_ms())
         again = plan(fresh.state, now_ms())
-        assert (again.starts, again.cancels, again.verdicts) == ([], [], {})
+        assert (again.starts, again.cancels, again.evictions) == ([], [], [])
         cluster = fresh.state.cluster
+        for key, verdict in again.verdicts.items():  # Only estimates may be behind.
+            assert replace(verdict, slots=()) == replace(cluster.verdicts[key], slots=())
         for job in cluster.jobs.values():
             if job.status.state is State.PENDING:
                 reason = waiting_reason(job, cluster, now_ms(), False).reason

@@ -10,7 +10,7 @@ from rota.model.events import JobChanged, SiteChanged
 from rota.model.job import Owner, Status
 from rota.model.reasons import waiting_reason
 from rota.model.states import State
-from rota.planner.state import placers_for
+from rota.planner.queues import Group
 from rota.service.settings import Settings
 from rota.syntax.slurm_conf import load_site
 from rota_submit.context import Catalog
@@ -39,7 +39,7 @@ def spec_of(catalog, options):
 
 def place(catalog, spec):
     fleet = catalog.fleet
-    return placers_for(spec, catalog, fleet)[0].place(fleet.idle, ~fleet.mask())
+    return Group(spec, catalog, fleet).placers[0].place(fleet.idle, ~fleet.mask())
 
 
 @pytest.mark.parametrize(

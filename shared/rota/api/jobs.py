@@ -84,6 +84,7 @@ class JobOptions(TypedDict, total=False):
     gpus_per_node: Text
     gpus_per_task: Text
     licenses: Text
+    burst_buffer: Text  # "capacity=100G"
     constraint: Text
     nodelist: Expression
     exclude: Expression
@@ -177,6 +178,7 @@ class JobView(TypedDict, total=False):
     group: str
     account: str
     qos: str
+    reservation: str
     partition: str  # The list while it waits, then the one it got.
     comment: str
     wckey: str
@@ -192,11 +194,13 @@ class JobView(TypedDict, total=False):
     exit_signal: int
     submit_time: int
     eligible_time: int | None
-    start_time: int | None  # For a deferred job, its begin time.
+    start_time: int | None  # For a waiting job, the estimate or else its begin time.
+    preempt_time: int | None  # When its grace time is over.
     end_time: int | None  # For a running job, when its limit is reached.
     elapsed: int  # Seconds.
     time_limit: int
     nodelist: str
+    scheduled_nodes: str  # Those of the estimate.
     batch_host: str
     nodes: int  # This, and the next four: allocated once it has started, else requested.
     cpus: int
@@ -216,6 +220,7 @@ class JobView(TypedDict, total=False):
     gpus_per_job: str  # "gpu:mi355x:16"
     gpus_per_task: str
     licenses: str
+    burst_buffer: int
     constraint: str
     required_nodes: str
     excluded_nodes: str

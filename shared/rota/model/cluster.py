@@ -3,6 +3,7 @@
 from bisect import bisect_left, insort
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from rota.limits import UNLIMITED
 from rota.model import tasks
@@ -12,15 +13,29 @@ from rota.model.events import (
     JobChanged,
     JobPurged,
     NodeChanged,
+    PolicyChanged,
     SiteChanged,
     TasksFailed,
+    UsageChanged,
     Verdict,
     VerdictChanged,
 )
 from rota.model.job import Job, Spec
+from rota.model.ledger import Ask, Ledger
 from rota.model.node import NodeStatus
+from rota.model.policy import Charge, Policy
 from rota.model.site import Site
 from rota.model.states import ACTIVE, State
+from rota.model.usage import Spent
+
+if TYPE_CHECKING:
+    from rota.model.access import Route
+
+_YEAR_MINUTES = 365 * 24 * 60  # What Slurm assumes of a job without a limit.
+
+
+def span_ms(minutes: int) -> int:
+    return 60_000 * (_YEAR_MINUTES if minutes == UNLIMITED else minutes)
 
 
 @dataclass(slots=True)
@@ -40,9 +55,28 @@ class Cluster:
         self.jobs: dict[int, Job] = {}
         self.arrays: dict[int, ArrayState] = {}
         self.verdicts: dict[str, Verdict] = {}
+        self.policy = Policy()
+        self.spent: dict[Charge, Spent] = {}  # By jobs that have ended.
+        self.active: set[int] = set()
         self.on_node: dict[str, set[int]] = {}  # Active jobs.
+        self.unfinished = Counter[Charge]()  # Pending and active.
         self.census = Counter[State]()  # Array tasks count singly.
+        self.routes: dict[object, Route] = {}  # What access.route remembers.
         self._namesakes: dict[tuple[int, str], Namesakes] = {}
+        self._ledger: Ledger | None = None
+
+    @property
+    def ledger(self) -> Ledger:
+        """Built when first needed, since a policy is consistent only once it is all loaded."""
+        if self._ledger is None:
+            self._ledger = ledger = Ledger(self.policy, self.site)
+            for charge, count in self.unfinished.items():
+                ledger.count_submitted(charge, count)
+            for charge, spent in self.spent.items():
+                ledger.count_spent(charge, spent)
+            for job_id in self.active:
+                self._count_running(self.jobs[job_id], +1)
+        return self._ledger
 
     def apply(self, event: Event) -> None:
         match event:
@@ -62,6 +96,7 @@ class Cluster:
                 self.nodes[node.name] = node
             case SiteChanged(version, site):
                 self.site, self.site_version = site, version
+                self._forget_rules()
                 self.partition_cpus = {
                     name: sum(site.nodes[node].cpus for node in partition.nodes)
                     for name, partition in site.partitions.items()
@@ -70,6 +105,20 @@ class Cluster:
                 self.verdicts.pop(shape, None)
             case VerdictChanged(shape, Verdict() as verdict):
                 self.verdicts[shape] = verdict
+            case PolicyChanged(version, put, drop):
+                self.policy.version = version
+                self._forget_rules()
+                for key in drop:
+                    self.policy.drop(key)
+                for clause in put:
+                    self.policy.put(clause)
+            case UsageChanged(charge, spent):
+                before = self.spent.pop(charge, Spent())
+                if spent:
+                    self.spent[charge] = spent
+                if self._ledger:
+                    self._ledger.count_spent(charge, before, -1)
+                    self._ledger.count_spent(charge, spent or Spent())
 
     def node(self, name: str) -> NodeStatus:
         return self.nodes.get(name) or NodeStatus(name)
@@ -82,8 +131,27 @@ class Cluster:
         partition = self.site.partitions.get(job.spec.partitions[0])
         return partition.time_limit(asked) if partition else asked or UNLIMITED
 
+    def latest_end(self, job: Job) -> int:
+        """When an active job will have been ended, if it does not end by itself."""
+        status = job.status
+        end = status.started_at + span_ms(self.time_limit(job))
+        if status.stop:
+            return min(end, status.stop.at + 1000 * self.site.kill_wait)
+        return min(end, self.eviction_time(job) or end)
+
+    def eviction_time(self, job: Job) -> int | None:
+        """When a running job's grace time or reservation is over."""
+        ends = [job.status.preemption.due] if job.status.preemption else []
+        if reservation := self.policy.reservations.get(job.spec.reservation):
+            ends.append(reservation.end)
+        return min(ends, default=None)
+
     def namesakes(self, spec: Spec) -> Namesakes:
         return self._namesakes.get((spec.owner.uid, spec.name)) or Namesakes()
+
+    def _forget_rules(self) -> None:
+        self._ledger = None
+        self.routes.clear()
 
     def _replace(self, old: Job | None, new: Job) -> None:
         if old:
@@ -98,16 +166,32 @@ class Cluster:
 
     def _index(self, job: Job, sign: int) -> None:
         status = job.status
-        self.census[status.state] += sign * (tasks.count(status.tasks) or 1)
+        count = sign * (tasks.count(status.tasks) or 1)
+        self.census[status.state] += count
         if status.array_id:
             array = self._array(status.array_id)
             (array.add if sign > 0 else array.remove)(job)
         if status.state is State.PENDING or status.state in ACTIVE:
             self._index_name(job, sign)
+            self._count_unfinished(job.charge, count)
         if status.state in ACTIVE and status.allocation:
+            (self.active.add if sign > 0 else self.active.discard)(job.id)
+            self._count_running(job, sign)
             for share in status.allocation.shares:
                 here = self.on_node.setdefault(share.node, set())
                 (here.add if sign > 0 else here.discard)(job.id)
+
+    def _count_unfinished(self, charge: Charge, count: int) -> None:
+        self.unfinished[charge] += count
+        if not self.unfinished[charge]:
+            del self.unfinished[charge]
+        if self._ledger:
+            self._ledger.count_submitted(charge, count)
+
+    def _count_running(self, job: Job, sign: int) -> None:
+        if self._ledger and self._ledger.meters(job.charge) and job.status.allocation:
+            ask = Ask.placed(job.status.allocation)._replace(minutes=self.time_limit(job))
+            self._ledger.count_running(job.charge, ask, job.status.started_at, sign)
 
     def _index_name(self, job: Job, sign: int) -> None:
         key = (job.spec.owner.uid, job.spec.name)

@@ -1,5 +1,6 @@
-"""What the planner asks of the store. Each names the version of the job that it was made for."""
+"""What the planner asks of the store. Each names the version or attempt that it was made for."""
 
+from rota.model.job import Preemption
 from rota.model.record import Record
 from rota.model.resources import Allocation
 from rota.model.tasks import Split
@@ -18,3 +19,11 @@ class Cancel(Record, frozen=True):
     id: int
     version: int
     split: Split | None = None
+
+
+class Evict(Record, frozen=True):
+    """Ends one attempt: by preemption, once that is due, or else for its reservation's end."""
+
+    id: int
+    attempt: int
+    preemption: Preemption | None = None

@@ -2,9 +2,21 @@
 
 from rota.model.job import Spec, Status
 from rota.model.node import NodeStatus
+from rota.model.policy import Charge, Clause
 from rota.model.record import Record
+from rota.model.resources import Allocation
 from rota.model.site import Site
 from rota.model.tasks import Ranges
+from rota.model.usage import Spent
+
+
+class Slot(Record, frozen=True):
+    """Backfill's promise to a waiting job. Nothing that ranks lower may get in its way."""
+
+    job: int
+    start: int
+    end: int
+    allocation: Allocation
 
 
 class Verdict(Record, frozen=True):
@@ -13,6 +25,7 @@ class Verdict(Record, frozen=True):
     reason: str
     detail: str = ""
     first: int = 0  # With `Resources`: the job at the head. Those behind it wait for `Priority`.
+    slots: tuple[Slot, ...] = ()
 
 
 class JobChanged(Record, frozen=True, tag="job"):
@@ -45,7 +58,27 @@ class VerdictChanged(Record, frozen=True, tag="verdict"):
     verdict: Verdict | None = None
 
 
-Event = JobChanged | JobPurged | TasksFailed | NodeChanged | SiteChanged | VerdictChanged
+class PolicyChanged(Record, frozen=True, tag="policy"):
+    version: int
+    put: list[Clause] = []
+    drop: list[str] = []  # Keys.
+
+
+class UsageChanged(Record, frozen=True, tag="usage"):
+    charge: Charge
+    spent: Spent | None = None
+
+
+Event = (
+    JobChanged
+    | JobPurged
+    | TasksFailed
+    | NodeChanged
+    | SiteChanged
+    | VerdictChanged
+    | PolicyChanged
+    | UsageChanged
+)
 
 
 class Entry(Record, frozen=True):

@@ -2,13 +2,13 @@
 
 from typing import Literal
 
+from rota.model.policy import Charge
 from rota.model.record import Record
 from rota.model.resources import Allocation, Request
 from rota.model.states import State
 from rota.model.tasks import Ranges
 
 BATCH = "batch"
-BASE_PRIORITY = 10_000  # Leaves room for --nice to lower it.
 
 Hold = Literal["JobHeldUser", "JobHeldAdmin"]
 Target = Literal["steps", "batch", "full"]
@@ -52,6 +52,7 @@ class Spec(Record, frozen=True):
     arguments: tuple[str, ...] = ()
     account: str = "root"
     qos: str = "normal"
+    reservation: str = ""
     time_limit: int | None = None  # Minutes. None: the partition's default.
     begin: int = 0
     nice: int = 0
@@ -71,6 +72,9 @@ class Spec(Record, frozen=True):
     wckey: str = ""
     mail_user: str = ""
     mail_type: str = ""
+
+    def charge(self, partition: str) -> Charge:
+        return Charge(self.account, self.owner.user, self.qos, partition)
 
 
 class Term(Record, frozen=True):
@@ -97,6 +101,19 @@ class Stop(Record, frozen=True):
     outcome: State
     at: int
     immediate: bool = False  # KILL, without TERM first.
+
+
+class Preemption(Record, frozen=True):
+    """A running job's notice."""
+
+    by: int  # The job that wants its place.
+    due: int  # When its grace time is over.
+    requeue: bool = False
+
+
+class Moment(Record, frozen=True):
+    at: int
+    what: str
 
 
 class Usage(Record, frozen=True):
@@ -132,6 +149,9 @@ class Status(Record, frozen=True):
     steps: tuple[Step, ...] = ()
     signals: tuple[Signal, ...] = ()
     stop: Stop | None = None
+    preemption: Preemption | None = None
+    released_at: int = 0  # From a hold.
+    story: tuple[Moment, ...] = ()  # The last few things that no other field remembers.
     exit_code: int = 0
     exit_signal: int = 0
     reason: str = ""  # Why it ended badly. Why it waits is derived: see reasons.py.
@@ -155,7 +175,7 @@ class Job(Record, frozen=True):
         return tasks[0][0] if len(tasks) == 1 and tasks[0][0] == tasks[0][1] else None
 
     @property
-    def priority(self) -> int:
-        """Unclamped, so that any two values of --nice keep their order."""
-        spec = self.spec
-        return BASE_PRIORITY - spec.nice if spec.priority is None else spec.priority
+    def charge(self) -> Charge:
+        """A waiting job counts against its first partition."""
+        allocation = self.status.allocation
+        return self.spec.charge(allocation.partition if allocation else self.spec.partitions[0])

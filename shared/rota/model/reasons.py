@@ -2,32 +2,24 @@
 
 GATES is the precedence. The planner admits a job to its queue when no gate objects, and readers
 name the first gate that does, so the check that stops a job is the one that explains it. Past the
-gates, the reason is the planner's verdict on the job's shape.
+gates come the limits, which both read from the ledger, and then the planner's verdict.
 """
 
 from collections.abc import Callable, Iterator
-from hashlib import blake2b
-from typing import NamedTuple
 
-import msgspec
-
-from rota.model import dependencies
+from rota.model import dependencies, tres
+from rota.model.access import Blocker, reservation_blocker, route
 from rota.model.cluster import Cluster
+from rota.model.events import Slot
 from rota.model.job import Job, Spec
-from rota.model.site import Partition
-from rota.model.sizing import requested
+from rota.model.ledger import Ask, Excess, Ledger
+from rota.model.site import Partition, Site
+from rota.model.sizing import demand
 
 
-class Blocker(NamedTuple):
-    reason: str  # Slurm's spelling.
-    detail: str = ""
-    until: int = 0  # When time alone may lift it.
-
-
-def shape_of(spec: Spec) -> str:
-    """Jobs of one shape can start on the same nodes, and so share a verdict."""
-    traits = (spec.partitions, spec.request, spec.time_limit, spec.account, spec.qos)
-    return blake2b(msgspec.json.encode(traits), digest_size=8).hexdigest()
+def own_verdict_key(shape: str, spec: Spec) -> str:
+    """For a limit that one user's jobs of a shape exceed only once they are placed."""
+    return f"{shape}:{spec.owner.uid}:{spec.account}"
 
 
 def _held(job: Job, cluster: Cluster, now: int) -> Blocker | None:
@@ -57,38 +49,23 @@ def _throttle(job: Job, cluster: Cluster, now: int) -> Blocker | None:
     return Blocker("JobArrayTaskLimit") if room is not None and room <= 0 else None
 
 
-def partition_blocker(spec: Spec, name: str, cluster: Cluster) -> Blocker | None:
-    partition = cluster.site.partitions.get(name)
-    if partition is None:
-        return Blocker("PartitionConfig", f"partition {name} no longer exists")
-    if partition.state in ("DOWN", "INACTIVE"):
-        state = partition.state.lower()
-        return Blocker(f"Partition{state.title()}", f"partition {name} is {state}")
-    return limit_blocker(spec, partition, cluster)
-
-
-def limit_blocker(spec: Spec, partition: Partition, cluster: Cluster) -> Blocker | None:
-    """A limit of the partition that the job exceeds."""
-    size, name = requested(spec.request), partition.name
-    most = min(partition.max_nodes, len(partition.nodes))
-    if size.nodes > most:
-        return Blocker("PartitionNodeLimit", f"needs {size.nodes} nodes, {name} allows {most}")
-    if (spec.request.max_nodes or spec.request.min_nodes or most) < partition.min_nodes:
-        return Blocker("PartitionNodeLimit", f"{name} requires {partition.min_nodes} nodes")
-    if partition.time_limit(spec.time_limit) > partition.max_time:
-        return Blocker("PartitionTimeLimit", f"{name} allows {partition.max_time} minutes")
-    if size.cpus > (cpus := cluster.partition_cpus[name]):
-        return Blocker("PartitionConfig", f"needs {size.cpus} CPUs, {name} has {cpus}")
-    return None
-
-
 def _partitions(job: Job, cluster: Cluster, now: int) -> Blocker | None:
-    found = [partition_blocker(job.spec, name, cluster) for name in job.spec.partitions]
-    return found[0] if all(found) else None
+    return route(job.spec, cluster).blocker
+
+
+def _valid_reservation(job: Job, cluster: Cluster, now: int) -> Blocker | None:
+    return reservation_blocker(job.spec, cluster, now)
 
 
 def _begin_time(job: Job, cluster: Cluster, now: int) -> Blocker | None:
     return Blocker("BeginTime", until=job.spec.begin) if now < job.spec.begin else None
+
+
+def _open_reservation(job: Job, cluster: Cluster, now: int) -> Blocker | None:
+    found = cluster.policy.reservations.get(job.spec.reservation)
+    if found and now < found.start:
+        return Blocker("Reservation", f"reservation {found.name} has not begun", found.start)
+    return None
 
 
 def _paused(job: Job, cluster: Cluster, now: int) -> Blocker | None:
@@ -100,7 +77,9 @@ GATES: tuple[Callable[[Job, Cluster, int], Blocker | None], ...] = (
     _dependency,
     _throttle,
     _partitions,
+    _valid_reservation,
     _begin_time,
+    _open_reservation,
     _paused,
 )
 
@@ -109,13 +88,50 @@ def blockers(job: Job, cluster: Cluster, now: int) -> Iterator[Blocker]:
     return filter(None, (gate(job, cluster, now) for gate in GATES))
 
 
-def waiting_reason(job: Job, cluster: Cluster, now: int, stalled: bool) -> Blocker:
-    """The reason of a pending job. There always is one."""
-    if blocker := next(blockers(job, cluster, now), None):
-        return blocker
-    verdict = cluster.verdicts.get(shape_of(job.spec))
+def excesses(
+    spec: Spec, partition: Partition, site: Site, ledger: Ledger, now: int
+) -> list[Excess]:
+    """The limits that the least which the job can be given would exceed."""
+    charge = spec.charge(partition.name)
+    if not ledger.rules(charge):
+        return []
+    request, minutes = spec.request, partition.time_limit(spec.time_limit)
+    ask = Ask(tres.asked(request, partition, site), minutes, demand(request).required)
+    return list(ledger.excesses(charge, ask, now))
+
+
+def limit_blockers(spec: Spec, cluster: Cluster, now: int) -> list[Blocker]:
+    """None as long as one of the job's partitions is within all limits."""
+    each = [
+        excesses(spec, partition, cluster.site, cluster.ledger, now)
+        for partition in route(spec, cluster).partitions
+    ]
+    found = sorted(each[0], key=lambda one: not one.alone) if each and all(each) else ()
+    return [Blocker(excess.rule.reason, str(excess)) for excess in found]
+
+
+def expected_slot(job: Job, cluster: Cluster, now: int) -> Slot | None:
+    """None for a job that has been blocked since the scheduler gave it one."""
+    verdict = cluster.verdicts.get(route(job.spec, cluster).shape)
+    slot = next((one for one in verdict.slots if one.job == job.id), None) if verdict else None
+    blocked = slot and (any(blockers(job, cluster, now)) or limit_blockers(job.spec, cluster, now))
+    return None if blocked else slot
+
+
+def planner_blocker(job: Job, cluster: Cluster, stalled: bool) -> Blocker:
+    shape, verdicts = route(job.spec, cluster).shape, cluster.verdicts
+    verdict = verdicts.get(own_verdict_key(shape, job.spec)) or verdicts.get(shape)
     if verdict is None:
         return Blocker("SchedulerStalled" if stalled else "WaitingForScheduling")
     if verdict.first and verdict.first != job.id:
         return Blocker("Priority", f"behind job {verdict.first}")
     return Blocker(verdict.reason, verdict.detail)
+
+
+def waiting_reason(job: Job, cluster: Cluster, now: int, stalled: bool) -> Blocker:
+    """The reason of a pending job. There always is one."""
+    return (
+        next(blockers(job, cluster, now), None)
+        or next(iter(limit_blockers(job.spec, cluster, now)), None)
+        or planner_blocker(job, cluster, stalled)
+    )

@@ -1,11 +1,18 @@
 """What a job asks for, and what it is given."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from rota.model.record import Record
 
 GPU = "gpu"
 LICENSES = "@licenses"  # The one pool that is not a node; no node can have this name.
+BURST_BUFFER = "@bb"  # Booked as one more licence, in MiB.
+
+Pools = tuple[tuple[str, int], ...]
+
+
+def _pools(licenses: Pools, burst_buffer: int) -> Pools:
+    return (*licenses, (BURST_BUFFER, burst_buffer)) if burst_buffer else licenses
 
 
 class Gres(Record, frozen=True):
@@ -40,12 +47,17 @@ class Request(Record, frozen=True):
     gres: tuple[Gres, ...] = ()  # Per node, GPUs included.
     gpus: Gres | None = None  # Per job.
     gpus_per_task: Gres | None = None
-    licenses: tuple[tuple[str, int], ...] = ()
+    licenses: Pools = ()
+    burst_buffer: int = 0  # MiB.
     constraint: str = ""
     nodelist: str = ""
     exclude: str = ""
     exclusive: bool = False
     overcommit: bool = False
+
+    @property
+    def pools(self) -> Pools:
+        return _pools(self.licenses, self.burst_buffer)
 
 
 class Share(Record, frozen=True):
@@ -63,7 +75,16 @@ class Allocation(Record, frozen=True):
     partition: str
     time_limit: int  # Minutes, with the partition's default applied.
     shares: tuple[Share, ...]  # The first node runs the batch script.
-    licenses: tuple[tuple[str, int], ...] = ()
+    licenses: Pools = ()
+    burst_buffer: int = 0
+    reservation: str = ""
+    tres: Mapping[str, int] = {}  # See tres.py.
+    usage_factor: float = 1
+    priority: int = 0  # When it started.
+
+    @property
+    def pools(self) -> Pools:
+        return _pools(self.licenses, self.burst_buffer)
 
     @property
     def nodes(self) -> list[str]:
@@ -90,5 +111,5 @@ class Allocation(Record, frozen=True):
                 yield share.node, f"gpu/{index}", 1
             for gres in share.gres:
                 yield share.node, f"gres/{gres.key}", gres.count
-        for name, count in self.licenses:
+        for name, count in self.pools:
             yield LICENSES, name, count

@@ -4,11 +4,13 @@ from typing import Literal
 
 from rota.limits import UNLIMITED
 from rota.model.node import Node
+from rota.model.policy import PreemptMode
 from rota.model.record import Record
-from rota.model.resources import LICENSES
+from rota.model.resources import BURST_BUFFER, LICENSES
 
 PartitionState = Literal["UP", "DOWN", "DRAIN", "INACTIVE"]
 
+_WEEK_S = 7 * 24 * 3600
 RLIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
 
 
@@ -30,6 +32,11 @@ class Partition(Record, frozen=True):
     max_mem_per_node: int | None = None
     exclusive: bool = False  # OverSubscribe=EXCLUSIVE
     priority_tier: int = 1
+    priority_factor: int = 1  # PriorityJobFactor
+    qos: str = ""  # Its limits bind all of the partition's jobs.
+    billing: dict[str, float] = {}  # TRESBillingWeights; memory's is per MiB.
+    preempt_mode: PreemptMode | None = None  # For its own jobs. None: the site's.
+    grace_time: int = 0  # Seconds.
     root_only: bool = False
     disable_root_jobs: bool = False
     allow_groups: tuple[str, ...] = ()  # Empty: all. The same for accounts and QOS.
@@ -69,7 +76,25 @@ class Site(Record, frozen=True):
     def_cpu_per_gpu: int | None = None
     max_mem_per_cpu: int | None = None
     max_mem_per_node: int | None = None
+    burst_buffer: int = 0  # MiB.
+    backfill_depth: int = 8  # Waiting jobs that may be promised the same node.
+    preempt_by: Literal["none", "qos", "partition_prio"] = "none"
+    preempt_mode: PreemptMode = "OFF"
+    weight_age: int = 0
+    weight_association: int = 0
+    weight_fairshare: int = 0
+    weight_size: int = 0
+    weight_partition: int = 0
+    weight_qos: int = 0
+    favor_small: bool = False
+    max_age: int = _WEEK_S
+    decay_half_life: int = _WEEK_S  # 0: usage never fades.
+    bill_largest: bool = False  # PriorityFlags=MAX_TRES
+
+    @property
+    def pools(self) -> dict[str, int]:
+        return self.licenses | ({BURST_BUFFER: self.burst_buffer} if self.burst_buffer else {})
 
     def offers(self) -> dict[str, dict[str, int]]:
         """What may be booked, by pool and resource."""
-        return {LICENSES: self.licenses} | {name: node.offer() for name, node in self.nodes.items()}
+        return {LICENSES: self.pools} | {name: node.offer() for name, node in self.nodes.items()}

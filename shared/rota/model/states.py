@@ -13,6 +13,7 @@ class State(StrEnum):
     CANCELLED = "CANCELLED"
     TIMEOUT = "TIMEOUT"
     NODE_FAIL = "NODE_FAIL"
+    PREEMPTED = "PREEMPTED"
     OUT_OF_MEMORY = "OUT_OF_MEMORY"
 
 
@@ -23,7 +24,9 @@ TRANSITIONS: dict[State, frozenset[State]] = {
     State.PENDING: frozenset({State.RUNNING, State.CANCELLED}),
     # Straight back to PENDING: the node refused the launch, so nothing ran.
     State.RUNNING: ENDED | {State.COMPLETING, State.REQUEUED, State.PENDING},
-    State.COMPLETING: frozenset({State.CANCELLED, State.NODE_FAIL, State.REQUEUED}),
+    State.COMPLETING: frozenset(
+        {State.CANCELLED, State.NODE_FAIL, State.PREEMPTED, State.REQUEUED, State.TIMEOUT}
+    ),
     State.REQUEUED: frozenset({State.PENDING}),
     **dict.fromkeys(ENDED, frozenset({State.PENDING})),
 }

@@ -1,41 +1,40 @@
-"""When a job that is not yet submitted would start."""
+"""What is free, and when a job would start: the planner's view, for those who only ask."""
 
-from rota.limits import UNLIMITED
+from collections.abc import Callable
+
 from rota.model.cluster import Cluster
-from rota.model.job import Job, Spec
-from rota.model.resources import Allocation
+from rota.model.events import Slot
+from rota.model.job import Spec
+from rota.planner.backfill import Leader, find_slot
 from rota.planner.fleet import Fleet
-from rota.planner.state import placers_for
-
-_YEAR_MINUTES = 365 * 24 * 60  # What Slurm assumes of a job without a limit.
-
-
-def latest_end(job: Job) -> int:
-    """When a started job reaches its time limit."""
-    allocation = job.status.allocation
-    limit = job.spec.time_limit or (allocation.time_limit if allocation else UNLIMITED)
-    return job.status.started_at + 60_000 * (_YEAR_MINUTES if limit == UNLIMITED else limit)
+from rota.planner.queues import Group
+from rota.planner.timeline import Releases, Timeline
 
 
-def estimate(spec: Spec, cluster: Cluster, fleet: Fleet, now: int) -> tuple[int, Allocation] | None:
-    """Running jobs are taken to use all their time. Waiting jobs are not counted."""
-    placers = placers_for(spec, cluster, fleet)
-    available = fleet.mask(name for name, node in cluster.nodes.items() if node.available)
-    active = [cluster.jobs[id_] for id_ in set().union(*cluster.on_node.values())]
-    ends = [(latest_end(job), job.status.allocation) for job in active if job.status.allocation]
-    ends.sort(key=lambda end: -end[0])
-    free = fleet.idle.copy()
-    for _, allocation in ends:
-        free.book(allocation)
+class Forecast:
+    """Running jobs use all their time. Of waiting ones, only those with a slot are counted."""
 
-    start = max(now, spec.begin)
-    while True:
-        while ends and ends[-1][0] <= start:
-            free.book(ends.pop()[1], -1)
-        if all(free.licenses.get(name, 0) >= count for name, count in spec.request.licenses):
-            for placer in placers:
-                if found := placer.place(free, available):
-                    return start, found
-        if not ends:
-            return None
-        start = ends[-1][0]
+    def __init__(
+        self, cluster: Cluster, fleet: Fleet, now: int, is_ahead: Callable[[int], bool]
+    ) -> None:
+        self._cluster, self._fleet = cluster, fleet
+        self.available = fleet.mask(name for name, node in cluster.nodes.items() if node.available)
+        free, releases = fleet.idle.copy(), Releases()
+        for job in map(cluster.jobs.__getitem__, cluster.active):
+            if allocation := job.status.allocation:
+                releases.add(job.id, free.book(allocation), cluster.latest_end(job))
+        self.timeline = Timeline(free, releases, now)
+        promised = (slot for verdict in cluster.verdicts.values() for slot in verdict.slots)
+        self.slots = [slot for slot in promised if slot.start > now and is_ahead(slot.job)]
+        for slot in self.slots:
+            self.timeline.hold(slot)
+
+    def group_of(self, spec: Spec) -> Group:
+        return Group(spec, self._cluster, self._fleet)
+
+    def slot_for(self, spec: Spec) -> Slot | None:
+        group = self.group_of(spec)
+        since = max(
+            self.timeline.now, spec.begin, group.reservation.start if group.reservation else 0
+        )
+        return find_slot(Leader(0, group, group.placers), self.timeline, self.available, since)

@@ -1,4 +1,8 @@
-"""Nodes as numpy columns: what they are, and what is free on them."""
+"""Nodes as numpy columns: what they are, and what is free on them.
+
+Everything that can be booked is a cell of one vector: a column each of CPUs, memory and every kind
+of GRES, then the pools, then the CPUs of reservations that take only part of their nodes.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,21 +10,37 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from rota.model.resources import GPU, Allocation, Gres
+from rota.model.policy import Reservation
+from rota.model.resources import GPU, Allocation, Gres, Pools
 from rota.model.site import Site
 
 Column = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+Claim = list[tuple[int, int]]  # Cells and amounts.
 
 
 def _column(values: Iterable[int]) -> Column:
     return np.fromiter(values, dtype=np.int64)
 
 
-class Fleet:
-    """Fixed for one version of the site."""
+def bits(mask: Mask) -> int:
+    """The same set of nodes, for quick tests of overlap."""
+    return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
 
-    def __init__(self, site: Site) -> None:
+
+@dataclass(frozen=True, slots=True)
+class Reserved:
+    """Where a reservation lies in the fleet."""
+
+    terms: Reservation
+    rows: Column
+    cells: dict[int, int]  # By row. Empty if it has its nodes whole.
+
+
+class Fleet:
+    """Fixed for one version of the site and its reservations."""
+
+    def __init__(self, site: Site, reservations: Iterable[Reservation] = ()) -> None:
         self.site = site
         self.nodes = list(site.nodes.values())
         self.row = {node.name: row for row, node in enumerate(self.nodes)}
@@ -36,14 +56,26 @@ class Fleet:
         position = {features: index for index, features in enumerate(self.feature_sets)}
         self.feature_set = _column(position[node.features] for node in self.nodes)
 
-        gres: dict[tuple[str, str], Column] = {}
+        offered = [*self.cpus.tolist(), *self.memory.tolist()]
+        self.gres: dict[tuple[str, str], int] = {}  # By name and type: its column's first cell.
         for row, node in enumerate(self.nodes):
             for kind in node.gres:
-                if (kind.name, kind.type) not in gres:
-                    gres[kind.name, kind.type] = np.zeros_like(self.cpus)
-                gres[kind.name, kind.type][row] = kind.count
-        unused = [0] * len(self.nodes)
-        self.idle = Free(self, self.cpus, self.memory, gres, unused, dict(site.licenses))
+                if (kind.name, kind.type) not in self.gres:
+                    self.gres[kind.name, kind.type] = len(offered)
+                    offered += [0] * len(self.nodes)
+                offered[self.gres[kind.name, kind.type] + row] = kind.count
+        self.pools = {name: cell for cell, name in enumerate(site.pools, len(offered))}
+        offered += site.pools.values()
+        self.reserved = {terms.name: self._reserve(terms, offered) for terms in reservations}
+        self.idle = Free(self, _column(offered), [0] * len(self.nodes))
+
+    def _reserve(self, terms: Reservation, offered: list[int]) -> Reserved:
+        cells = {}
+        for name, cpus in zip(terms.nodes, terms.cpus, strict=False):
+            if name in self.row:
+                cells[self.row[name]] = len(offered)
+                offered.append(cpus)
+        return Reserved(terms, _column(self.row[n] for n in terms.nodes if n in self.row), cells)
 
     def mask(self, names: Iterable[str] = ()) -> Mask:
         mask = np.zeros(len(self.nodes), dtype=np.bool_)
@@ -53,50 +85,76 @@ class Fleet:
     def names(self, mask: Mask) -> list[str]:
         return [self.nodes[row].name for row in np.flatnonzero(mask)]
 
+    def claim(self, allocation: Allocation) -> Claim:
+        """What the site no longer has is left out."""
+        claim = [(self.pools[name], n) for name, n in allocation.pools if name in self.pools]
+        reserved = self.reserved.get(allocation.reservation)
+        for share in allocation.shares:
+            if (row := self.row.get(share.node)) is None:
+                continue
+            claim += (row, share.cpus), (len(self.nodes) + row, share.memory)
+            if reserved and row in reserved.cells:
+                claim.append((reserved.cells[row], share.cpus))
+            if share.gpus or share.gres:
+                types = self.gpu_types[row]
+                gpus = [types[index] for index in share.gpus if index < len(types)]
+                gres = [*share.gres, *(Gres(GPU, gpus.count(kind), kind) for kind in {*gpus})]
+                known = (one for one in gres if (one.name, one.type) in self.gres)
+                claim += ((self.gres[one.name, one.type] + row, one.count) for one in known)
+        return claim
+
 
 @dataclass(slots=True)
 class Free:
     """What is not booked. An amount is negative where an offer was lowered under running jobs."""
 
     fleet: Fleet
-    cpus: Column
-    memory: Column
-    gres: dict[tuple[str, str], Column]  # By name and type, GPUs included.
-    gpus_in_use: list[int]  # Device indices, as bits.
-    licenses: dict[str, int]
+    amounts: Column
+    gpus_in_use: list[int]  # Device indices, as bits. They matter only to a job that starts now.
 
     def copy(self) -> "Free":
-        return Free(
-            self.fleet,
-            self.cpus.copy(),
-            self.memory.copy(),
-            {kind: column.copy() for kind, column in self.gres.items()},
-            self.gpus_in_use.copy(),
-            self.licenses.copy(),
-        )
+        return Free(self.fleet, self.amounts.copy(), self.gpus_in_use.copy())
+
+    def column(self, first_cell: int) -> Column:
+        return self.amounts[first_cell : first_cell + len(self.fleet.nodes)]
+
+    @property
+    def cpus(self) -> Column:
+        return self.column(0)
+
+    @property
+    def memory(self) -> Column:
+        return self.column(len(self.fleet.nodes))
+
+    def kinds(self, wanted: Gres) -> list[tuple[str, Column]]:
+        """The types that would do, and how many of each are free per node."""
+        return [
+            (kind, self.column(cell))
+            for (name, kind), cell in self.fleet.gres.items()
+            if name == wanted.name and wanted.type in ("", kind)
+        ]
 
     def count(self, wanted: Gres) -> Column:
-        """Per node, how many of this kind are free."""
-        total = np.zeros(len(self.cpus), dtype=np.int64)
-        for (name, kind), column in self.gres.items():
-            if name == wanted.name and wanted.type in ("", kind):
-                total += np.maximum(column, 0)
+        total = np.zeros(len(self.fleet.nodes), dtype=np.int64)
+        for _, column in self.kinds(wanted):
+            total += np.maximum(column, 0)
         return total
 
-    def book(self, allocation: Allocation, sign: int = 1) -> None:
+    def in_pool(self, name: str) -> int:
+        cell = self.fleet.pools.get(name)
+        return 0 if cell is None else max(int(self.amounts[cell]), 0)
+
+    def short_of(self, wanted: Pools) -> Pools:
+        return tuple((name, count) for name, count in wanted if count > self.in_pool(name))
+
+    def has_room_for(self, allocation: Allocation) -> bool:
+        return all(self.amounts[cell] >= n for cell, n in self.fleet.claim(allocation) if n)
+
+    def book(self, allocation: Allocation, sign: int = 1) -> Claim:
+        claim = self.fleet.claim(allocation)
+        for cell, amount in claim:
+            self.amounts[cell] -= sign * amount
         for share in allocation.shares:
-            row = self.fleet.row.get(share.node)
-            if row is None:
-                continue  # Only while a mirror replays what its snapshot has already seen.
-            self.cpus[row] -= sign * share.cpus
-            self.memory[row] -= sign * share.memory
-            types = self.fleet.gpu_types[row]
-            for index in share.gpus:
-                self.gpus_in_use[row] ^= 1 << index
-                if index < len(types):
-                    self.gres[GPU, types[index]][row] -= sign
-            for gres in share.gres:
-                if (column := self.gres.get((gres.name, gres.type))) is not None:
-                    column[row] -= sign * gres.count
-        for name, count in allocation.licenses:
-            self.licenses[name] = self.licenses.get(name, 0) - sign * count
+            if share.gpus and (row := self.fleet.row.get(share.node)) is not None:
+                self.gpus_in_use[row] ^= sum(1 << index for index in share.gpus)
+        return claim

@@ -9,7 +9,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from rota.limits import UNLIMITED
+from rota.model import tres
 from rota.model.job import Spec
 from rota.model.resources import GPU, Allocation, Gres, Share
 from rota.model.site import Partition
@@ -17,6 +20,8 @@ from rota.model.sizing import ceil_div, demand
 from rota.planner.fleet import Column, Fleet, Free, Mask
 from rota.syntax import hostlist
 from rota.syntax.constraint import holds, parse_constraint
+
+Cost = NDArray[np.float64]  # Of each node.
 
 _ANY_GPU = Gres(GPU, 1)
 
@@ -35,9 +40,10 @@ class Placer:
     def __init__(self, spec: Spec, partition: Partition, fleet: Fleet) -> None:
         self._request = request = spec.request
         self._demand = wanted = demand(request)
-        self._partition = partition
-        self._fleet = fleet
-        self._time_limit = partition.time_limit(spec.time_limit)
+        self.partition = partition
+        self.fleet = fleet
+        self._reservation = spec.reservation
+        self.time_limit = partition.time_limit(spec.time_limit)
         self._exclusive = request.exclusive or partition.exclusive
         self.min_nodes = max(wanted.min_nodes, partition.min_nodes)
         self._max_nodes = min(wanted.max_nodes, partition.max_nodes)
@@ -49,6 +55,8 @@ class Placer:
             allowed &= fleet.threads_per_core >= request.threads_per_core
         if request.exclude:
             allowed &= ~fleet.mask(hostlist.expand(request.exclude))
+        if reserved := fleet.reserved.get(spec.reservation):
+            allowed &= fleet.mask(reserved.terms.nodes)
         if wanted.among:
             allowed &= fleet.mask(wanted.among)
         self._alternatives = [allowed & mask for mask in _matching(request.constraint, fleet)]
@@ -56,26 +64,43 @@ class Placer:
     @cached_property
     def capable(self) -> Mask:
         """The nodes that could take part, were they idle."""
-        fleet, wanted = self._fleet, self._demand
-        mask: Mask = np.logical_or.reduce(self._alternatives) & self._room(fleet.idle).fits
+        fleet, wanted = self.fleet, self._demand
+        mask: Mask = np.logical_or.reduce(self._alternatives) & self.room(fleet.idle).fits
         # If the nodes named by -w suffice, the job has no use for others.
-        if wanted.required and self.place(fleet.idle, named := fleet.mask(wanted.required)):
+        if wanted.required and self.shares(fleet.idle, named := fleet.mask(wanted.required)):
             return mask & named
         return mask
 
-    def place(self, free: Free, usable: Mask) -> Allocation | None:
-        """Licences are the caller's concern."""
-        room = self._room(free)
-        fitting = room.fits & usable
-        for allowed in self._alternatives:
-            if rows := self._choose(fitting & allowed, room, free):
-                shares = tuple(self._shares(sorted(rows), room, free))
-                licenses = self._request.licenses
-                return Allocation(self._partition.name, self._time_limit, shares, licenses)
-        return None
+    def place(
+        self, free: Free, usable: Mask, cost: Cost | None = None, enough: int = UNLIMITED
+    ) -> Allocation | None:
+        """Nodes of least `cost` are taken first. Of a range of node counts, `enough` will do."""
+        request = self._request
+        if free.short_of(request.pools) or not (shares := self.shares(free, usable, cost, enough)):
+            return None
+        return Allocation(
+            self.partition.name,
+            self.time_limit,
+            shares,
+            request.licenses,
+            request.burst_buffer,
+            self._reservation,
+            tres.given(shares, request, self.partition, self.fleet.site),
+        )
 
-    def _room(self, free: Free) -> Room:
-        request, wanted, fleet = self._request, self._demand, self._fleet
+    def shares(
+        self, free: Free, usable: Mask, cost: Cost | None = None, enough: int = UNLIMITED
+    ) -> tuple[Share, ...]:
+        """As `place`, for the nodes alone. Empty if it does not fit."""
+        room = self.room(free)
+        fitting = room.fits & usable
+        for allowed in self._alternatives if fitting.any() else ():
+            if rows := self._choose(fitting & allowed, room, free, cost, enough):
+                return tuple(self._shares(sorted(rows), room, free))
+        return ()
+
+    def room(self, free: Free) -> Room:
+        request, wanted, fleet = self._request, self._demand, self.fleet
         cpus, memory, core = free.cpus, free.memory, fleet.cpus_per_core
         fits = memory >= (fleet.memory if request.mem_per_node == 0 else request.mem_per_node or 0)
         if self._exclusive:
@@ -101,29 +126,31 @@ class Placer:
             fits &= gpus >= wanted.gpu_floor
         return Room(fits & (tasks >= wanted.task_floor), tasks, gpus)
 
-    def _choose(self, candidates: Mask, room: Room, free: Free) -> list[int]:
+    def _choose(
+        self, candidates: Mask, room: Room, free: Free, cost: Cost | None, enough: int
+    ) -> list[int]:
         wanted, required = self._demand, self._required
         if not all(row >= 0 and candidates[row] for row in required):
             return []
         rows = np.flatnonzero(candidates)
         # Given a range of node counts, Slurm takes as many as it can get.
         greedy = (self._request.max_nodes or 0) > self.min_nodes
-        count = max(self.min_nodes, min(self._max_nodes, len(rows)) if greedy else 0)
+        count = max(self.min_nodes, min(self._max_nodes, len(rows), enough) if greedy else 0)
         if not count <= min(len(rows), self._max_nodes):
             return []
         if required:
             rows = np.setdiff1d(rows, required)
-        tightness = (free.cpus[rows], free.count(_ANY_GPU)[rows], self._fleet.weight[rows])
-        rows = rows[np.lexsort(tightness)]
+        tightness = (free.cpus[rows], free.count(_ANY_GPU)[rows], self.fleet.weight[rows])
+        rows = rows[np.lexsort(tightness if cost is None else (*tightness, cost[rows]))]
 
         for order in self._orders(rows, room, count):
             if required:
                 order = np.concatenate([required, order])
-            enough = (room.tasks[order].cumsum() >= wanted.tasks) & (
+            covers = (room.tasks[order].cumsum() >= wanted.tasks) & (
                 room.gpus[order].cumsum() >= wanted.gpus
             )
-            if len(order) >= count and enough[-1]:
-                needed = max(count, int(enough.argmax()) + 1)
+            if len(order) >= count and covers[-1]:
+                needed = max(count, int(covers.argmax()) + 1)
                 if needed <= self._max_nodes:
                     return [int(row) for row in order[:needed]]
         return []
@@ -149,7 +176,7 @@ class Placer:
             yield self._share(row, task_count, gpu_count, free)
 
     def _share(self, row: int, tasks: int, gpus: int, free: Free) -> Share:
-        request, node = self._request, self._fleet.nodes[row]
+        request, node = self._request, self.fleet.nodes[row]
         cpus = max(
             (1 if request.overcommit else tasks) * (request.cpus_per_task or 1),
             gpus * (request.cpus_per_gpu or 0),
@@ -159,7 +186,7 @@ class Placer:
         cpus = ceil_div(cpus, min(core, request.threads_per_core or core)) * core
         gpu, others = Gres(GPU, gpus, self._demand.gpu.type), self._other_gres
         if self._exclusive:
-            cpus, gpu = node.cpus, Gres(GPU, len(self._fleet.gpu_types[row]))
+            cpus, gpu = node.cpus, Gres(GPU, len(self.fleet.gpu_types[row]))
             others = [gres for gres in node.gres if gres.name != GPU]
 
         if request.mem_per_node is not None:
@@ -208,16 +235,17 @@ def _balance(total: int, floor: int, room: list[int]) -> list[int]:
 def _take_gpus(wanted: Gres, row: int, free: Free) -> tuple[int, ...]:
     if not wanted.count:
         return ()
-    in_use = free.gpus_in_use[row]
-    types = enumerate(free.fleet.gpu_types[row])
-    indices = [i for i, kind in types if not in_use >> i & 1 and wanted.type in ("", kind)]
-    return tuple(indices[: wanted.count])
+    in_use, types = free.gpus_in_use[row], free.fleet.gpu_types[row]
+    unused = [index for index in range(len(types)) if not in_use >> index & 1]
+    indices: list[int] = []
+    for part in _take_gres(wanted, row, free):
+        indices += [index for index in unused if types[index] == part.type][: part.count]
+    return tuple(sorted(indices))
 
 
 def _take_gres(wanted: Gres, row: int, free: Free) -> Iterator[Gres]:
     left = wanted.count
-    for (name, kind), column in free.gres.items():
-        matches = name == wanted.name and wanted.type in ("", kind)
-        if matches and (count := min(left, int(column[row]))) > 0:
+    for kind, column in free.kinds(wanted):
+        if (count := min(left, int(column[row]))) > 0:
             left -= count
-            yield Gres(name, count, kind)
+            yield Gres(wanted.name, count, kind)

@@ -1,25 +1,35 @@
 """One scheduling cycle: `plan(state, now) -> Plan`.
 
-Jobs are taken in order of rank, merging the groups' queues lazily. The first job of a group that
-cannot start settles the verdict for all behind it, and holds the nodes that it could use against
-later jobs, so that wide jobs do not starve. A group is skipped, and its verdict stands, unless its
-head changed or something happened on its nodes.
+Jobs are taken in order of rank, merging the lanes lazily. One that is within its limits starts if
+it fits around the slots of those before it. If not, it preempts, or takes a slot of its own while
+backfill has depth left, or else settles the verdict for the rest of its group.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from heapq import heapify, heappop, heappush
 from itertools import islice
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from rota.model import dependencies, tasks
-from rota.model.decisions import Cancel, Start
+from rota.model.decisions import Cancel, Evict, Start
 from rota.model.events import Verdict
 from rota.model.job import Job
-from rota.model.reasons import throttle_room
+from rota.model.ledger import Excess
+from rota.model.reasons import own_verdict_key, throttle_room
 from rota.model.resources import Allocation
-from rota.planner.state import Group, Judgement, PlannerState
-from rota.syntax import hostlist
+from rota.planner import obstacles
+from rota.planner.backfill import Backfill, Leader
+from rota.planner.placement import Placer
+from rota.planner.preemption import Preemptor
+from rota.planner.queues import Group, Lane, Rank
+from rota.planner.quota import Quota
+from rota.planner.state import Findings, PlannerState
+from rota.planner.timeline import Timeline
 
 
 class Budget(NamedTuple):
@@ -33,9 +43,29 @@ class Budget(NamedTuple):
 class Plan:
     starts: list[Start] = field(default_factory=list)
     cancels: list[Cancel] = field(default_factory=list)
+    evictions: list[Evict] = field(default_factory=list)
     verdicts: dict[str, Verdict | None] = field(default_factory=dict)  # Only those that change.
-    judgements: dict[str, Judgement] = field(default_factory=dict)
-    unjudged: list[str] = field(default_factory=list)
+    findings: Findings | None = None
+
+    @property
+    def acts(self) -> bool:
+        return bool(self.starts or self.cancels or self.evictions or self.verdicts)
+
+
+class _Next(Enum):
+    """What is still worth looking at, after a job."""
+
+    JOB = auto()
+    LANE = auto()
+    GROUP = auto()
+    CYCLE = auto()
+
+
+class _Cursor(NamedTuple):
+    rank: Rank
+    group: Group
+    lane: int  # In the group's order.
+    position: int
 
 
 def plan(state: PlannerState, now: int, budget: Budget = Budget()) -> Plan:  # noqa: B008
@@ -44,117 +74,216 @@ def plan(state: PlannerState, now: int, budget: Budget = Budget()) -> Plan:  # n
 
 class _Cycle:
     def __init__(self, state: PlannerState, now: int, budget: Budget) -> None:
-        self.state = state
-        self.now = now
-        self.budget = budget
-        self.plan = Plan()
-        self.free = state.free.copy()
-        self.held = state.fleet.mask()
-        self.touched = state.touched.copy()
+        self.state, self.cluster, self.now, self.budget = state, state.cluster, now, budget
+        self.found = Findings()
+        self.plan = Plan(findings=self.found)
+        self.quota = Quota(self.cluster.ledger, state.fleet, now)
+        timeline, depth = (
+            Timeline(state.free, state.releases, now),
+            self.cluster.site.backfill_depth,
+        )
+        self.backfill = Backfill(timeline, state.available, depth, self.cluster.verdicts)
+        self.verdicts: dict[str, Verdict] = {}
+        self.no_room: set[Group] = set()
+        self.held_back: set[Group] = set()
+        self.contested = defaultdict[str, int](int)  # The nodes that jobs wait for, by reservation.
         self.started = Counter[int]()  # By array.
+        self.judgements = 0
 
     def run(self) -> Plan:
-        groups, result = self.state.groups, self.plan
-        heads = [(group.queue[0], shape, 0) for shape, group in groups.items()]
-        heapify(heads)
-        while heads:
-            place, shape, position = heappop(heads)
-            group = groups[shape]
-            if position == 0 and group.judgement and not self._affected(group):
-                if group.judgement.holds is not None:
-                    self.held |= group.judgement.holds
-                continue
-            job = self.state.cluster.jobs[place.job]
-            self.state.focus(job.id)
-            all_started = self._within_budget() and self._start(job, group)
-            if not self._within_budget():
-                result.unjudged.append(shape)
-                self.touched |= group.scope
-            elif not all_started:
-                self._record(shape, group, self._explain(job, group))
-            elif position + 1 < len(group.queue):
-                heappush(heads, (group.queue[position + 1], shape, position + 1))
-            else:
-                self._record(shape, group, Judgement(None))
+        self._walk()
         self.state.focus(0)
+        self._publish()
+        self.found.no_room, self.found.held_back = list(self.no_room), list(self.held_back)
+        most, jobs = self.budget.starts, self.cluster.jobs
+        self.plan.cancels = [self._cancel(jobs[id_]) for id_ in islice(self.state.doomed, most)]
+        for status in (jobs[id_].status for id_ in islice(self.state.overdue, most)):
+            self.plan.evictions.append(Evict(status.id, status.attempt, status.preemption))
+        return self.plan
 
-        for shape in self.state.cluster.verdicts.keys() - groups.keys():
-            result.verdicts[shape] = None
-        result.cancels = [
-            self._cancel(id_) for id_ in islice(self.state.doomed, self.budget.starts)
-        ]
-        return result
+    def _walk(self) -> None:
+        heads = [head for group in self.state.groups.values() for head in _first_from(group, 0)]
+        heapify(heads)
+        closed: set[Group] = set()
+        while heads:
+            rank, group, index, position = heappop(heads)
+            if group in closed:
+                continue
+            lane = group.order[index]
+            self.state.focus(rank.ticket.job)
+            step = self._consider(self.cluster.jobs[rank.ticket.job], lane, rank)
+            if step is _Next.CYCLE:
+                self.found.unfinished = True
+                return
+            if step is _Next.GROUP:
+                closed.add(group)
+                continue
+            for head in _first_from(group, index + 1) if position == 0 else ():
+                heappush(heads, head)
+            if step is _Next.JOB and position + 1 < len(lane.tickets):
+                following = self.state.queues.rank(lane, lane.tickets[position + 1])
+                heappush(heads, _Cursor(following, group, index, position + 1))
 
-    def _within_budget(self) -> bool:
-        done, budget = self.plan, self.budget
-        return len(done.starts) < budget.starts and len(done.judgements) < budget.judgements
+    def _consider(self, job: Job, lane: Lane, rank: Rank) -> _Next:
+        if lane.rested_in == self.state.pass_number:
+            return self._rest(lane, lane.verdict)
+        steps = (self._try(job, task, lane, rank) for task in self._ready_tasks(job))
+        return next((step for step in steps if step is not _Next.JOB), _Next.JOB)
 
-    def _affected(self, group: Group) -> bool:
-        if group.spec.request.licenses and self.state.licenses_touched:
-            return True
-        return bool((group.scope & self.touched).any())
-
-    def _start(self, job: Job, group: Group) -> bool:
-        """Start the job, or all that may start of an array. False if room or budget ran out."""
-        status, cluster = job.status, self.state.cluster
-        ready = dependencies.task_mask(job) & dependencies.standing(job, cluster, self.now).met
-        room = throttle_room(job, cluster)
+    def _ready_tasks(self, job: Job) -> Iterator[int]:
+        status = job.status
+        met = dependencies.standing(job, self.cluster, self.now).met
+        room = throttle_room(job, self.cluster)
         if room is not None:
             room = max(room - self.started[status.array_id], 0)
         if status.dependency and any(term.kind == "singleton" for term in status.dependency.terms):
             room = 1 if room is None else min(room, 1)
-        for task in islice(tasks.indices(ready), room):
-            if not (self._within_budget() and (allocation := self._place(group))):
-                return False
-            self.free.book(allocation)
-            self.started[status.array_id] += 1
-            index = task if status.array_id else None
-            self.plan.starts.append(Start(job.id, status.version, allocation, index))
-        return True
+        return islice(tasks.indices(dependencies.task_mask(job) & met), room)
 
-    def _place(self, group: Group) -> Allocation | None:
-        usable = group.scope & self.state.available & ~self.held
-        if self._short_licenses(group) or not usable.any():
-            return None
-        return next(filter(None, (p.place(self.free, usable) for p in group.placers)), None)
+    def _try(self, job: Job, task: int, lane: Lane, rank: Rank) -> _Next:
+        group = lane.group
+        if len(self.plan.starts) >= self.budget.starts:
+            return _Next.CYCLE
+        if self.judgements >= self.budget.judgements:
+            self.found.mid_pass = True
+            return _Next.CYCLE
+        limits = self.quota.standing(lane.spec, group.placers)
+        placed = (
+            self._place(lane, limits.open) if limits.open and not self._blocked(group) else None
+        )
+        if isinstance(placed, Allocation):
+            self._start(job, task, group, replace(placed, priority=-rank.minus_priority))
+            return _Next.JOB
+        if limits.clear:
+            step = self._wait(job, lane, limits.clear, placed)
+            in_all_partitions = len(limits.clear) == len(group.placers)
+            return self._rest(lane, None) if step is _Next.GROUP and not in_all_partitions else step
+        # Readers find these limits in the ledger, so there is no verdict to give.
+        if limits.stops_all_users:
+            return _Next.GROUP
+        if limits.open:
+            return self._rest(lane, None)
+        self.judgements += 1
+        self.found.parked.append((lane, {excess.rule.meter for excess in limits.excesses}))
+        return _Next.LANE
 
-    def _short_licenses(self, group: Group) -> list[str]:
-        free, total = self.free.licenses, self.state.fleet.site.licenses
-        return [
-            f"{name}: needs {count}, {max(free.get(name, 0), 0)} of {total.get(name, 0)} free"
-            for name, count in group.spec.request.licenses
-            if count > free.get(name, 0)
-        ]
+    def _blocked(self, group: Group) -> bool:
+        return group.no_room or group in self.no_room or self._is_held_back(group)
 
-    def _explain(self, job: Job, group: Group) -> Judgement:
-        """Why `_place` found nothing, in the order of precedence."""
-        fleet, available = self.state.fleet, self.state.available
-        if short := self._short_licenses(group):
-            return Judgement(Verdict("Licenses", "; ".join(short)))
-        if not any(placer.place(fleet.idle, available) for placer in group.placers):
-            if not any(placer.place(fleet.idle, group.scope) for placer in group.placers):
-                return Judgement(Verdict("BadConstraints", "no nodes of the site can meet this"))
-            away = hostlist.compress(fleet.names(group.scope & ~available))
-            return Judgement(Verdict(f"ReqNodeNotAvail, UnavailableNodes:{away}"))
-        holds = group.scope & available
-        if (holds & self.held).any():
-            return Judgement(Verdict("Priority"), holds)
-        return Judgement(Verdict("Resources", first=job.id), holds)
+    def _is_held_back(self, group: Group) -> bool:
+        return group in self.held_back or group.held_back_in == self.state.pass_number
 
-    def _record(self, shape: str, group: Group, judgement: Judgement) -> None:
-        self.plan.judgements[shape] = judgement
-        if judgement.verdict != self.state.cluster.verdicts.get(shape):
-            self.plan.verdicts[shape] = judgement.verdict
-        if judgement.holds is not None:
-            self.held |= judgement.holds
-        # Holds that came, went or moved down the order change things for the groups behind.
-        before = group.judgement
-        if not before or before.verdict != judgement.verdict:
-            for holds in (before.holds if before else None, judgement.holds):
-                if holds is not None:
-                    self.touched |= holds
+    def _place(self, lane: Lane, placers: list[Placer]) -> Allocation | Excess | None:
+        """First as if no slot were promised: if that fails, none needs to be worked out."""
+        group, backfill = lane.group, self.backfill
+        placed, obstacle = self._fit(lane, placers, slots=False), self.no_room
+        if isinstance(placed, Allocation) and backfill.concerns(group):
+            backfill.place_all()
+            placed, obstacle = self._fit(lane, placers, slots=True), self.held_back
+        if placed is None and len(placers) == len(group.placers):
+            obstacle.add(group)
+        self.judgements += not isinstance(placed, Allocation)
+        return placed
 
-    def _cancel(self, job_id: int) -> Cancel:
-        job = self.state.cluster.jobs[job_id]
+    def _fit(self, lane: Lane, placers: list[Placer], slots: bool) -> Allocation | Excess | None:
+        excess, timeline = None, self.backfill.timeline
+        for placer in placers:
+            end = lane.group.end(placer, self.now)
+            free = timeline.window(self.now, end, lane.spec.reservation, slots)
+            placed = self.quota.place(lane.spec, placer, free, self.state.available)
+            if isinstance(placed, Allocation):
+                return placed
+            excess = excess or placed
+        return excess
+
+    def _start(self, job: Job, task: int, group: Group, allocation: Allocation) -> None:
+        status, qos = job.status, self.cluster.policy.qos[job.spec.qos]
+        placer = next(one for one in group.placers if one.partition.name == allocation.partition)
+        self.backfill.timeline.start(allocation, group.end(placer, self.now))
+        self.quota.charge(job.spec, allocation)
+        self.started[status.array_id] += 1
+        allocation = replace(allocation, usage_factor=qos.usage_factor)
+        self.plan.starts.append(
+            Start(job.id, status.version, allocation, task if status.array_id else None)
+        )
+
+    def _rest(self, lane: Lane, verdict: Verdict | None) -> _Next:
+        self.found.rested.append((lane, verdict))
+        if verdict:
+            self.verdicts[own_verdict_key(lane.group.shape, lane.spec)] = verdict
+        return _Next.LANE
+
+    def _wait(self, job: Job, lane: Lane, placers: list[Placer], excess: Excess | None) -> _Next:
+        group, state = lane.group, self.state
+        if group.outlook is None:
+            group.outlook = obstacles.outlook(group, state.fleet, state.available, self.now)
+        least = group.outlook.least
+        if not excess and least and any(p.partition.name == least.partition for p in placers):
+            excess = self.quota.foresee(lane.spec, least)
+        if excess:
+            return self._rest(lane, Verdict(excess.rule.reason, str(excess)))
+        if group.shape not in self.verdicts:
+            self.verdicts[group.shape] = self._verdict(job, group, group.outlook.verdict)
+        # Jobs that wait for a licence or for maintenance to pass must not use up the others' depth.
+        reason = self.verdicts[group.shape].reason
+        kind = group.spec.reservation, "Resources" if reason == "Priority" else reason
+        leader = Leader(job.id, group, placers)
+        if least and (self._preempt(leader) or self.backfill.has_depth_for(group, kind)):
+            self.backfill.admit(leader, kind)
+            return _Next.JOB
+        return _Next.GROUP
+
+    def _verdict(self, job: Job, group: Group, lasting: Verdict | None) -> Verdict:
+        spec = group.spec
+        if (
+            verdict := obstacles.shortage(spec.request.pools, self.backfill.timeline.free)
+            or lasting
+        ):
+            return verdict
+        behind = self._is_held_back(group) or group.bits & self.contested[spec.reservation]
+        self.contested[spec.reservation] |= group.bits
+        return Verdict("Priority") if behind else Verdict("Resources", first=job.id)
+
+    def _preempt(self, leader: Leader) -> bool:
+        """True if room is being made for it."""
+        backfill, state = self.backfill, self.state
+        if self.cluster.site.preempt_by == "none" or backfill.is_full:
+            return False
+        for placer in leader.placers:
+            preemptor = Preemptor(leader.job, leader.group, placer, state.available, self.cluster)
+            if not preemptor.survey(state.running, {e.id for e in self.plan.evictions}, self.now):
+                continue
+            backfill.place_all()
+            if (evictions := preemptor.evictions(backfill.timeline)) is not None:
+                self.plan.evictions += evictions
+                ends = {one.id: one.preemption.due for one in evictions if one.preemption}
+                backfill.timeline = backfill.timeline.hastened(ends)
+                return True
+        return False
+
+    def _publish(self) -> None:
+        backfill, stored = self.backfill, self.cluster.verdicts
+        if backfill.unplaced and self.now >= self.state.estimate_at:
+            backfill.place_all()
+            self.found.estimated_at = self.now
+        self.found.estimates_owed = bool(backfill.unplaced)
+        backfill.put_off()
+        for key, verdict in self.verdicts.items():
+            verdict = replace(verdict, slots=tuple(backfill.slots.get(key, ())))
+            if verdict != stored.get(key):
+                self.plan.verdicts[key] = verdict
+        for key in stored.keys() - self.verdicts.keys():
+            if not (self.found.unfinished and key.partition(":")[0] in self.state.groups):
+                self.plan.verdicts[key] = None
+
+    def _cancel(self, job: Job) -> Cancel:
         doomed = self.state.doomed_tasks(job, self.now)
-        return Cancel(job_id, job.status.version, tasks.split(job.status.tasks, doomed))
+        return Cancel(job.id, job.status.version, tasks.split(job.status.tasks, doomed))
+
+
+def _first_from(group: Group, index: int) -> Iterator[_Cursor]:
+    """The next lane that is not parked, if there is one."""
+    for index in range(index, len(group.order)):  # noqa: B020
+        if not group.order[index].parked:
+            yield _Cursor(group.order[index].head, group, index, 0)
+            return

@@ -1,54 +1,47 @@
-"""What the planner knows: the cluster, a queue per shape, and what changed since the last plan.
+"""What the planner knows: the cluster, its queues, and what changed since the last plan.
 
 Events only mark things. `advance` then sends the marked jobs through the gates, and `settle`
-records a committed plan. None of them costs more than what changed, but for a change of site.
+records a committed plan. None of them costs more than what changed, but for a change of the site
+or of a reservation.
 """
 
-from bisect import bisect_left, insort
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
-from typing import NamedTuple
 
 from rota.model import dependencies
+from rota.model.access import reservation_blocker, route
 from rota.model.cluster import Cluster
-from rota.model.events import Event, JobChanged, NodeChanged, SiteChanged, Verdict
-from rota.model.job import Job, Spec
-from rota.model.reasons import blockers, partition_blocker, shape_of
+from rota.model.events import Event, JobChanged, NodeChanged, PolicyChanged, SiteChanged, Verdict
+from rota.model.job import Job
+from rota.model.reasons import blockers
+from rota.model.rules import Meter
 from rota.model.states import ACTIVE, State
-from rota.planner.fleet import Fleet, Mask
-from rota.planner.placement import Placer
+from rota.planner.fleet import Fleet
+from rota.planner.preemption import Class
+from rota.planner.queues import Group, Lane, Queues
+from rota.planner.timeline import Releases
 
-
-class Rank(NamedTuple):
-    """Sorts jobs into the order of scheduling: priority, then submission."""
-
-    minus_priority: int
-    submission: int
-    first_task: int
-    job: int
-
-
-class Judgement(NamedTuple):
-    verdict: Verdict | None  # None: nothing of the group is left waiting.
-    holds: Mask | None = None  # Nodes that later jobs may not take, so that this one gets them.
+ESTIMATE_MS = 250  # How old an estimate of a start may get.
+REVISIT_MS = 30_000  # Usage fades and reservations draw near, with no event to say so.
 
 
 @dataclass(slots=True)
-class Group:
-    """The jobs of one shape that have passed every gate."""
+class Findings:
+    """What a cycle learned that later ones need not work out again.
 
-    spec: Spec
-    placers: list[Placer]  # One for each partition that admits them.
-    scope: Mask  # The nodes that any placer could use.
-    queue: list[Rank] = field(default_factory=list)
-    judgement: Judgement | None = None  # None: to be judged, whatever else has changed.
+    A pass goes once through the queues. It takes several cycles if it runs out of judgements.
+    """
 
-
-def rank(job: Job) -> Rank:
-    status = job.status
-    first_task = status.tasks[0][0] if status.tasks else 0
-    return Rank(-job.priority, status.array_id or job.id, first_task, job.id)
+    no_room: list[Group] = field(default_factory=list)
+    held_back: list[Group] = field(default_factory=list)
+    parked: list[tuple[Lane, set[Meter]]] = field(default_factory=list)
+    rested: list[tuple[Lane, Verdict | None]] = field(default_factory=list)
+    unfinished: bool = False
+    mid_pass: bool = False
+    estimated_at: int = 0
+    estimates_owed: bool = False
 
 
 class PlannerState:
@@ -57,34 +50,51 @@ class PlannerState:
     def __init__(self, focus: Callable[[int], None] = lambda job: None) -> None:
         self.focus = focus
         self.cluster = Cluster()
-        self._dependents: dict[int, set[int]] = {}
+        self.pass_number = 0
         self.rebuild()
 
     def rebuild(self) -> None:
         cluster = self.cluster
-        self.fleet = fleet = Fleet(cluster.site)
+        self.fleet = fleet = Fleet(cluster.site, cluster.policy.reservations.values())
         self.free = fleet.idle.copy()
+        self.releases = Releases()
         self.available = fleet.mask(name for name, node in cluster.nodes.items() if node.available)
-        self.groups: dict[str, Group] = {}
+        self.queues = Queues(cluster, fleet)
+        self.running = defaultdict[Class, set[int]](set)
         self.doomed: set[int] = set()  # To be cancelled: their dependencies can never be met.
-        self.touched = fleet.mask()  # Nodes on which a waiting job may now fare differently.
-        self.licenses_touched = False
-        self.changed = True
-        self._queued: dict[int, tuple[str, Rank]] = {}
+        self.overdue: set[int] = set()  # To be ended: their grace time or reservation is over.
+        self._news = True
+        self.estimate_at = 0
+        self._obsolete = self._in_hand = self._mid_pass = self._estimates_owed = False
+        self._freed_nodes, self._freed_pools = 0, False
+        self._revisit_at: int | None = 0
+        self._policy_changed = True
+        self._dependents: dict[int, set[int]] = {}
+        self._parked = defaultdict[Meter, list[Lane]](list)
+        self._barred: set[int] = set()  # Stopped by a gate that a new policy may open.
         self._to_gate: set[int] = set()
         self._backlog: list[int] = []  # Being gated, over several cycles if there are many.
         self._moved: set[int] = set()  # Jobs and arrays whose dependents must be gated again.
         self._timers: list[tuple[int, int]] = []
         for job in cluster.jobs.values():
-            if job.status.state is State.PENDING:
-                self._to_gate.add(job.id)
-            elif job.status.state in ACTIVE and job.status.allocation:
-                self.free.book(job.status.allocation)
+            self._to_gate.add(job.id)
+            self._index(job, +1)
+
+    @property
+    def changed(self) -> bool:
+        """Whether a cycle has anything to do."""
+        return self._news or self._in_hand
+
+    @property
+    def groups(self) -> dict[str, Group]:
+        return self.queues.groups
 
     def apply(self, event: Event) -> None:
         jobs = self.cluster.jobs
         old = jobs.get(event.status.id) if isinstance(event, JobChanged) else None
         self.cluster.apply(event)
+        if self._obsolete:
+            return
         match event:
             case JobChanged(status) if status.id in jobs:
                 if old:
@@ -93,13 +103,126 @@ class PlannerState:
             case NodeChanged(node) if node.name in self.fleet.row:
                 row = self.fleet.row[node.name]
                 if self.available[row] != node.available:
-                    self.available[row] = node.available
-                    self.touched[row] = self.changed = True
+                    self.available[row], self._revisit_at = node.available, 0
             case SiteChanged():
-                self.rebuild()
+                self._obsolete = True
+            case PolicyChanged():
+                known = {name: one.terms for name, one in self.fleet.reserved.items()}
+                self._obsolete = known != self.cluster.policy.reservations
+                self._policy_changed, self._revisit_at = True, 0
 
     def advance(self, now: int, budget: int = 10_000) -> bool:
         """Bring the queues up to date. Call `plan` only after this has returned True."""
+        if self._obsolete:
+            self.rebuild()
+        if self._revisit_at is not None and self._revisit_at <= now:
+            self._revisit(now)
+        self._news |= self.queues.refresh(now, budget // 5)
+        self._in_hand |= self._estimates_owed and self.estimate_at <= now
+        if not self._gate_some(now, budget):
+            self._news = True
+            return False
+        if self._news and not self._mid_pass:
+            self._begin_pass()
+        return True
+
+    def next_timer(self) -> int | None:
+        """When time alone may let a job start."""
+        gate = self._timers[0][0] if self._timers else None
+        return min(filter(None, (gate, self._revisit_at)), default=None)
+
+    def wake_at(self) -> int | None:
+        owed = self.estimate_at if self._estimates_owed else None
+        return min(filter(None, (self.next_timer(), owed)), default=None)
+
+    def settle(self, findings: Findings | None) -> None:
+        """Record that a plan was committed, before applying any further event."""
+        if findings is None:
+            return
+        self._in_hand = findings.unfinished or bool(self.doomed or self.overdue)
+        self._mid_pass, self._estimates_owed = findings.mid_pass, findings.estimates_owed
+        self.estimate_at = max(self.estimate_at, findings.estimated_at + ESTIMATE_MS)
+        for group in findings.no_room:
+            group.no_room = True
+        for group in findings.held_back:
+            group.held_back_in = self.pass_number
+        for lane, verdict in findings.rested:
+            lane.rested_in, lane.verdict = self.pass_number, verdict
+        for lane, meters in findings.parked:
+            lane.parked = True
+            for meter in meters:
+                self._parked[meter].append(lane)
+
+    def reconsider(self) -> None:
+        """Forget all findings: the store did not do as the plan said, or time has passed."""
+        for group in self.groups.values():
+            group.no_room, group.outlook = False, None
+        for meter in list(self._parked):
+            self._unpark(meter)
+        self._news, self._mid_pass = True, False
+
+    def _begin_pass(self) -> None:
+        self.pass_number += 1
+        self._news, self._in_hand = False, True
+        if self._freed_nodes or self._freed_pools:
+            for group in self.groups.values():
+                pooled = self._freed_pools and group.spec.request.pools
+                group.no_room &= not (pooled or group.bits & self._freed_nodes)
+        self._freed_nodes, self._freed_pools = 0, False
+
+    def _revisit(self, now: int) -> None:
+        cluster = self.cluster
+        for group in self.groups.values():
+            for lane in group.order if self._policy_changed or group.reservation else ():
+                moved = route(lane.spec, cluster).shape != group.shape
+                if moved or reservation_blocker(lane.spec, cluster, now):
+                    self._to_gate.update(ticket.job for ticket in lane.tickets)
+        if self._policy_changed:
+            self._to_gate |= self._barred
+            self.queues.reprioritise(now)
+        self._policy_changed = False
+        self.reconsider()
+        policy = cluster.policy
+        edges = [t for one in policy.reservations.values() for t in (one.start, one.end) if t > now]
+        self._revisit_at = min([now + REVISIT_MS, *edges]) if policy.version else None
+
+    def _unpark(self, meter: Meter) -> None:
+        for lane in self._parked.pop(meter, ()):
+            lane.parked = False
+
+    def _note(self, job: Job, sign: int) -> None:
+        """Take a job's record into account, or out of it."""
+        self._to_gate.add(job.id)
+        self._to_gate.update(self.cluster.namesakes(job.spec).pending[:2])  # For `singleton`.
+        self._moved.update((job.id, job.status.array_id))
+        self._index(job, sign)
+
+    def _index(self, job: Job, sign: int) -> None:
+        status = job.status
+        for term in status.dependency.terms if status.dependency else ():
+            dependents = self._dependents.setdefault(term.job, set())
+            (dependents.add if sign > 0 else dependents.discard)(job.id)
+            if not dependents or not term.job:
+                del self._dependents[term.job]
+        if not (status.state in ACTIVE and (allocation := status.allocation)):
+            return
+        claim, running = (
+            self.free.book(allocation, sign),
+            self.running[job.spec.qos, allocation.partition],
+        )
+        if sign > 0:
+            self.releases.add(job.id, claim, self.cluster.latest_end(job))
+            running.add(job.id)
+            return
+        self.releases.remove(job.id)
+        running.discard(job.id)
+        self._freed_pools |= bool(allocation.pools)
+        for node in self.fleet.row.keys() & allocation.nodes:
+            self._freed_nodes |= 1 << self.fleet.row[node]
+        for meter in self.cluster.ledger.meters(job.charge) if self._parked else ():
+            self._unpark(meter)
+
+    def _gate_some(self, now: int, budget: int) -> bool:
         while self._timers and self._timers[0][0] <= now:
             self._to_gate.add(heappop(self._timers)[1])
         for parent in self._moved:
@@ -114,107 +237,32 @@ class PlannerState:
                 break
             self.focus(self._backlog[-1])
             self._gate(self._backlog.pop(), now)
+            self._news = True
         self.focus(0)
-        behind = bool(self._backlog or self._to_gate)
-        self.changed |= behind
-        return not behind
-
-    def next_timer(self) -> int | None:
-        return self._timers[0][0] if self._timers else None
-
-    def settle(self, judgements: dict[str, Judgement], unjudged: list[str]) -> None:
-        """Record that a plan was committed, before applying any further event."""
-        self.touched[:] = self.licenses_touched = False
-        self.changed = bool(unjudged or self.doomed)
-        for shape, judgement in judgements.items():
-            self.groups[shape].judgement = judgement if judgement.verdict else None
-        for shape in unjudged:
-            self._reopen(self.groups[shape])
-
-    def reconsider(self) -> None:
-        """Forget all judgements: the store did not do as the plan said."""
-        for group in self.groups.values():
-            group.judgement = None
-        self.changed = True
-
-    def _note(self, job: Job, sign: int) -> None:
-        """Take a job's record into account, or out of it."""
-        status = job.status
-        self._to_gate.add(job.id)
-        self._to_gate.update(self.cluster.namesakes(job.spec).pending[:2])  # For `singleton`.
-        self._moved.update((job.id, status.array_id))
-        for term in status.dependency.terms if status.dependency else ():
-            dependents = self._dependents.setdefault(term.job, set())
-            (dependents.add if sign > 0 else dependents.discard)(job.id)
-            if not dependents or not term.job:
-                del self._dependents[term.job]
-        if status.state in ACTIVE and (allocation := status.allocation):
-            self.free.book(allocation, sign)
-            self.licenses_touched |= bool(allocation.licenses)
-            self.changed = True
-            for share in allocation.shares if sign < 0 else ():
-                if (row := self.fleet.row.get(share.node)) is not None:
-                    self.touched[row] = True
+        return not (self._backlog or self._to_gate)
 
     def _gate(self, job_id: int, now: int) -> None:
-        self.doomed.discard(job_id)
-        job = self.cluster.jobs.get(job_id)
-        place = None
+        for marked in (self.doomed, self.overdue, self._barred):
+            marked.discard(job_id)
+        job, cluster = self.cluster.jobs.get(job_id), self.cluster
         if job and job.status.state is State.PENDING:
-            blocker = next(blockers(job, self.cluster, now), None)
-            if blocker is None:
-                place = (shape_of(job.spec), rank(job))
-            elif blocker.until:
-                heappush(self._timers, (blocker.until, job_id))
             if job.status.hold != "JobHeldAdmin" and self.doomed_tasks(job, now):
                 self.doomed.add(job_id)
-                self.changed = True
-        if (before := self._queued.get(job_id)) == place:
-            return
-        if job and place:
-            self._enqueue(job, *place)
-        if before:
-            self._dequeue(*before)
-        if place:
-            self._queued[job_id] = place
-        else:
-            del self._queued[job_id]
+            if (blocker := next(blockers(job, cluster, now), None)) is None:
+                self.queues.put(job)
+                return
+            if blocker.until:
+                heappush(self._timers, (blocker.until, job_id))
+            elif job.spec.reservation or route(job.spec, cluster).blocker:
+                self._barred.add(job_id)
+        elif job and job.status.state is State.RUNNING and (due := cluster.eviction_time(job)):
+            if due <= now:
+                self.overdue.add(job_id)
+            else:
+                heappush(self._timers, (due, job_id))
+        self.queues.remove(job_id)
 
     def doomed_tasks(self, job: Job, now: int) -> int:
         if not (job.status.dependency and job.spec.kill_on_invalid_dep):
             return 0
         return dependencies.task_mask(job) & dependencies.standing(job, self.cluster, now).never
-
-    def _enqueue(self, job: Job, shape: str, place: Rank) -> None:
-        if shape not in self.groups:
-            placers = placers_for(job.spec, self.cluster, self.fleet)
-            scope = self.fleet.mask()
-            for placer in placers:
-                scope |= placer.capable
-            self.groups[shape] = Group(job.spec, placers, scope)
-        group = self.groups[shape]
-        insort(group.queue, place)
-        if group.queue[0] == place or not group.judgement:
-            self._reopen(group)
-
-    def _dequeue(self, shape: str, place: Rank) -> None:
-        group = self.groups[shape]
-        position = bisect_left(group.queue, place)
-        del group.queue[position]
-        if position == 0:
-            self._reopen(group)
-        if not group.queue:
-            del self.groups[shape]
-
-    def _reopen(self, group: Group) -> None:
-        if group.judgement and group.judgement.holds is not None:
-            self.touched |= group.judgement.holds
-        group.judgement = None
-        self.changed = True
-
-
-def placers_for(spec: Spec, cluster: Cluster, fleet: Fleet) -> list[Placer]:
-    """In the order to try them: by tier, then as the user listed them."""
-    names = [name for name in spec.partitions if not partition_blocker(spec, name, cluster)]
-    partitions = sorted((cluster.site.partitions[n] for n in names), key=lambda p: -p.priority_tier)
-    return [Placer(spec, partition, fleet) for partition in partitions]

@@ -12,7 +12,7 @@ from rota.model.tasks import Ranges, Split
 from rota.store import keys
 from rota.store.connection import Store
 
-Rejection = Literal["full", "no_parent", "no_part"]
+Rejection = Literal["full", "no_parent", "no_part", "over_limit"]
 Outcome = Literal["done", "stale", "not_found", "finished", "pending", "no_parent"]
 
 
@@ -22,6 +22,7 @@ class NewJob(Record, frozen=True):
     tasks: Ranges = ()
     hold: Hold | None = None
     dependency: Dependency | None = None
+    ceilings: Mapping[str, int] = {}  # By meter: how far its `intake` may rise.
 
 
 class Submission(NamedTuple):
@@ -64,6 +65,11 @@ async def submit(store: Store, batch: Sequence[Submission]) -> list[int | Reject
     argument = {"jobs": [one.job for one in batch if one.job], "parts": list(parts)}
     answers = iter(await store.write("submit", argument, list[int | Rejection], *parts.values()))
     return [next(answers) if one.job else 0 for one in batch]
+
+
+async def intake(store: Store, meters: Sequence[str]) -> list[int]:
+    """Counters that only rise: a mirror that catches up after this has seen all that they count."""
+    return [int(count or 0) for count in (await store.execute(("HMGET", keys.INTAKE, *meters)))[0]]
 
 
 async def change(store: Store, request: str, changes: Sequence[Change]) -> list[Outcome]:

@@ -8,6 +8,9 @@ LOG = "rota:log"  # stream: entry <seq>-0 holds stamp, previous and events
 LEASE = "rota:lease"  # hash: the leader, and the cycle counter
 STANDBYS = "rota:standbys"  # sorted set: scheduler -> when it was last warm
 VERDICTS = "rota:verdicts"  # hash: shape -> Verdict
+POLICY = "rota:policy"  # hash: key -> Clause
+SPENT = "rota:spent"  # hash: Charge -> Spent
+INTAKE = "rota:intake"  # hash: meter -> jobs ever accepted under a limit on submissions
 
 STATUS = "rota:status"  # hash: job -> Status
 SPEC = "rota:spec"  # hash: job -> Spec, which Lua reads but never encodes

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from rota.model.decisions import Cancel, Start
+from rota.model.decisions import Cancel, Evict, Start
 from rota.model.events import Verdict
 from rota.model.record import Record
 from rota.store import keys
@@ -48,6 +48,7 @@ class Commit(Record, frozen=True):
     cycle_us: int
     starts: Sequence[Start]
     cancels: Sequence[Cancel]
+    evictions: Sequence[Evict]
     verdicts: Mapping[str, Verdict | None]
 
 

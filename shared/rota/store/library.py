@@ -10,7 +10,9 @@ from rota.model import states
 from rota.store import keys
 
 # Each file may use what those before it define.
-_FILES = "core bookings records lifecycle submit change cycle nodes site purge snapshot watch"
+_FILES = """
+    core bookings records usage lifecycle submit change cycle nodes site policy purge snapshot watch
+"""
 
 
 class Library(NamedTuple):

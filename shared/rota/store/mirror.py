@@ -74,7 +74,7 @@ class Mirror(Generic[State]):
         state = self._empty()
         start, _ = await log.peek(self._store, after=1 << 62)
         state.apply(SiteChanged(*await sites.load(self._store)))
-        for section in ("nodes", "verdicts", "jobs"):
+        for section in ("policy", "spent", "nodes", "verdicts", "jobs"):
             cursor = None
             while cursor != "0":
                 query = {"section": section, "cursor": cursor or "0"}

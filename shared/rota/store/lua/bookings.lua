@@ -17,6 +17,7 @@ local function claims(allocation)
   for _, license in ipairs(allocation.licenses or {}) do
     all[#all + 1] = { '@licenses', license[1], license[2] }
   end
+  if allocation.burst_buffer then all[#all + 1] = { '@licenses', '@bb', allocation.burst_buffer } end
   return all
 end
 

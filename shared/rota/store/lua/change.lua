@@ -48,7 +48,12 @@ local ACTIONS = {
         or not parents_exist(change.dependency) and 'no_parent'
     end,
     act = function(job, change, spec)
-      if job.hold ~= change.hold then job.hold, job.detail = change.hold, change.detail end
+      if job.hold ~= change.hold then
+        tell(job, change.hold and 'held (' .. change.hold .. ')' or 'released')
+        job.hold, job.detail, job.released_at = change.hold, change.detail, call.now
+      elseif change.spec then
+        tell(job, 'updated')
+      end
       set_dependency(job, change.dependency)
       revise(job, change.spec or spec)
     end,

@@ -50,6 +50,11 @@ local function flush(stamp)
       redis.call('HDEL', KEY.BOOKED, pool)
     end
   end
+  for charge, spent in pairs(call.spent) do
+    local text = cjson.encode(spent)
+    redis.call('HSET', KEY.SPENT, charge, text)
+    emit('usage', '"charge":' .. charge .. ',"spent":' .. text)
+  end
   for field, amount in pairs(call.tallies) do
     redis.call('HINCRBY', KEY.META, field, int(amount))
   end
@@ -72,7 +77,7 @@ local function define(name, flag, body)
     callback = function(_, args)
       local time = redis.call('TIME')
       local now = time[1] * 1000 + math.floor(time[2] / 1000)
-      call = { now = now, events = {}, tallies = {}, booked = {}, offered = {} }
+      call = { now = now, events = {}, tallies = {}, booked = {}, offered = {}, spent = {} }
       local ok, result = pcall(body, cjson.decode(args[1]), args)
       -- Even after an error: whatever was written must be in the log.
       if flag ~= 'no-writes' then flush(time[1] .. '.' .. time[2]) end

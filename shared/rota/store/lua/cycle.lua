@@ -1,9 +1,15 @@
 -- The lease and the cycle's commit. Only a commit renews the lease, and only its token fences.
 
 local MOST_LAG = 200 -- Log entries that a standby may be behind and still take over.
+local SIGTERM = 15
 
 local function lease(field)
   return redis.call('HGET', KEY.LEASE, field)
+end
+
+-- Have any commit refused whose plan did not know of this call.
+local function void_older_plans()
+  redis.call('HSET', KEY.LEASE, 'seq', int(meta('seq') + 1))
 end
 
 local function name_of(scheduler)
@@ -89,6 +95,26 @@ local function commit_cancels(cancels)
   end
 end
 
+local function evict(job, notice)
+  if not notice then
+    job.reason, job.detail = 'TimeLimit', 'its reservation ended'
+    return stop(job, 'TIMEOUT')
+  end
+  local warned = job.preemption
+  job.preemption, job.detail = notice, 'preempted by job ' .. int(notice.by)
+  if warned or notice.due <= call.now then return stop(job, 'PREEMPTED') end
+  ACTIONS.signal.act(job, { signal = SIGTERM, target = 'steps' })
+end
+
+local function commit_evictions(evictions)
+  for _, wanted in ipairs(evictions) do
+    local job = load_job(wanted.id)
+    if job and job.state == 'RUNNING' and job.attempt == wanted.attempt then
+      evict(job, wanted.preemption)
+    end
+  end
+end
+
 local function commit_verdicts(verdicts)
   for shape, verdict in pairs(verdicts) do
     if verdict == cjson.null then
@@ -123,13 +149,14 @@ end
 
 define('commit', 'allow-oom', function(args)
   if lease('token') ~= args.token then return { deposed = true } end
-  -- A plan made without knowing of an earlier commit could break a throttle or a singleton.
+  -- A plan made without knowing of an earlier commit or a new policy could break a limit.
   local behind = args.seq < (tonumber(lease('seq')) or 0)
   if behind or not same_history(args.seq, args.stamp) then return { behind = true } end
   commit_cancels(args.cancels)
   local stale, overfull = commit_starts(args.starts)
+  commit_evictions(args.evictions)
   commit_verdicts(args.verdicts)
-  if #call.events > 0 then redis.call('HSET', KEY.LEASE, 'seq', int(meta('seq') + 1)) end
+  if #call.events > 0 then void_older_plans() end
   redis.call('HINCRBY', KEY.LEASE, 'cycles', 1)
   note_starts(#args.starts - stale - overfull, stale, overfull)
   redis.call('HSET', KEY.LEASE, 'expires_at', int(call.now + args.lease_ms),

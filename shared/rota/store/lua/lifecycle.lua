@@ -1,6 +1,7 @@
 -- A job's moves. Each one saves the record, and keeps bookings and indexes in step with it.
 
 local MOST_NODE_FAILURES = 5 -- After that, the job may be their cause.
+local ENDED_FROM_OUTSIDE = { TIMEOUT = true, NODE_FAIL = true, PREEMPTED = true }
 
 -- Tell the next heartbeat of the job's first node that it has news.
 local function post(job)
@@ -33,10 +34,13 @@ end
 
 local ATTEMPT_FIELDS = {
   'allocation', 'started_at', 'ended_at', 'steps', 'signals', 'stop', 'exit_code', 'exit_signal',
-  'reason', 'cancelled_by',
+  'reason', 'cancelled_by', 'preemption',
 }
 
 local function wait_again(job, restarted, detail)
+  local where = job.allocation and ' on ' .. job.allocation.shares[1].node or ''
+  local cause = job.detail and ' (' .. job.detail .. ')' or ''
+  tell(job, restarted and 'requeued after ' .. job.state .. where .. cause or 'launch refused' .. where)
   move(job, 'PENDING')
   for _, field in ipairs(ATTEMPT_FIELDS) do job[field] = nil end
   job.restarts = (job.restarts or 0) + (restarted and 1 or 0)
@@ -68,19 +72,22 @@ local function finish(job, ending)
   if ending.state == 'PENDING' and not job.stop then return wait_again(job, false) end
 
   local state = job.stop and job.stop.outcome or ending.state
+  -- A job that gives way within its grace time was preempted all the same.
+  if job.preemption and not job.stop and state == 'FAILED' then state = 'PREEMPTED' end
   local at = math.max(job.started_at, math.min(ending.ended_at, call.now))
   for _, step in ipairs(job.steps) do
-    step.state = (job.stop or state == 'TIMEOUT' or state == 'NODE_FAIL') and 'CANCELLED' or state
+    step.state = (job.stop or ENDED_FROM_OUTSIDE[state]) and 'CANCELLED' or state
     step.ended_at, step.usage = at, ending.usage
     step.exit_code, step.exit_signal = ending.exit_code, ending.exit_signal
   end
   job.exit_code, job.exit_signal = ending.exit_code, ending.exit_signal
-  if not job.stop then job.reason, job.detail = ending.reason, ending.detail end
+  if not job.stop and state ~= 'PREEMPTED' then job.reason, job.detail = ending.reason, ending.detail end
   local node_failed = job.stop and state == 'NODE_FAIL'
   job.stop, job.signals = nil, nil
+  charge(job, at)
   conclude(job, state, at)
 
-  if state == 'REQUEUED' then
+  if state == 'REQUEUED' or state == 'PREEMPTED' and job.preemption.requeue then
     wait_again(job, true)
   elseif node_failed and cjson.decode(spec_text(job)).requeue ~= false then
     local suspect = (job.restarts or 0) >= MOST_NODE_FAILURES

@@ -1,6 +1,7 @@
 -- Job records: loading, saving, what they keep alive, and splitting an array's.
 
 local PART_GRACE_S = 300 -- An unused part outlives the submission that may be on its way.
+local MOST_MOMENTS = 12
 
 local function load_job(id)
   return fetch(KEY.STATUS, int(id))
@@ -16,6 +17,13 @@ local function save_job(job, spec)
   redis.call('HSET', KEY.STATUS, int(job.id), status)
   if spec then redis.call('HSET', KEY.SPEC, int(job.id), spec) end
   emit('job', '"status":' .. status .. (spec and ',"spec":' .. spec or ''))
+end
+
+local function tell(job, what)
+  local story = { unpack(job.story or {}) } -- The records of a split array share theirs.
+  story[#story + 1] = { at = call.now, what = what }
+  if #story > MOST_MOMENTS then table.remove(story, 1) end
+  job.story = story
 end
 
 local function move(job, state)

@@ -1,6 +1,8 @@
 -- Reading the state as events, a page at a time. Replaying the log over it makes it consistent.
 
 local SECTIONS = {
+  policy = { KEY.POLICY, function(_, clause) emit('policy', '"version":0,"put":[' .. clause .. ']') end },
+  spent = { KEY.SPENT, function(key, spent) emit('usage', '"charge":' .. key .. ',"spent":' .. spent) end },
   nodes = { KEY.NODES, function(_, status) emit('node', '"status":' .. status) end },
   verdicts = { KEY.VERDICTS, function(shape, verdict)
     emit('verdict', '"shape":"' .. shape .. '","verdict":' .. verdict)
@@ -16,5 +18,6 @@ define('snapshot', 'no-writes', function(args)
   local key, describe = unpack(SECTIONS[args.section])
   local cursor, found = unpack(redis.call('HSCAN', key, args.cursor, 'COUNT', 1000))
   for position = 1, #found, 2 do describe(found[position], found[position + 1]) end
+  if key == KEY.POLICY then emit('policy', '"version":' .. int(meta('policy_version'))) end
   return '{"cursor":"' .. cursor .. '","events":' .. list(call.events) .. '}'
 end)

@@ -18,6 +18,12 @@ local function accept(new, room)
   for _, name in ipairs(parts) do
     if redis.call('EXISTS', KEY.PART .. name) == 0 then return '"no_part"' end
   end
+  for meter, ceiling in pairs(new.ceilings or {}) do
+    if (tonumber(redis.call('HGET', KEY.INTAKE, meter)) or 0) + count > ceiling then
+      return '"over_limit"'
+    end
+  end
+  for meter in pairs(new.ceilings or {}) do redis.call('HINCRBY', KEY.INTAKE, meter, int(count)) end
   local id = next_job_id()
   local job = {
     id = id, state = 'PENDING', submitted_at = call.now, version = 1,

@@ -7,6 +7,7 @@ define('quarantine', 'allow-oom', function(args)
   local job = load_job(args.id)
   if not job or job.state ~= 'PENDING' or job.hold == 'JobHeldAdmin' then return false end
   job.hold, job.detail = 'JobHeldAdmin', args.cause
+  tell(job, 'held: ' .. args.cause)
   redis.call('ZADD', KEY.QUARANTINED, int(job.id), int(job.id))
   revise(job)
   return true

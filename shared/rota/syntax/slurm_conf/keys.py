@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from rota import limits
 from rota.syntax.gres import parse_licenses
-from rota.syntax.memory import parse_memory
+from rota.syntax.memory import parse_capacity, parse_memory
 from rota.syntax.slurm_conf import values
 from rota.syntax.slurm_conf.reader import Pair
 from rota.syntax.slurm_conf.values import choice, flag, memory_limit, number
@@ -20,11 +20,13 @@ class Key(NamedTuple):
     field: str = ""  # Where the parsed value goes. Empty: nowhere.
     parse: Callable[[str], object] = str
     replaces: str = ""  # A field that cannot be set along with this one.
+    also: str = ""  # A second field that takes the value.
     honoured: tuple[str, ...] | None = None  # The words of its value that Rota acts on. None: all.
     restricts: bool = False  # Passing over the other words would let in people it keeps out.
 
     def honours(self, value: str) -> bool:
-        return self.honoured is None or set(values.lower_words(value)) <= set(self.honoured)
+        words = {word.partition("=")[0] for word in values.lower_words(value)}
+        return self.honoured is None or words <= set(self.honoured)
 
 
 class Table:
@@ -57,6 +59,8 @@ class Table:
             if key.field:
                 with pair.blame():
                     fields[key.field] = key.parse(pair.value)
+            if key.also:
+                fields[key.also] = fields[key.field]
             if key.replaces and fields[key.field] is not None:
                 fields[key.replaces] = None
         return fields
@@ -70,9 +74,15 @@ def _private_jobs(text: str) -> bool:
     return any(word.startswith(("job", "all")) for word in values.lower_words(text))
 
 
-def _parameters(name: str) -> Key:
-    return Key(name, name, values.lower_words, honoured=("kill_invalid_depend",))
-
+WEIGHTS = {
+    "Age": "weight_age",
+    "Assoc": "weight_association",
+    "Fairshare": "weight_fairshare",
+    "JobSize": "weight_size",
+    "Partition": "weight_partition",
+    "QOS": "weight_qos",
+}
+_weight = number(limits.UNLIMITED)
 
 _SITE_OR_PARTITION = (
     Key("DefCpuPerGPU", "def_cpu_per_gpu", lambda text: number()(text) or None),
@@ -101,8 +111,24 @@ SITE = Table(
     Key("PropagateResourceLimitsExcept", "propagate_rlimits", values.other_rlimits),
     Key("ReturnToService", "return_to_service", number(2)),
     Key("SlurmdTimeout", "slurmd_timeout", number(65535)),
-    _parameters("DependencyParameters"),
-    _parameters("SchedulerParameters"),
+    Key("BurstBufferCapacity", "burst_buffer", parse_capacity),
+    Key("PreemptMode", "preempt_mode", values.preempt_mode, honoured=values.PREEMPT_MODES),
+    Key("PreemptType", "preempt_by", values.preempt_type),
+    Key("PriorityDecayHalfLife", "decay_half_life", values.period),
+    Key("PriorityFavorSmall", "favor_small", flag),
+    Key("PriorityFlags", "bill_largest", values.bills_largest, honoured=("fair_tree", "max_tres")),
+    Key("PriorityMaxAge", "max_age", values.period),
+    Key("PriorityType", "multifactor", values.multifactor),
+    *(Key(f"PriorityWeight{name}", field, _weight) for name, field in WEIGHTS.items()),
+    Key(
+        "DependencyParameters", "dependency", values.lower_words, honoured=("kill_invalid_depend",)
+    ),
+    Key(
+        "SchedulerParameters",
+        "scheduler",
+        values.scheduler,
+        honoured=("kill_invalid_depend", "bf_depth"),
+    ),
     Key("PrivateData", "private_jobs", _private_jobs, honoured=("jobs", "none"), restricts=True),
     _restriction("CliFilterPlugins"),
     _restriction("JobSubmitPlugins"),
@@ -119,26 +145,29 @@ PARTITION = Table(
     Key("DefaultTime", "default_time", values.default_time),
     Key("DenyAccounts", "deny_accounts", values.lower_words),
     Key("DenyQos", "deny_qos", values.lower_words),
+    Key("GraceTime", "grace_time", number()),
     Key("Hidden", "hidden", flag),
     Key("MaxNodes", "max_nodes", values.node_limit),
     Key("MaxTime", "max_time", parse_minutes),
     Key("MinNodes", "min_nodes", number()),
     Key("Nodes", "nodes"),
     Key("OverSubscribe", "exclusive", values.exclusive, honoured=("no", "exclusive")),
-    Key("Priority", "priority_tier", number(65535)),
+    Key("PreemptMode", "preempt_mode", values.preempt_mode, honoured=values.PREEMPT_MODES),
+    Key("Priority", "priority_tier", number(65535), also="priority_factor"),
+    Key("PriorityJobFactor", "priority_factor", number(65535)),
     Key("PriorityTier", "priority_tier", number(65535)),
+    Key("QOS", "qos", lambda text: "" if text.upper() == "N/A" else text.lower()),
     Key("RootOnly", "root_only", flag),
     Key("Shared", "exclusive", values.exclusive, honoured=("no", "exclusive")),
     Key("State", "state", choice("UP", "DOWN", "DRAIN", "INACTIVE")),
+    Key("TRESBillingWeights", "billing", values.billing_weights),
     _restriction("AllocNodes", "all"),
     _restriction("ExclusiveTopo", *values.NO),
     _restriction("ExclusiveUser", *values.NO),
-    _restriction("QOS", "n/a"),
     _restriction("ReqResv", *values.NO),
     unused="""
-        Alternate CpuBind GraceTime LLN MaxCPUsPerNode MaxCPUsPerSocket OverTimeLimit
-        PowerDownOnIdle PreemptMode PriorityJobFactor ResumeTimeout SelectTypeParameters
-        SuspendTime SuspendTimeout Topology TRESBillingWeights
+        Alternate CpuBind LLN MaxCPUsPerNode MaxCPUsPerSocket OverTimeLimit PowerDownOnIdle
+        ResumeTimeout SelectTypeParameters SuspendTime SuspendTimeout Topology
     """,
 )
 

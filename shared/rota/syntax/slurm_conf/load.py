@@ -37,8 +37,11 @@ def load_site(path: Path, waive: Collection[str] = ()) -> tuple[Site, list[str]]
     if not nodes:
         raise ValueError(f"{path}:1: no nodes are defined: add a line like NodeName=n1 CPUs=4")
     settings = keys.SITE.fields(pair for line in lines if not line.kind for pair in line.pairs)
-    parameters = settings.pop("DependencyParameters", ()) + settings.pop("SchedulerParameters", ())
-    settings["kill_invalid_depend"] = "kill_invalid_depend" in parameters
+    settings |= settings.pop("scheduler", {})
+    if "kill_invalid_depend" in settings.pop("dependency", ()):
+        settings["kill_invalid_depend"] = True
+    if not settings.pop("multifactor", True):
+        settings |= dict.fromkeys(keys.WEIGHTS.values(), 0)
     return Site(nodes=nodes, partitions=partitions, **settings), warnings
 
 

@@ -14,7 +14,13 @@ from rota.syntax.times import parse_minutes
 NO = ("no", "0", "false", "down")
 YES = ("yes", "1", "true", "up")
 MOST_CPUS = 65535
+PREEMPT_MODES = ("off", "cancel", "requeue")
 _MOST_GPUS = 1024
+_MOST_DEPTH = 200
+_BILLING_WEIGHT = re.compile(
+    r"(cpu|mem|node|gres|license|bb)(/[^=]+)?=(\d{1,12}(?:\.\d*)?|\.\d+)([KMGTP]?)",
+    re.ASCII | re.IGNORECASE,
+)
 _NO_LIMIT = ("unlimited", "infinite", "-1")
 # A node's name becomes a token of NATS subjects and a directory's name.
 _NAME = re.compile(r"\w[\w.-]{0,254}", re.ASCII)
@@ -83,6 +89,53 @@ def enforcement(text: str) -> str:
 
 def exclusive(text: str) -> bool:
     return choice("NO", "EXCLUSIVE", "YES", "FORCE")(text.partition(":")[0]) == "EXCLUSIVE"
+
+
+def period(text: str) -> int:
+    """Seconds, spelled like a time limit. 0 is 0."""
+    return 0 if not text.strip("0:-") and text else 60 * parse_minutes(text)
+
+
+def preempt_type(text: str) -> str:
+    return choice("NONE", "QOS", "PARTITION_PRIO")(text.lower().removeprefix("preempt/")).lower()
+
+
+def preempt_mode(text: str) -> str:
+    """Rota suspends nothing, so a job that Slurm would suspend is left to run."""
+    known = choice("OFF", "CANCEL", "REQUEUE", "SUSPEND", "GANG", "WITHIN", "PRIORITY", "CLUSTER")
+    return min({*map(known, words(text))} & {"CANCEL", "REQUEUE"}, default="OFF")
+
+
+def multifactor(text: str) -> bool:
+    return choice("BASIC", "MULTIFACTOR")(text.lower().removeprefix("priority/")) != "BASIC"
+
+
+def bills_largest(text: str) -> bool:
+    return "max_tres" in lower_words(text)
+
+
+def scheduler(text: str) -> dict[str, object]:
+    """The fields of the site that SchedulerParameters sets."""
+    given = dict(word.partition("=")[::2] for word in lower_words(text))
+    fields: dict[str, object] = {"kill_invalid_depend": "kill_invalid_depend" in given}
+    if "bf_depth" in given:
+        fields["backfill_depth"] = parse_number(given["bf_depth"], _MOST_DEPTH, 1)
+    return fields
+
+
+def billing_weights(text: str) -> dict[str, float]:
+    """As in `CPU=1.0,Mem=0.25G,GRES/gpu=2`, where the G makes it a weight per GiB."""
+    weights = {}
+    for word in words(text):
+        if not (found := _BILLING_WEIGHT.fullmatch(word)):
+            raise ValueError(f"{quote(word)} is not TRES=WEIGHT")
+        family, name, weight, unit = found.groups("")
+        per_mib = family.lower() in ("mem", "bb")
+        power = " KMGTP".index(unit.upper()) - 2 * per_mib if unit else 0
+        weights[family.lower() + (name if family.lower() != "bb" else "")] = (
+            float(weight) / 1024**power
+        )
+    return weights
 
 
 def rlimits(text: str) -> tuple[str, ...]:

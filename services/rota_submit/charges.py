@@ -1,0 +1,61 @@
+"""The account and QOS that a job is charged to, and the limits that refuse it outright."""
+
+from msgspec.structs import replace
+
+from rota.errors import RotaError
+from rota.model.cluster import Cluster
+from rota.model.job import Spec
+from rota.model.ledger import Excess
+from rota.model.policy import NORMAL, ROOT, Policy
+from rota.model.reasons import excesses
+from rota.model.rules import Measure, Rule, qos_for
+
+VIOLATION = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
+
+
+def with_defaults(spec: Spec, policy: Policy) -> Spec:
+    user = policy.users.get(spec.owner.user)
+    account = spec.account or (user and user.default_account) or ROOT
+    found = (policy.association(account, spec.owner.user, name) for name in spec.partitions)
+    association = next(filter(None, found), None)
+    qos = spec.qos or (policy.default_qos(association) if association else NORMAL)
+    return replace(spec, account=account, qos=qos)
+
+
+def within_limits(spec: Spec, cluster: Cluster, now: int) -> Spec:
+    """A job with no time limit gets its MaxWall. DenyOnLimit refuses one that could never start."""
+    site, ledger = cluster.site, cluster.ledger
+    if spec.time_limit is None:
+        default = site.partitions[spec.partitions[0]].time_limit(None)
+        for rule in ledger.rules(spec.charge(spec.partitions[0])):
+            if rule.name == "MaxWall" and 0 < rule.cap < default:
+                spec = replace(spec, time_limit=rule.cap)
+    each = (qos_for(spec.charge(name), cluster.policy, site) for name in spec.partitions)
+    if all(any("DenyOnLimit" in qos.flags for qos in found) for found in each):
+        refuse_if_hopeless(spec, cluster, now)
+    return spec
+
+
+def refuse_if_hopeless(spec: Spec, cluster: Cluster, now: int) -> None:
+    site, ledger = cluster.site, cluster.ledger
+    each = (excesses(spec, site.partitions[name], site, ledger, now) for name in spec.partitions)
+    hopeless = [next((excess for excess in found if excess.alone), None) for found in each]
+    if all(hopeless) and hopeless[0]:
+        raise _refusal(hopeless[0])
+
+
+def submission_rules(spec: Spec, cluster: Cluster) -> list[Rule]:
+    rules = cluster.ledger.rules(spec.charge(spec.partitions[0]))
+    return [rule for rule in rules if rule.measure is Measure.SUBMITTED]
+
+
+def room_under(rule: Rule, jobs: int, cluster: Cluster) -> int:
+    """How many more may be submitted. Refuses if that is fewer than `jobs`."""
+    used = cluster.ledger.use(rule.meter).submitted
+    if used + jobs > rule.cap:
+        raise _refusal(Excess(rule, used, jobs))
+    return rule.cap - used
+
+
+def _refusal(excess: Excess) -> RotaError:
+    return RotaError("limit", f"{VIOLATION}: {excess.rule.reason}: {excess}")

@@ -1,0 +1,108 @@
+"""Structural blockers: what keeps a job out until the job, the site or the policy is changed."""
+
+from hashlib import blake2b
+from typing import NamedTuple
+
+import msgspec
+
+from rota.model.cluster import Cluster
+from rota.model.job import Spec
+from rota.model.site import Partition
+from rota.model.sizing import requested
+
+_MOST_ROUTES = 100_000
+
+
+class Blocker(NamedTuple):
+    reason: str  # Slurm's spelling.
+    detail: str = ""
+    until: int = 0  # When time alone may lift it.
+
+
+class Route(NamedTuple):
+    partitions: list[Partition]  # Those open to the job: by tier, then as the user listed them.
+    blocker: Blocker | None  # If none is.
+    shape: str  # Jobs of one shape can start on the same nodes, and so share a verdict.
+
+
+def route(spec: Spec, cluster: Cluster) -> Route:
+    traits = (spec.request, spec.time_limit, spec.qos, spec.reservation)
+    key = (*traits, spec.partitions, spec.account, spec.owner.user)
+    if (known := cluster.routes.get(key)) is None:
+        blockers = {name: partition_blocker(spec, name, cluster) for name in spec.partitions}
+        names = [name for name, blocker in blockers.items() if not blocker]
+        names.sort(key=lambda name: -cluster.site.partitions[name].priority_tier)
+        shape = blake2b(msgspec.json.encode((names, traits)), digest_size=8).hexdigest()
+        partitions = [cluster.site.partitions[name] for name in names]
+        if len(cluster.routes) >= _MOST_ROUTES:
+            cluster.routes.clear()
+        blocker = None if names else blockers[spec.partitions[0]]
+        known = cluster.routes[key] = Route(partitions, blocker, shape)
+    return known
+
+
+def partition_blocker(spec: Spec, name: str, cluster: Cluster) -> Blocker | None:
+    partition = cluster.site.partitions.get(name)
+    if partition is None:
+        return Blocker("PartitionConfig", f"partition {name} no longer exists")
+    if partition.state in ("DOWN", "INACTIVE"):
+        state = partition.state.lower()
+        return Blocker(f"Partition{state.title()}", f"partition {name} is {state}")
+    return size_blocker(spec, partition, cluster) or account_blocker(spec, partition, cluster)
+
+
+def size_blocker(spec: Spec, partition: Partition, cluster: Cluster) -> Blocker | None:
+    """A limit of the partition that the job exceeds."""
+    size, name = requested(spec.request), partition.name
+    most = min(partition.max_nodes, len(partition.nodes))
+    if size.nodes > most:
+        return Blocker("PartitionNodeLimit", f"needs {size.nodes} nodes, {name} allows {most}")
+    if (spec.request.max_nodes or spec.request.min_nodes or most) < partition.min_nodes:
+        return Blocker("PartitionNodeLimit", f"{name} requires {partition.min_nodes} nodes")
+    if partition.time_limit(spec.time_limit) > partition.max_time:
+        qos = cluster.policy.qos.get(spec.qos)
+        if not (qos and "PartitionTimeLimit" in qos.flags):
+            return Blocker("PartitionTimeLimit", f"{name} allows {partition.max_time} minutes")
+    if size.cpus > (cpus := cluster.partition_cpus[name]):
+        return Blocker("PartitionConfig", f"needs {size.cpus} CPUs, {name} has {cpus}")
+    return None
+
+
+def account_blocker(spec: Spec, partition: Partition, cluster: Cluster) -> Blocker | None:
+    """Whether the user may charge this account and QOS in this partition."""
+    policy, account, qos, user = cluster.policy, spec.account, spec.qos, spec.owner.user
+    association = policy.association(account, user, partition.name)
+    if account not in policy.accounts:
+        return Blocker("InvalidAccount", f"there is no account {account}")
+    if association is None:
+        return Blocker("InvalidAccount", f"{user} may not use {account} in {partition.name}")
+    if qos not in policy.qos:
+        return Blocker("InvalidQOS", f"there is no QOS {qos}")
+    if not policy.may_use(association, qos):
+        return Blocker("InvalidQOS", f"{user} may not use QOS {qos} with account {account}")
+    if partition.qos and partition.qos not in policy.qos:
+        return Blocker(
+            "InvalidQOS", f"the QOS of {partition.name}, {partition.qos}, is not defined"
+        )
+    listed = partition.allow_accounts or partition.deny_accounts
+    if listed and _excluded({*policy.ancestry(account)}, partition.allow_accounts, listed):
+        return Blocker("AccountNotAllowed", f"{partition.name} does not allow account {account}")
+    if _excluded({qos}, partition.allow_qos, partition.deny_qos):
+        return Blocker("QOSNotAllowed", f"{partition.name} does not allow QOS {qos}")
+    return None
+
+
+def _excluded(names: set[str], allowed: tuple[str, ...], denied: tuple[str, ...]) -> bool:
+    return names.isdisjoint(allowed) if allowed else not names.isdisjoint(denied)
+
+
+def reservation_blocker(spec: Spec, cluster: Cluster, now: int) -> Blocker | None:
+    name, user = spec.reservation, spec.owner.user
+    if not name:
+        return None
+    reservation = cluster.policy.reservations.get(name)
+    if reservation is None or reservation.end <= now:
+        return Blocker("ReservationDeleted", f"reservation {name} has ended or was deleted")
+    if not cluster.policy.admits(reservation, spec.account, user):
+        return Blocker("Reservation", f"{name} is not open to {user} with account {spec.account}")
+    return None

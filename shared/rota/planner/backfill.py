@@ -1,0 +1,126 @@
+"""Slots for the leading jobs that cannot start, which later jobs must fit around.
+
+Finding one is the dearest thing that a cycle does, so it is put off until a later job could get in
+the way, or an estimate is due. A job keeps the slot that it had unless it can do better or a job
+that outranks it has taken it: what is backfilled never moves it.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from rota.model.cluster import span_ms
+from rota.model.events import Slot, Verdict
+from rota.model.resources import Allocation
+from rota.planner.fleet import Mask
+from rota.planner.placement import Placer
+from rota.planner.queues import Group
+from rota.planner.timeline import Timeline
+
+MOST_SLOTS = 200
+NEVER = 1 << 62
+
+
+class Leader(NamedTuple):
+    job: int
+    group: Group
+    placers: list[Placer]
+    previous: Slot | None = None
+
+
+def find_slot(
+    leader: Leader, timeline: Timeline, available: Mask, since: int, before: int = NEVER
+) -> Slot | None:
+    """The earliest, over all of the job's partitions."""
+    group, best = leader.group, None
+    before = min(before, group.reservation.end) if group.reservation else before
+    for placer in leader.placers:
+
+        def fit(start: int, placer: Placer = placer) -> Allocation | None:
+            free = timeline.window(start, group.end(placer, start), group.spec.reservation)
+            return placer.place(free, available)
+
+        if found := timeline.earliest(fit, span_ms(placer.time_limit), since, before):
+            before, allocation = found
+            best = Slot(leader.job, before, group.end(placer, before), allocation)
+    return best
+
+
+class Backfill:
+    def __init__(
+        self, timeline: Timeline, available: Mask, depth: int, verdicts: Mapping[str, Verdict]
+    ) -> None:
+        self.timeline = timeline
+        self.slots = defaultdict[str, list[Slot]](list)  # By shape.
+        self.unplaced = deque[Leader]()
+        self._available = available
+        self._depth = depth
+        self._verdicts = verdicts
+        self._admitted = defaultdict[int, int](int)  # By job: an array may have several slots.
+        self._count = 0
+        # For each kind of wait, the nodes that at least 1, 2, ... of its leaders could use.
+        self._layers: dict[object, list[int]] = {}
+        self._nodes = 0
+        self._pools: set[str] = set()
+
+    @property
+    def is_full(self) -> bool:
+        return self._count >= MOST_SLOTS
+
+    def has_depth_for(self, group: Group, kind: object) -> bool:
+        """Depth is counted per node, so that one busy corner does not use up the others'."""
+        layers = self._layers.setdefault(kind, [0] * self._depth)
+        return bool(group.bits & ~layers[-1]) and not self.is_full
+
+    def admit(self, leader: Leader, kind: object) -> None:
+        group, carried = leader.group, leader.group.bits
+        layers = self._layers.setdefault(kind, [0] * self._depth)
+        for index, layer in enumerate(layers):
+            layers[index], carried = layer | carried, layer & carried
+        self._nodes |= group.bits
+        self._pools.update(name for name, _ in group.spec.request.pools)
+        verdict = self._verdicts.get(group.shape)
+        own = [slot for slot in verdict.slots if slot.job == leader.job] if verdict else []
+        previous = own[self._admitted[leader.job] :]
+        self.unplaced.append(leader._replace(previous=previous[0] if previous else None))
+        self._admitted[leader.job] += 1
+        self._count += 1
+
+    def concerns(self, group: Group) -> bool:
+        """Whether any leader wants what this group does."""
+        pools = group.spec.request.pools
+        return bool(group.bits & self._nodes) or any(name in self._pools for name, _ in pools)
+
+    def place_all(self) -> None:
+        timeline = self.timeline
+        while self.unplaced:
+            leader = self.unplaced.popleft()
+            kept = leader.previous if self._still_good(leader) else None
+            before = kept.start if kept else NEVER
+            if (
+                slot := find_slot(leader, timeline, self._available, timeline.now + 1, before)
+                or kept
+            ):
+                timeline.hold(slot)
+                self.slots[leader.group.shape].append(slot)
+
+    def put_off(self) -> None:
+        """Let the old slots stand as estimates."""
+        for leader in self.unplaced:
+            if leader.previous:
+                self.slots[leader.group.shape].append(leader.previous)
+
+    def _still_good(self, leader: Leader) -> bool:
+        slot, group, fleet = leader.previous, leader.group, self.timeline.free.fleet
+        if slot is None or slot.start <= self.timeline.now:
+            return False
+        placer = next(
+            (p for p in leader.placers if p.partition.name == slot.allocation.partition), None
+        )
+        if placer is None or slot.end != group.end(placer, slot.start):
+            return False
+        usable, rows = self._available & placer.capable, map(fleet.row.get, slot.allocation.nodes)
+        if not all(row is not None and usable[row] for row in rows):
+            return False
+        free = self.timeline.window(slot.start, slot.end, group.spec.reservation)
+        return free.has_room_for(slot.allocation)

@@ -1,0 +1,64 @@
+"""Why a group of jobs has no room, in the order of precedence."""
+
+from rota.model.events import Verdict
+from rota.model.resources import BURST_BUFFER, Pools
+from rota.planner.fleet import Fleet, Free, Mask
+from rota.planner.queues import Group, Outlook
+from rota.planner.timeline import Releases, Timeline, seen_from
+from rota.syntax import hostlist
+from rota.syntax.memory import format_memory
+
+
+def describe_shortage(name: str, count: int, free: Free) -> str:
+    left, total = free.in_pool(name), free.fleet.idle.in_pool(name)
+    if name != BURST_BUFFER:
+        return f"{name}: needs {count}, {left} of {total} free"
+    count_text, left_text, total_text = map(format_memory, (count, left, total))
+    return f"burst buffer: needs {count_text}, {left_text} of {total_text} free"
+
+
+def pool_reason(name: str) -> str:
+    return "BurstBufferResources" if name == BURST_BUFFER else "Licenses"
+
+
+def shortage(wanted: Pools, free: Free) -> Verdict | None:
+    if not (short := free.short_of(wanted)):
+        return None
+    details = (describe_shortage(name, count, free) for name, count in short)
+    return Verdict(pool_reason(short[0][0]), "; ".join(details))
+
+
+def outlook(group: Group, fleet: Fleet, available: Mask, now: int) -> Outlook:
+    def fits(free: Free, usable: Mask) -> bool:
+        return any(placer.shares(free, usable) for placer in group.placers)
+
+    name, idle = group.spec.reservation, fleet.idle
+    # At instant 0 no other reservation is in force.
+    own = Free(fleet, seen_from(name, idle.amounts, 0, fleet), idle.gpus_in_use)
+    if not fits(own, available):
+        if not fits(own, group.scope):
+            where = f"reservation {name}" if name else "the site"
+            return Outlook(Verdict("BadConstraints", f"no nodes of {where} can meet this"))
+        away = hostlist.compress(fleet.names(group.scope & ~available))
+        return Outlook(Verdict(f"ReqNodeNotAvail, UnavailableNodes:{away}"))
+
+    least = next(
+        filter(None, (placer.place(own, available, enough=1) for placer in group.placers)), None
+    )
+    if not fleet.reserved:
+        return Outlook(None, least)
+    calendar, ends = Timeline(idle, Releases(), now), [group.end(p, now) for p in group.placers]
+    for placer, end in zip(group.placers, ends, strict=True):
+        if placer.shares(calendar.window(now, end, name), available):
+            return Outlook(None, least)
+    others = [
+        one.terms
+        for one in fleet.reserved.values()
+        if one.terms.name != name
+        and one.terms.overlaps(now, max(ends))
+        and group.scope[one.rows].any()
+    ]
+    maintenance = any(one.maintenance for one in others)
+    cause = "Reserved for maintenance" if maintenance else "May be reserved for other job"
+    detail = f"it would run into reservation {', '.join(one.name for one in others)}"
+    return Outlook(Verdict(f"ReqNodeNotAvail, {cause}", detail), least)

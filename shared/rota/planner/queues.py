@@ -1,0 +1,190 @@
+"""The jobs that have passed every gate, kept so that a cycle can merge them lazily.
+
+A group is the jobs of one shape, whose fit is judged once. A lane is those of a group that share
+their limits and every factor of priority but age, so that their order never changes.
+"""
+
+from bisect import bisect_left, insort
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import NamedTuple
+
+from rota.model.access import route
+from rota.model.cluster import Cluster, span_ms
+from rota.model.events import Verdict
+from rota.model.job import Job, Spec
+from rota.model.policy import Policy
+from rota.model.priority import Priorities, accrues_from
+from rota.model.resources import Allocation
+from rota.planner.fleet import Fleet, bits
+from rota.planner.placement import Placer
+
+_BY_HEAD = attrgetter("head")
+
+
+class Ticket(NamedTuple):
+    """A job's place in its lane."""
+
+    accrues_from: int  # 0 where age has no weight.
+    submission: int
+    first_task: int
+    job: int
+
+
+class Rank(NamedTuple):
+    """Sorts jobs into the order of scheduling."""
+
+    precedence: tuple[int, int, int]
+    minus_priority: int
+    ticket: Ticket
+
+
+class Outlook(NamedTuple):
+    """How a group would fare if no job were running."""
+
+    verdict: Verdict | None  # What would stop it even then.
+    least: Allocation | None = None  # What it would be given. None if waiting is not enough.
+
+
+class Group:
+    def __init__(self, spec: Spec, cluster: Cluster, fleet: Fleet) -> None:
+        self.shape, self.spec = route(spec, cluster).shape, spec
+        self.placers = [Placer(spec, one, fleet) for one in route(spec, cluster).partitions]
+        self.scope = fleet.mask()  # The nodes that any placer could use.
+        for placer in self.placers:
+            self.scope |= placer.capable
+        self.bits = bits(self.scope)
+        self.reservation = cluster.policy.reservations.get(spec.reservation)
+        self.lanes: dict[object, Lane] = {}
+        self.order: list[Lane] = []  # By the rank of their first jobs.
+        self.no_room = False  # Stands until something comes free that it could use.
+        self.held_back_in = 0  # The pass in which only slots were in its way.
+        self.outlook: Outlook | None = None
+
+    def end(self, placer: Placer, start: int) -> int:
+        end = start + span_ms(placer.time_limit)
+        return min(end, self.reservation.end) if self.reservation else end
+
+
+@dataclass(slots=True, eq=False)
+class Lane:
+    group: Group
+    spec: Spec
+    tickets: list[Ticket] = field(default_factory=list)
+    head: Rank = field(init=False)
+    precedence: tuple[int, int, int] = (0, 0, 0)
+    ageless: float = 0
+    parked: bool = False  # A limit stops it, and is known not to have eased.
+    rested_in: int = 0  # The pass in which a limit stopped it once it had been placed.
+    verdict: Verdict | None = None  # Its own, from that pass.
+
+
+Place = tuple[str, object, Ticket]  # Shape, lane and ticket.
+
+
+class Queues:
+    def __init__(self, cluster: Cluster, fleet: Fleet) -> None:
+        self.groups: dict[str, Group] = {}
+        self.priorities = Priorities(cluster, 0)
+        self._cluster, self._fleet = cluster, fleet
+        self._places: dict[int, Place] = {}
+        self._levels: dict[str, int] = {}
+        self._to_rank: list[Group] = []
+
+    def rank(self, lane: Lane, ticket: Ticket) -> Rank:
+        priority = self.priorities.aged(lane.spec, lane.ageless, ticket.accrues_from)
+        return Rank(lane.precedence, -priority, ticket)
+
+    def reprioritise(self, now: int) -> None:
+        self.priorities, self._levels = Priorities(self._cluster, now), {}
+        self._to_rank = list(self.groups.values())
+
+    def refresh(self, now: int, budget: int) -> bool:
+        """Rank about `budget` lanes by the latest priorities. True if there were any."""
+        weights = self.priorities.weights
+        drifts = weights.age or weights.fairshare
+        if drifts and not self._to_rank and now >= self.priorities.stale_at + len(self._places):
+            self.reprioritise(now)
+        ranked = 0
+        while self._to_rank and ranked < budget:
+            order = self._to_rank.pop().order
+            for lane in order:
+                self._weigh(lane)
+                lane.head = self.rank(lane, lane.tickets[0])
+            order.sort(key=_BY_HEAD)
+            ranked += len(order)
+        return ranked > 0
+
+    def _weigh(self, lane: Lane) -> None:
+        """As in Slurm: jobs that may preempt, then those in reservations, then by tier."""
+        site, spec = self._cluster.site, lane.spec
+        level = self._level(spec.qos, self._cluster.policy) if site.preempt_by == "qos" else 0
+        tier = lane.group.placers[0].partition.priority_tier
+        lane.precedence = (-level, -bool(spec.reservation), -tier)
+        lane.ageless = self.priorities.ageless(spec)
+
+    def _level(self, qos: str, policy: Policy) -> int:
+        """Above that of every QOS that it may preempt. `sacctmgr` refuses loops."""
+        if qos not in self._levels:
+            victims = policy.qos[qos].preempts if qos in policy.qos else ()
+            self._levels[qos] = max((1 + self._level(one, policy) for one in victims), default=0)
+        return self._levels[qos]
+
+    def _place_of(self, job: Job) -> Place:
+        spec, status, cluster = job.spec, job.status, self._cluster
+        ticket = Ticket(
+            accrues_from(job, cluster) if cluster.site.weight_age else 0,
+            status.array_id or job.id,
+            status.tasks[0][0] if status.tasks else 0,
+            job.id,
+        )
+        return (
+            route(spec, cluster).shape,
+            (spec.account, spec.owner.uid, spec.nice, spec.priority),
+            ticket,
+        )
+
+    def put(self, job: Job) -> None:
+        """The new place is taken first, so that a group outlives the move of its only job."""
+        shape, key, ticket = place = self._place_of(job)
+        if self._places.get(job.id) == place:
+            return
+        if shape not in self.groups:
+            self.groups[shape] = Group(job.spec, self._cluster, self._fleet)
+        group = self.groups[shape]
+        if key not in group.lanes:
+            group.lanes[key] = Lane(group, job.spec)
+            self._weigh(group.lanes[key])
+        lane = group.lanes[key]
+        if leads := not lane.tickets or ticket < lane.tickets[0]:
+            self._unlist(lane)
+        insort(lane.tickets, ticket)
+        if leads:
+            self._enlist(lane)
+        self.remove(job.id)
+        self._places[job.id] = place
+
+    def remove(self, job_id: int) -> None:
+        if job_id not in self._places:
+            return
+        shape, key, ticket = self._places.pop(job_id)
+        group = self.groups[shape]
+        lane = group.lanes[key]
+        if (position := bisect_left(lane.tickets, ticket)) == 0:
+            self._unlist(lane)
+        del lane.tickets[position]
+        if not lane.tickets:
+            del group.lanes[key]
+            if not group.lanes:
+                del self.groups[shape]
+        elif position == 0:
+            self._enlist(lane)
+
+    def _unlist(self, lane: Lane) -> None:
+        if lane.tickets:
+            order = lane.group.order
+            del order[order.index(lane, bisect_left(order, lane.head, key=_BY_HEAD))]
+
+    def _enlist(self, lane: Lane) -> None:
+        lane.head = self.rank(lane, lane.tickets[0])
+        insort(lane.group.order, lane, key=_BY_HEAD)

@@ -1,0 +1,23 @@
+-- Charging a run to its account, user, QOS and partition. The twin of model/usage.py.
+
+local function fading(age_ms, half_life_s)
+  return half_life_s > 0 and 2 ^ (-math.max(age_ms, 0) / 1000 / half_life_s) or 1
+end
+
+local function charge(job, ended_at)
+  local spec, allocation = cjson.decode(spec_text(job)), job.allocation
+  local key = cjson.encode {
+    spec.account or 'root', spec.owner.user, spec.qos or 'normal', allocation.partition,
+  }
+  local half_life, run_ms = meta('half_life_s'), ended_at - job.started_at
+  local seconds = run_ms / 1000
+  if half_life > 0 then seconds = half_life / math.log(2) * (1 - fading(run_ms, half_life)) end
+
+  local spent = call.spent[key] or fetch(KEY.SPENT, key) or { at = call.now, seconds = {} }
+  local faded = fading(call.now - spent.at, half_life)
+  for name, amount in pairs(spent.seconds) do spent.seconds[name] = amount * faded end
+  for name, count in pairs(allocation.tres or {}) do
+    spent.seconds[name] = (spent.seconds[name] or 0) + count * seconds * (allocation.usage_factor or 1)
+  end
+  spent.at, call.spent[key] = call.now, spent
+end
