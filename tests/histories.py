@@ -1,6 +1,7 @@
 """Events for accounting, and a database to fold them into."""
 
 import asyncio
+import secrets
 
 import msgspec
 from msgspec.structs import replace
@@ -10,6 +11,8 @@ from rota.model.events import Entry, JobChanged
 from rota.model.job import Owner, Spec, Status, Step, Usage
 from rota.model.resources import Allocation, Request, Share
 from rota.model.states import State
+from rota.store import keys, policies
+from rota.store.connection import Store
 from rota_accounting import listing, writes
 from rota_accounting.fold import fold
 from rota_cli.lookup import job_label
@@ -78,3 +81,15 @@ class History:
 
     def labels(self, **query):
         return [job_label(row) for row in self.rows(**query)]
+
+
+def put_policy(cluster, *clauses, drop=()):
+    """Straight into a running cluster's store."""
+
+    async def revise():
+        async with Store(cluster.settings) as store:
+            version = int(cluster.redis().hget(keys.META, "policy_version") or 0)
+            revision = policies.Revision(clauses, drop)
+            assert await policies.revise(store, version, revision, secrets.token_hex(8), {})
+
+    asyncio.run(revise())

@@ -40,16 +40,17 @@ jobs = Table(
     metadata,
     *_key(*RUN),
     # From the spec.
-    *_columns(Text, "name user_name group_name account qos comment wckey features licenses"),
+    *_columns(Text, "name user_name group_name account qos reservation"),
+    *_columns(Text, "comment wckey features licenses"),
     *_columns(LargeBinary, "workdir stdin stdout stderr"),
-    *_columns(BigInteger, "uid gid priority throttle eligible_at"),
+    *_columns(BigInteger, "uid gid throttle eligible_at"),
     *_columns(Text, "req_partitions"),
     *_columns(BigInteger, "req_nodes req_cpus req_memory req_gpus"),
     *_columns(BigInteger, "req_time_limit", nullable=True),
     # From the status.
     *_columns(BigInteger, "family position"),  # The 7 and the 3 of "7_3"; else the id and 0.
     *_columns(Text, "tasks state blocker reason detail"),
-    *_columns(BigInteger, "submitted_at exit_code exit_signal user_ms system_ms"),
+    *_columns(BigInteger, "priority submitted_at exit_code exit_signal user_ms system_ms"),
     *_columns(BigInteger, "started_at ended_at cancelled_by", nullable=True),
     # From the allocation.
     *_columns(Text, "partition nodelist", nullable=True),

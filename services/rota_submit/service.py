@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from rota.api.cluster import NodeQuery, NodeUpdate, PartitionUpdate, Pause
-from rota.api.history import HistoryQuery
+from rota.api.history import HistoryQuery, UsageQuery
 from rota.api.jobs import JobChange, JobQuery, ScriptQuery, Submission, Upload
 from rota.bus import subjects
 from rota.bus.connection import Bus
@@ -19,7 +19,7 @@ from rota.service.process import Outage, now_ms, together
 from rota.service.settings import Settings
 from rota.store import jobs
 from rota.store.connection import Store
-from rota_submit import administration, changes, health, inventory, listing, submission
+from rota_submit import administration, changes, health, inventory, listing, reports, submission
 from rota_submit.context import Context
 from rota_submit.identity import Authority, Caller, Standing
 
@@ -47,6 +47,7 @@ VERBS = {
     "script": Verb(listing.script, ScriptQuery, Standing.USER),
     "jobs": Verb(listing.jobs, JobQuery),
     "history": Verb(listing.history, HistoryQuery),
+    "usage": Verb(reports.usage, UsageQuery),
     "nodes": Verb(inventory.nodes, NodeQuery),
     "site": Verb(inventory.site),
     "diag": Verb(health.diag, needs_store=False),

@@ -9,6 +9,9 @@ import msgspec
 import pytest
 
 from harness import Cluster, until
+from histories import put_policy
+from rota.model.policy import Association, Qos, Reservation
+from rota.store import keys
 from rota_backup import archive
 
 ONE_NODE = "ClusterName=test\nKillWait=1\nDefMemPerCPU=1\nNodeName=n1 CPUs=8 RealMemory=100\n"
@@ -177,6 +180,30 @@ def test_redis_is_lost_under_running_jobs(make_cluster):
         cluster.refuses(f"rota {verb} backup", f"`rota up --detach --dir {cluster.dir}`")
     cluster.up()
     cluster.pends(ending, "JobHeldAdmin")
+
+
+def test_policy_and_usage_come_back(one):
+    tight = Qos("tight", limits={"MaxSubmitJobsPerUser": 1})
+    later = Reservation("later", 1 << 42, 1 << 43, ("n1",), users=("root",))
+    put_policy(one, tight, later, Association("root", qos=("normal", "tight")))
+    one.finish(one.submit(wrap="true"))
+    one.submit("-H -q tight")
+
+    def stored():
+        return [one.redis().hgetall(key) for key in (keys.POLICY, keys.SPENT, keys.INTAKE)]
+
+    before = stored()
+    assert all(before)
+    one.out("rota backup backup")
+    one.clear()
+    one.finish(one.submit("-q tight", "true"))
+    put_policy(one, Qos("tight"), drop=[later.key])
+    one.out("rota restore backup")
+    assert stored() == before
+    one.refuses("sbatch -q tight --wrap true", "QOSMaxSubmitJobPerUserLimit")
+    one.pends(one.submit("--reservation later"), "Reservation")
+    one.clear()
+    put_policy(one, drop=[later.key])
 
 
 def test_a_pause_outlasts_a_restore(one):

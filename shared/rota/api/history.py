@@ -81,12 +81,13 @@ class HistoryRow(TypedDict):
     group: str
     account: str
     qos: str
+    reservation: str
     partition: str  # The list while it waits, then the one it got.
     comment: str
     wckey: str
     constraint: str
     licenses: str
-    priority: int
+    priority: int  # When it started, and else 0. The verb `jobs` knows that of a waiting job.
     workdir: Base64
     stdin: Base64  # These three are the patterns as given.
     stdout: Base64

@@ -33,7 +33,9 @@ end
 
 local meta, time = staged .. KEY.META, redis.call('TIME')
 raise(meta, 'last_job_id', number(KEY.META, 'last_job_id'))
-raise(meta, 'site_version', number(KEY.META, 'site_version') + 1)
+for _, version in ipairs { 'site_version', 'policy_version' } do -- Refuses a change made to the old.
+  raise(meta, version, number(KEY.META, version) + 1)
+end
 for _, clock in ipairs { 'listening_since', 'swept_at', 'synced_at' } do
   redis.call('HSET', meta, clock, string.format('%d', time[1] * 1000))
 end

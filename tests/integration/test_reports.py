@@ -1,0 +1,114 @@
+"""sacct and sreport on a cluster with accounts, a reservation, priorities and preemption."""
+
+import time
+
+import pytest
+
+from harness import Cluster, until
+from histories import put_policy
+from rota.model.policy import Account, Association, Reservation, User
+
+SITE = """ClusterName=test
+KillWait=1
+DefMemPerCPU=1
+Licenses=matlab:1
+PrivateData=jobs
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+PriorityWeightJobSize=1000
+NodeName=n[1-2] CPUs=4 RealMemory=100
+PartitionName=low Nodes=n1 Default=YES
+PartitionName=high Nodes=n1 PriorityTier=5
+PartitionName=other Nodes=n2
+PartitionName=closed Nodes=n2 State=DOWN
+"""
+
+
+@pytest.fixture(scope="module")
+def own_cluster():
+    with Cluster(SITE) as cluster:
+        for name, parent in {"science": "root", "physics": "science", "arts": "root"}.items():
+            members = (Association(name, user) for user in ("", "root", "nobody"))
+            put_policy(cluster, Account(name, parent), *members)
+        put_policy(cluster, User("nobody", "arts"))
+        yield cluster
+
+
+@pytest.fixture
+def site(own_cluster):
+    yield own_cluster
+    own_cluster.clear()
+    assert "Traceback" not in own_cluster.logs()
+
+
+def test_preempted_runs(site):
+    requeued, cancelled = site.start("-c2"), site.start("-c2 --no-requeue")
+    site.start("-p high -c4")
+    assert site.lines(f"sacct -nPD -j {requeued},{cancelled} -o JobID,State,ExitCode") == [
+        f"{requeued}|PREEMPTED|0:0",
+        f"{requeued}.batch|CANCELLED|0:15",
+        f"{requeued}|PENDING|0:0",
+        f"{cancelled}|PREEMPTED|0:0",
+        f"{cancelled}.batch|CANCELLED|0:15",
+    ]
+    preempted = site.lines("sacct -nPX -s PR -S now-1hour -E now -o JobID")
+    assert preempted == [str(requeued), str(cancelled)]
+
+
+def test_sacct_agrees_with_squeue(site):
+    now = int(time.time() * 1000)
+    put_policy(site, Reservation("demo", now, now + 3_600_000, ("n2",), (1,), ("root",)))
+    late = site.submit("-H -c3 -L matlab")
+    site.out("sacct")  # So that its start is recorded apart from its submission.
+    site.out(f"scontrol release {late}")
+    site.reaches(late, "RUNNING")
+    reserved = site.start("-p other -t 5 --reservation demo")
+    for options in ("-H", f"-d afterok:{late}", "-b now+1hour", "-p closed", "-L matlab"):
+        site.submit(options)
+    site.submit("-c4")
+    site.submit("-c4 --nice=7 -a 1-3")
+    reasons = {"JobHeldUser", "Dependency", "BeginTime", "PartitionDown", "Licenses", "None"}
+    until(lambda: set(site.lines("squeue -ho %r")), reasons | {"Resources", "Priority"})
+
+    queue = site.lines("squeue -h -S i -o %i|%Q|%r")
+    ids = ",".join(line.partition("|")[0] for line in queue)
+    assert site.lines(f"sacct -nPX -j {ids} -o JobID,Priority,Reason") == queue
+    assert len({line.split("|")[1] for line in queue}) > 3
+    assert site.lines(f"sacct -nPX -j {late},{reserved} -o Reservation") == ["", "demo"]
+    site.clear()
+    put_policy(site, drop=["reservation|demo"])
+
+
+def test_sreport_agrees_with_sacct(site, users):
+    _, nobody = users
+    site.finish(site.submit("-A physics -c3", "sleep 1.1"))
+    site.finish(site.submit("-A science", "sleep 1.1"))
+    running = site.start("-c2", user=nobody)
+    until(lambda: int(site.out(f"sacct -nXj {running} -o ElapsedRaw")) > 1)
+    since, end = "now-1hour", f"uts{int(time.time())}"
+    runs = site.lines(f"sacct -nPXT -S {since} -E {end} -A physics,science,arts -o CPUTimeRAW")
+    physics, science, arts = map(int, runs)
+
+    report = f"sreport -nP -t sec cluster acc tree start={since} end={end} format=acc,login,used"
+    assert site.lines(f"{report} accounts=science,arts") == [
+        f"arts||{arts}",
+        f" arts|nobody|{arts}",
+        f"science||{physics + science}",
+        f" science|root|{science}",
+        f" physics||{physics}",
+        f"  physics|root|{physics}",
+    ]
+    assert site.lines(report, user=nobody) == [
+        f"root||{arts}",
+        f" arts||{arts}",
+        f"  arts|nobody|{arts}",
+    ]
+
+
+def test_a_drain_counts_as_down(site):
+    site.out("scontrol update node=n2 state=drain reason=test")
+    start = int(time.time()) + 1
+    report = f"sreport -nP -t sec cluster util start=uts{start} end=uts{start + 2}"
+    until(lambda: site.out(report), "test|0|8|0|8|0|16\n")
+    site.out("scontrol update node=n2 state=resume")
+    site.refuses("sreport user top format=colour", 'Invalid field requested: "colour"')
