@@ -11,6 +11,7 @@ import msgspec
 from rota.api.cluster import NodeQuery, NodeUpdate, PartitionUpdate, Pause
 from rota.api.history import HistoryQuery, UsageQuery
 from rota.api.jobs import JobChange, JobQuery, ScriptQuery, Submission, Upload
+from rota.api.reservations import ReservationName, ReservationQuery, ReservationTerms
 from rota.bus import subjects
 from rota.bus.connection import Bus
 from rota.bus.messages import Call
@@ -19,7 +20,16 @@ from rota.service.process import Outage, now_ms, together
 from rota.service.settings import Settings
 from rota.store import jobs
 from rota.store.connection import Store
-from rota_submit import administration, changes, health, inventory, listing, reports, submission
+from rota_submit import (
+    administration,
+    changes,
+    health,
+    inventory,
+    listing,
+    reports,
+    reservations,
+    submission,
+)
 from rota_submit.context import Context
 from rota_submit.identity import Authority, Caller, Standing
 
@@ -50,11 +60,15 @@ VERBS = {
     "usage": Verb(reports.usage, UsageQuery),
     "nodes": Verb(inventory.nodes, NodeQuery),
     "site": Verb(inventory.site),
+    "reservations": Verb(reservations.listing, ReservationQuery),
     "diag": Verb(health.diag, needs_store=False),
     "alerts": Verb(health.alerts, needs_store=False),
     "audit": Verb(health.audit, least=Standing.ADMIN),
     "update_nodes": _admin(administration.update_nodes, NodeUpdate),
     "update_partition": _admin(administration.update_partition, PartitionUpdate),
+    "create_reservation": _admin(reservations.create, ReservationTerms),
+    "update_reservation": _admin(reservations.update, ReservationTerms),
+    "delete_reservation": _admin(reservations.delete, ReservationName),
     "reconfigure": _admin(administration.reconfigure),
     "pause": _admin(administration.pause, Pause),
     "resume": _admin(administration.resume),

@@ -1,4 +1,4 @@
-"""Jobs, steps, nodes, partitions and licences as the lines of Key=Value that `show` prints.
+"""Jobs, nodes, partitions and the rest as the lines of Key=Value that `show` prints.
 
 Slurm's keys for what Rota lacks keep their place, with the value that says "none".
 """
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
     from rota.api.cluster import GresView, LicenseView, NodeView, PartitionView
     from rota.api.jobs import JobView, StepView
+    from rota.api.reservations import ReservationView
     from rota_cli.layout import Style
 
 _NULL = "(null)"
@@ -214,6 +215,26 @@ def _memory_limit(kind: str, per_cpu: int | None, per_node: int | None) -> str:
     if per_cpu:
         return f"{kind}MemPerCPU={per_cpu}"
     return f"{kind}MemPerNode={per_node or 'UNLIMITED'}"
+
+
+def reservation_lines(one: ReservationView, style: Style) -> Iterator[str]:
+    yield (
+        f"ReservationName={one['name']} StartTime={style.instant(one['start'])} "
+        f"EndTime={style.instant(one['end'])} Duration={format_duration(one['end'] - one['start'])}"
+    )
+    yield (
+        f"Nodes={one['nodelist'] or _NULL} NodeCnt={one['nodes']} CoreCnt={one['cores']} "
+        f"Features={_NULL} PartitionName={one['partition'] or _NULL} Flags={','.join(one['flags'])}"
+    )
+    for name, cores in one["node_cores"].items():
+        yield f"  NodeName={name} Cores={cores}"  # No particular ones, so no CoreIDs.
+    yield f"TRES=cpu={one['cpus']}"
+    yield (
+        f"Users={','.join(one['users']) or _NULL} Groups={_NULL} "
+        f"Accounts={','.join(one['accounts']) or _NULL} Licenses={_NULL} "
+        f"State={'ACTIVE' if one['active'] else 'INACTIVE'} BurstBuffer={_NULL} Watts=n/a"
+    )
+    yield f"MaxStartDelay={_NULL}"
 
 
 def license_lines(licence: LicenseView) -> Iterator[str]:

@@ -7,7 +7,7 @@ from rota.limits import UNLIMITED
 from rota_cli import job_values as value
 from rota_cli.command import CommandError
 from rota_cli.job_options import DEFAULT_NICE
-from rota_cli.scontrol import jobs
+from rota_cli.scontrol import jobs, reservations
 from rota_cli.scontrol.words import abbreviates, aborted, expect, look_up, refusal, unsupported
 
 TYPE_CHECKING = False
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _UNSUPPORTED = "Update of this parameter is not supported"
 _NODE_NAME = "nod[ename]"
 _PARTITION_NAME = "par[titionname]"
-_ABSENT = "res[ervationname] ste[pid] fro[ntendname] slurmctldd[ebug] suspendexc[nodes]"
+_ABSENT = "ste[pid] fro[ntendname] slurmctldd[ebug] suspendexc[nodes]"
 
 
 def _gres(word: str) -> str:
@@ -102,8 +102,10 @@ def update(session: Session, words: list[str]) -> int:
         request = job_change(pairs)
         _spread_cpus(session, request)
         return jobs.change(session, request)
+    if has(reservations.NAME):
+        return reservations.update(session, [f"{key}={text}" for key, text in pairs])
     if has(_ABSENT):
-        raise unsupported("updating anything but jobs, nodes and partitions")
+        raise unsupported("updating anything but jobs, nodes, partitions and reservations")
     try:
         if has(_NODE_NAME):
             session.client.call("update_nodes", node_update(pairs))
@@ -112,7 +114,7 @@ def update(session: Session, words: list[str]) -> int:
         else:
             raise CommandError(
                 "No valid entity in update command\n"
-                'Input line must include "NodeName", "PartitionName" or "JobId"'
+                'Input line must include "NodeName", "PartitionName", "Reservation" or "JobId"'
             )
     except RotaError as error:
         raise refusal("slurm_update error", error) from None

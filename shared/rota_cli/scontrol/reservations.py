@@ -1,0 +1,206 @@
+"""scontrol create, update and delete for reservations. The server judges what the site allows."""
+
+from __future__ import annotations
+
+import time
+
+from rota.errors import RotaError
+from rota.limits import UNLIMITED
+from rota.syntax.times import parse_instant
+from rota_cli import job_values as value
+from rota_cli.command import CommandError
+from rota_cli.report import printable
+from rota_cli.scontrol.words import abbreviates, look_up, refusal, unsupported
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from rota_cli.options import Values
+    from rota_cli.scontrol.words import Session
+
+NAME = "res[ervationname]"
+_OTHER_ENTITIES = "par[titionname] nod[ename]"
+_FLAGS = {
+    "m[aintenance]": "maintenance",
+    "i[gnore_jobs]": "ignore_jobs",
+    "sp[ec_nodes] all[_nodes] st[atic_alloc]": "",  # Its nodes never change by themselves anyway.
+}
+_ABSENT_FLAGS = (
+    "an[y_nodes] d[aily] fi[rst_cores] fl[ex] h[ourly] l[icense_only] mag[netic] "
+    "n[o_hold_jobs_after_end] o[verlap] pa[rt_nodes] pu[rge_comp] r[eplace_down] t[ime_float] "
+    "u[ser_delete] w[eekly] weekd[ay] weeke[nd]"
+)
+_ABSENT_KEYS = "b[urstbuffer] com[ment] g[roups] l[icenses] m[axstartdelay] tresp[ernode] w[atts]"
+_REQUIRED = {
+    "start": "A start time must be given",
+    "end duration": "An end time or duration must be given",
+    "nodes node_count cores cpus partition": (
+        "CoreCnt, Nodes, NodeCnt, TRES or PartitionName must be specified"
+    ),
+    "users accounts": "Either Users and/or Accounts must be specified",
+}
+
+
+def create(session: Session, words: list[str]) -> int:
+    if not words:
+        raise CommandError("too few arguments for create keyword")
+    keys = [word.partition("=")[0] for word in words]
+    if not any(abbreviates(key, NAME) for key in keys):
+        if abbreviates(keys[0], _OTHER_ENTITIES):
+            raise unsupported("creating anything but reservations")
+        raise CommandError(f"scontrol: error: Invalid creation entity: {printable(words[0])}")
+    try:
+        terms = parse_terms([word for word in words if not abbreviates(word, NAME)], time.time())
+        for needed, complaint in _REQUIRED.items():
+            if not any(terms.get(key) for key in needed.split()):
+                raise ValueError(complaint)
+    except ValueError as error:
+        raise CommandError(f"scontrol: error: {error}.  No reservation created.") from None
+    try:
+        name = session.client.call("create_reservation", terms)["name"]
+    except RotaError as error:
+        raise refusal("Error creating the reservation", error) from None
+    print(f"Reservation created: {name}")
+    return 0
+
+
+def update(session: Session, words: list[str]) -> int:
+    try:
+        terms = parse_terms(words, time.time())
+    except ValueError as error:
+        raise CommandError(f"scontrol: error: {error}.  No reservation update.") from None
+    try:
+        session.client.call("update_reservation", terms)
+    except RotaError as error:
+        raise refusal("Error updating the reservation", error) from None
+    print("Reservation updated.")
+    return 0
+
+
+def delete(session: Session, words: list[str]) -> int:
+    if not words:
+        raise CommandError("too few arguments for delete keyword")
+    entity, equals, name = "=".join(words).partition("=")
+    if not equals or len(words) > (1 if "=" in words[0] else 2):
+        forms = "'delete <ENTITY>=<ID>' or 'delete <ENTITY> <ID>'"
+        raise CommandError(f"scontrol: error: Proper format is {forms}")
+    if abbreviates(entity, _OTHER_ENTITIES):
+        raise unsupported("deleting anything but reservations")
+    if not abbreviates(entity, NAME):
+        raise CommandError(f"Invalid deletion entity: {printable(words[0])}")
+    try:
+        session.client.call("delete_reservation", {"name": value.text(name)})
+    except RotaError as error:
+        raise refusal(f"delete_reservation {printable(words[0])}", error) from None
+    return 0
+
+
+def parse_terms(words: list[str], now: float) -> Values:
+    """ReservationTerms. Every "now" among the words is the same instant."""
+    terms: Values = {}
+    for word in words:
+        key, equals, text = word.partition("=")
+        key, sign = (key[:-1], key[-1]) if key.endswith(("+", "-")) else (key, "")
+        if not equals:
+            raise ValueError(f"Misformatted parameter '{printable(word)}', expected KEY=VALUE")
+        if not (field := look_up(key, _KEYS)):
+            absent = abbreviates(key, _ABSENT_KEYS)
+            raise ValueError(
+                f"{key} is not supported by Rota"
+                if absent
+                else f"Unknown parameter {printable(word)}"
+            )
+        if sign and field not in _AMENDABLE:
+            raise ValueError(f"The +=/-= notation is not supported for {key}")
+        try:
+            if field in ("start", "end"):
+                terms[field] = parse_instant(text, now)
+            elif field in _AMENDABLE:
+                terms |= _AMENDABLE[field](text, sign)
+            else:
+                terms |= _tres(text) if field == "tres" else {field: _PLAIN[field](text)}
+        except ValueError as error:
+            noun = _NOUNS.get(field, field)
+            raise ValueError(f"Invalid {noun} {printable(word)}: {error}") from None
+    if "cores" in terms and "cpus" in terms:
+        raise ValueError("CoreCnt and TRES=cpu cannot both be given")
+    return terms
+
+
+def _duration(text: str, sign: str) -> Values:
+    minutes = value.minutes(text)
+    if sign and minutes == UNLIMITED:
+        raise ValueError("a change must be a time above zero")
+    return {"duration_change": int(f"{sign}{minutes}")} if sign else {"duration": minutes}
+
+
+def _flags(text: str, sign: str) -> Values:
+    """As in Slurm, Flags= adds to those that are set."""
+    terms = {}
+    for word in filter(None, text.split(",")):
+        name = word.lstrip("+-").partition("=")[0]
+        if (field := look_up(name, _FLAGS)) is None:
+            known = abbreviates(name, _ABSENT_FLAGS)
+            problem = "is not supported by Rota" if known else "is no flag"
+            raise ValueError(f"{printable(name.upper())} {problem}")
+        if field:
+            terms[field] = "-" not in (sign, word[0])
+    return terms
+
+
+def _names(field: str) -> Callable[[str, str], Values]:
+    def parse(text: str, sign: str) -> Values:
+        names = [value.text(sign + name) for name in text.split(",") if name]
+        if sign and not names:
+            raise ValueError("it names nobody")
+        return {field: names}
+
+    return parse
+
+
+def _counts(text: str) -> list[int]:
+    return [value.count(word) for word in text.split(",")]
+
+
+def _tres(text: str) -> Values:
+    terms: Values = {}
+    for item in text.split(","):
+        name, _, amount = item.lower().partition("=")
+        if name == "cpu":
+            terms.setdefault("cpus", []).append(value.count(amount))
+        elif name == "node":
+            terms["node_count"] = value.count(amount)
+        else:
+            raise ValueError(f"TRES type '{printable(name)}' not supported with reservations")
+    return terms
+
+
+_KEYS = {
+    f"{NAME} name": "name",
+    "s[tarttime]": "start",
+    "e[ndtime]": "end",
+    "d[uration]": "duration",
+    "nodes": "nodes",
+    "nodec[nt] nodec[ount]": "node_count",
+    "cor[ecnt] cor[ecount]": "cores",
+    "t[res]": "tres",
+    "p[artitionname]": "partition",
+    "fe[atures]": "features",
+    "fl[ags]": "flags",
+    "u[sers]": "users",
+    "a[ccounts]": "accounts",
+}
+_PLAIN: dict[str, Callable[[str], object]] = {
+    **dict.fromkeys(("name", "partition", "features"), value.text),
+    "nodes": value.hosts,
+    "node_count": value.count,
+    "cores": _counts,
+}
+_AMENDABLE: dict[str, Callable[[str, str], Values]] = {
+    "duration": _duration,
+    "flags": _flags,
+    "users": _names("users"),
+    "accounts": _names("accounts"),
+}
+_NOUNS = {"start": "start time", "end": "end time", "node_count": "node count", "tres": "TRES"}
