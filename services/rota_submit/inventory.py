@@ -7,11 +7,14 @@ import msgspec
 
 from rota.api import Page
 from rota.api.cluster import GresView, NodeQuery, NodeView, PartitionView, SiteView
+from rota.model import tres
 from rota.model.cluster import Cluster
 from rota.model.node import Node
-from rota.model.resources import GPU, Share
-from rota.model.site import Partition
+from rota.model.policy import Reservation
+from rota.model.resources import BURST_BUFFER, GPU, Request, Share
+from rota.model.site import Partition, Site
 from rota.model.states import State
+from rota.service.process import now_ms
 from rota.syntax import hostlist, slurm_conf
 from rota_submit.context import Catalog, Context
 from rota_submit.identity import Caller
@@ -27,7 +30,17 @@ async def nodes(context: Context, caller: Caller, query: NodeQuery) -> Page[msgs
     with invalid(BAD_NODE):
         wanted = set(hostlist.expand(query["nodes"])) if "nodes" in query else fleet.row.keys()
     rest = fleet.nodes[fleet.row.get(query.get("after", ""), -1) + 1 :]
-    return page((node.name, _node(node, cluster)) for node in rest if node.name in wanted)
+    reserved = _in_force(cluster, now_ms())
+    chosen = (node for node in rest if node.name in wanted)
+    return page((node.name, _node(node, cluster, reserved.get(node.name, []))) for node in chosen)
+
+
+def _in_force(cluster: Cluster, now: int) -> dict[str, list[Reservation]]:
+    by_node: dict[str, list[Reservation]] = {}
+    for _, one in sorted(cluster.policy.reservations.items()):
+        for name in one.nodes if one.start <= now < one.end else ():
+            by_node.setdefault(name, []).append(one)
+    return by_node
 
 
 def node_state(
@@ -46,7 +59,7 @@ def _shares(node: Node, cluster: Cluster) -> list[Share]:
     return [share for one in given if one for share in one.shares if share.node == node.name]
 
 
-def _node(node: Node, cluster: Catalog) -> NodeView:
+def _node(node: Node, cluster: Catalog, reservations: list[Reservation]) -> NodeView:
     status, shares = cluster.node(node.name), _shares(node, cluster)
     states = {cluster.jobs[job].status.state for job in cluster.on_node.get(node.name, ())}
     row = cluster.fleet.row[node.name]
@@ -56,6 +69,8 @@ def _node(node: Node, cluster: Catalog) -> NodeView:
         "drain": status.drain,
         "completing": State.COMPLETING in states,
         "responding": status.responding,
+        "reservations": [one.name for one in reservations],
+        "maintenance": any(one.maintenance for one in reservations),
         "reason": status.reason,
         "reason_user": status.reason_user,
         "reason_time": status.reason_at // 1000 or None,
@@ -96,10 +111,10 @@ def _gres(node: Node, shares: list[Share]) -> list[GresView]:
 
 async def site(context: Context, caller: Caller, _: object) -> SiteView:
     cluster, used = context.cluster, Counter[str]()
-    if cluster.site.licenses:
+    if cluster.site.pools:
         for job_id in set().union(*cluster.on_node.values()):
             if allocation := cluster.jobs[job_id].status.allocation:
-                used.update(dict(allocation.licenses))
+                used.update(dict(allocation.pools))
     return {
         "cluster": cluster.site.cluster,
         "version": cluster.site_version,
@@ -109,6 +124,7 @@ async def site(context: Context, caller: Caller, _: object) -> SiteView:
             {"name": name, "total": total, "used": used[name]}
             for name, total in cluster.site.licenses.items()
         ],
+        "burst_buffer": {"total": cluster.site.burst_buffer, "used": used[BURST_BUFFER]},
     }
 
 
@@ -120,7 +136,21 @@ def _partition(partition: Partition, cluster: Cluster) -> PartitionView:
         "cpus": cluster.partition_cpus[partition.name],
         "memory": sum(node.memory for node in members),
         "gpus": sum(gres.count for node in members for gres in node.gres if gres.name == GPU),
+        "billing_total": _billing(partition, cluster.site),
+        "preempt_mode": partition.preempt_mode or cluster.site.preempt_mode,
     }
     return msgspec.convert(
         {key: getattr(partition, key) for key in _COPIED} | totals, PartitionView
     )
+
+
+def _billing(partition: Partition, site: Site) -> int:
+    """What a job that had all of the partition would be billed."""
+    members = [site.nodes[name] for name in partition.nodes]
+    if not partition.billing:
+        return sum(node.cpus for node in members)
+    shares = tuple(  # GPUs are counted with the other GRES, which spares listing each one.
+        Share(node=node.name, tasks=1, cpus=node.cpus, memory=node.memory, gres=node.gres)
+        for node in members
+    )
+    return tres.given(shares, Request(), partition, site).get("billing", 0)

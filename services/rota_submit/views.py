@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rota.api.jobs import StepView
 from rota.limits import UNLIMITED
-from rota.model import dependencies, tasks
+from rota.model import dependencies, tasks, tres
 from rota.model.access import Blocker
 from rota.model.events import Slot
 from rota.model.filenames import stream_paths
@@ -51,6 +51,14 @@ class Viewed:
             return size if nodes <= size.nodes else replace(size, nodes=nodes)
         task_count = sum(share.tasks for share in given.shares)
         return Size(len(given.shares), task_count, given.cpus, given.memory, given.gpus)
+
+    @property
+    def billing(self) -> int:
+        site = self.cluster.site
+        if self.allocation:
+            return self.allocation.tres.get("billing", 0)
+        partition = site.partitions.get(self.spec.partitions[0])
+        return tres.asked(self.request, partition, site).get("billing", 0) if partition else 0
 
     @cached_property
     def streams(self) -> tuple[bytes, bytes, bytes]:
@@ -128,7 +136,7 @@ def _copied(source: str, names: str) -> dict[str, Callable[[Viewed], object]]:
 
 
 FIELDS: dict[str, Callable[[Viewed], object]] = {
-    **_copied("", "array_split batch_host elapsed steps"),
+    **_copied("", "array_split batch_host billing elapsed steps"),
     **_copied("status.", "id state restarts exit_code exit_signal"),
     **_copied("spec.", "name account qos comment wckey nice requeue command workdir submit_host"),
     **_copied("spec.", "mail_user mail_type reservation"),

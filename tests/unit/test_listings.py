@@ -27,6 +27,7 @@ def job(number=7, **keys):
 
 def node(name, partitions="a", **keys):
     idle = {"state": "IDLE", "drain": False, "completing": False, "responding": True}
+    idle |= {"reservations": [], "maintenance": False}
     sizes = {"cpus": 8, "cpus_allocated": 0, "gres": []}
     return {"name": name, "partitions": list(partitions), **idle, **sizes, **keys}
 
@@ -160,6 +161,12 @@ def test_the_list_of_jobs_may_stand_apart(words):
         ({"state": "DOWN", "responding": False}, "down* down*"),
         ({"state": "DOWN", "drain": True}, "drain drained"),
         ({"state": "UNKNOWN", "responding": False}, "unk* unknown*"),
+        ({"reservations": ["a"]}, "resv reserved"),
+        ({"reservations": ["a"], "state": "MIXED"}, "mix mixed"),
+        ({"reservations": ["a"], "responding": False}, "idle* idle*"),
+        ({"reservations": ["a"], "maintenance": True}, "maint maint"),
+        ({"reservations": ["a"], "maintenance": True, "state": "MIXED"}, "mix$ mixed$"),
+        ({"reservations": ["a"], "maintenance": True, "drain": True}, "drain$ drained$"),
     ],
 )
 def test_node_states(keys, names):

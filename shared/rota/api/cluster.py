@@ -24,6 +24,8 @@ class NodeView(TypedDict):
     drain: bool
     completing: bool
     responding: bool
+    reservations: list[str]  # Those in force now.
+    maintenance: bool
     reason: str
     reason_user: str
     reason_time: int | None
@@ -52,6 +54,7 @@ class PartitionView(TypedDict):
     cpus: int
     memory: int
     gpus: int
+    billing_total: int
     max_time: int
     default_time: int | None
     min_nodes: int
@@ -69,10 +72,20 @@ class PartitionView(TypedDict):
     allow_qos: list[str]
     deny_qos: list[str]
     priority_tier: int
+    priority_factor: int
+    qos: str
+    preempt_mode: str  # OFF, CANCEL, REQUEUE; the site's, if it has none of its own.
+    grace_time: int  # Seconds.
+    billing: dict[str, float]  # Weights by TRES; those of mem and bb are per MiB.
 
 
 class LicenseView(TypedDict):
     name: str
+    total: int
+    used: int
+
+
+class BurstBufferView(TypedDict):
     total: int
     used: int
 
@@ -83,6 +96,7 @@ class SiteView(TypedDict):
     config: dict[str, str]  # What `scontrol show config` prints.
     partitions: list[PartitionView]
     licenses: list[LicenseView]
+    burst_buffer: BurstBufferView
 
 
 class NodeUpdate(TypedDict, total=False):

@@ -202,11 +202,12 @@ class JobView(TypedDict, total=False):
     nodelist: str
     scheduled_nodes: str  # Those of the estimate.
     batch_host: str
-    nodes: int  # This, and the next four: allocated once it has started, else requested.
+    nodes: int  # This, and the next five: allocated once it has started, else requested.
     cpus: int
     tasks: int
     memory: int  # Over all nodes.
     gpus: int
+    billing: int
     max_nodes: int | None
     cpus_per_task: int
     min_cpus: int  # Per node.

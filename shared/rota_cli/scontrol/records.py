@@ -19,7 +19,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from rota.api.cluster import GresView, LicenseView, NodeView, PartitionView
+    from rota.api.cluster import BurstBufferView, GresView, LicenseView, NodeView, PartitionView
     from rota.api.jobs import JobView, StepView
     from rota.api.reservations import ReservationView
     from rota_cli.layout import Style
@@ -41,6 +41,7 @@ def job_lines(job: JobView, style: Style, details: bool) -> Iterator[str]:
         f"JobState={job['state']} Reason={job['reason'].replace(' ', '_') or 'None'} "
         f"Dependency={job['dependency'] or _NULL}"
     )
+    yield from _if_set(ReasonDetail=job["reason_detail"])
     yield (
         f"Requeue={job['requeue']:d} Restarts={job['restarts']} BatchFlag=1 Reboot=0 "
         f"ExitCode={job['exit_code']}:{job['exit_signal']}"
@@ -54,27 +55,31 @@ def job_lines(job: JobView, style: Style, details: bool) -> Iterator[str]:
     yield f"SubmitTime={instant(job['submit_time'])} EligibleTime={instant(job['eligible_time'])}"
     yield f"AccrueTime={instant(job['eligible_time'])}"
     yield f"StartTime={instant(job['start_time'])} EndTime={instant(job['end_time'])} Deadline=N/A"
+    if job["preempt_time"]:
+        yield f"PreemptTime={instant(job['preempt_time'])}"
     yield "SuspendTime=None SecsPreSuspend=0"
     yield f"Partition={job['partition']} AllocNode:Sid={job['submit_host'] or _NULL}:0"
     yield (
         f"ReqNodeList={job['required_nodes'] or _NULL} ExcNodeList={job['excluded_nodes'] or _NULL}"
     )
-    yield f"NodeList={job['nodelist']}"
+    yield " ".join([f"NodeList={job['nodelist']}", *_if_set(SchedNodeList=job["scheduled_nodes"])])
     if job["batch_host"]:
         yield f"BatchHost={job['batch_host']}"
     yield from _job_size(job)
     yield f"Features={job['constraint'] or _NULL} DelayBoot=00:00:00"
+    yield from _if_set(Reservation=job["reservation"])
     yield (
         f"OverSubscribe={'NO' if job['exclusive'] else 'OK'} Contiguous=0 "
         f"Licenses={job['licenses'] or _NULL} Network={_NULL}"
     )
     yield f"Command={_path(job['command'])}"
     yield f"WorkDir={_path(job['workdir'])}"
-    yield from _if_set(SystemComment=job["reason_detail"], Comment=job["comment"])
+    yield from _if_set(Comment=job["comment"])
     yield f"StdErr={_path(job['stderr'])}"
     yield f"StdIn={_path(job['stdin'])}"
     yield f"StdOut={_path(job['stdout'])}"
     yield from _if_set(
+        BurstBuffer=f"capacity={format_memory(job['burst_buffer'])}" if job["burst_buffer"] else "",
         MemPerTres=_as_tres(f"gpu:{job['mem_per_gpu']}" if job["mem_per_gpu"] else ""),
         TresPerJob=_as_tres(job["gpus_per_job"]),
         TresPerNode=_as_tres(job["gres"]),
@@ -99,7 +104,7 @@ def _job_size(job: JobView) -> Iterator[str]:
         f"NumCPUs={job['cpus']} NumTasks={job['tasks']} CPUs/Task={job['cpus_per_task']} "
         f"ReqB:S:C:T=0:0:*:{job['threads_per_core'] or '*'}"
     )
-    tres = _tres(job["cpus"], job["memory"], job["nodes"], job["cpus"], job["gpus"])
+    tres = _tres(job["cpus"], job["memory"], job["nodes"], job["billing"], job["gpus"])
     yield f"TRES={tres}"  # Its name before Slurm 23.02.
     yield f"{'Alloc' if started else 'Req'}TRES={tres}"
     yield f"Socks/Node=* NtasksPerN:B:S:C={job['tasks_per_node'] or 0}:0:*:* CoreSpec=*"
@@ -128,6 +133,8 @@ def node_lines(node: NodeView, style: Style, details: bool) -> Iterator[str]:
     flags = {
         "COMPLETING": node["completing"],
         "DRAIN": node["drain"],
+        "MAINTENANCE": node["maintenance"],
+        "RESERVED": bool(node["reservations"]),
         "NOT_RESPONDING": not node["responding"],
     }
     state = "+".join([node["state"], *(flag for flag in flags if flags[flag])])
@@ -156,6 +163,7 @@ def node_lines(node: NodeView, style: Style, details: bool) -> Iterator[str]:
     if node["reason"]:
         signature = f" [{node['reason_user']}@{style.instant(node['reason_time'])}]"
         yield f"Reason={node['reason']}{signature if node['reason_time'] else ''}"
+    yield from _if_set(ReservationName=",".join(node["reservations"]))
 
 
 def _gres(gres: GresView, count: int) -> str:
@@ -175,11 +183,11 @@ def partition_lines(part: PartitionView) -> Iterator[str]:
         f"{_access('Accounts', part['allow_accounts'], part['deny_accounts'])} "
         f"{_access('Qos', part['allow_qos'], part['deny_qos'])}"
     )
-    yield f"AllocNodes=ALL Default={_yes(part['default'])} QoS=N/A"
+    yield f"AllocNodes=ALL Default={_yes(part['default'])} QoS={part['qos'] or 'N/A'}"
     yield (
         f"DefaultTime={'NONE' if default_time is None else _minutes(default_time)} "
-        f"DisableRootJobs={_yes(part['disable_root_jobs'])} ExclusiveUser=NO GraceTime=0 "
-        f"Hidden={_yes(part['hidden'])}"
+        f"DisableRootJobs={_yes(part['disable_root_jobs'])} ExclusiveUser=NO "
+        f"GraceTime={part['grace_time']} Hidden={_yes(part['hidden'])}"
     )
     yield (
         f"MaxNodes={'UNLIMITED' if part['max_nodes'] == UNLIMITED else part['max_nodes']} "
@@ -188,11 +196,11 @@ def partition_lines(part: PartitionView) -> Iterator[str]:
     )
     yield f"Nodes={part['nodelist'] or _NULL}"
     yield (
-        f"PriorityJobFactor=1 PriorityTier={part['priority_tier']} "
+        f"PriorityJobFactor={part['priority_factor']} PriorityTier={part['priority_tier']} "
         f"RootOnly={_yes(part['root_only'])} ReqResv=NO "
         f"OverSubscribe={'EXCLUSIVE' if part['exclusive'] else 'NO'}"
     )
-    yield "OverTimeLimit=NONE PreemptMode=OFF"
+    yield f"OverTimeLimit=NONE PreemptMode={part['preempt_mode']}"
     yield (
         f"State={part['state']} TotalCPUs={cpus} TotalNodes={part['nodes']} "
         "SelectTypeParameters=NONE"
@@ -202,7 +210,15 @@ def partition_lines(part: PartitionView) -> Iterator[str]:
         f"{_memory_limit('Def', part['def_mem_per_cpu'], part['def_mem_per_node'])} "
         f"{_memory_limit('Max', part['max_mem_per_cpu'], part['max_mem_per_node'])}"
     )
-    yield f"TRES={_tres(cpus, part['memory'], part['nodes'], cpus, part['gpus']) or _NULL}"
+    tres = _tres(cpus, part["memory"], part["nodes"], part["billing_total"], part["gpus"])
+    yield f"TRES={tres or _NULL}"
+    yield from _if_set(TRESBillingWeights=",".join(map(_weight, part["billing"].items())))
+
+
+def _weight(item: tuple[str, float]) -> str:
+    name, weight = item
+    amount, unit = (weight * 1024, "G") if name in ("mem", "bb") else (weight, "")
+    return f"{name}={amount:.12f}".rstrip("0").rstrip(".") + unit
 
 
 def _access(kind: str, allowed: list[str], denied: list[str]) -> str:
@@ -241,6 +257,14 @@ def license_lines(licence: LicenseView) -> Iterator[str]:
     total, used = licence["total"], licence["used"]
     yield f"LicenseName={licence['name']}"
     yield f"Total={total} Used={used} Free={max(total - used, 0)} Reserved=0 Remote=no"
+
+
+def burst_buffer_lines(buffer: BurstBufferView) -> Iterator[str]:
+    total, used = buffer["total"], buffer["used"]
+    yield (
+        f"Name=rota DefaultPool={_NULL} Granularity=1M TotalSpace={format_memory(total)} "
+        f"FreeSpace={format_memory(max(total - used, 0))} UsedSpace={format_memory(used)}"
+    )
 
 
 def _tres(cpus: int, memory: int, nodes: int, billing: int, gpus: int) -> str:

@@ -163,6 +163,8 @@ NODES = Table(
                    lambda p: "EXCLUSIVE" if p["exclusive"] else "NO"),
         _partition("%g Groups", "GROUPS", lambda p: ",".join(p["allow_groups"]) or "all"),
         _partition("%p PriorityTier Priority", "PRIO_TIER", lambda p: p["priority_tier"]),
+        _partition("%I PriorityJobFactor", "PRIO_JOB_FACTOR", lambda p: p["priority_factor"]),
+        _partition("%M PreemptMode", "PREEMPT_MODE", lambda p: p["preempt_mode"]),
 
         Field("%N NodeList", "NODELIST", nodelist, spills=lambda text: True,
               order=lambda group: _name_order(group.nodes[0]) if group.nodes else None),
@@ -176,6 +178,7 @@ NODES = Table(
         _node("%t StateCompact", "STATE", states.compact_name, "n/a", states.rank),
         _node("%T StateLong", "STATE", states.long_name, "n/a", states.rank),
         _node("StateComplete", "STATECOMPLETE", states.complete_name, "n/a", states.rank),
+        _node("%i Reservation", "RESERVATION", lambda node: ",".join(node["reservations"]), ""),
         _node("%E Reason", "REASON", lambda node: node["reason"], "none"),
         _node("%u User", "USER", lambda node: node["reason_user"], "Unknown"),
         _node("%U UserLong", "USER", _user_and_uid, "Unknown"),
@@ -202,10 +205,7 @@ NODES = Table(
         "N/A": "%e FreeMem=FREE_MEM, %O CPUsLoad=CPU_LOAD, %V Cluster=CLUSTER, Port=PORT,"
         "%v Version=VERSION",
         "(null)": "Comment=COMMENT, Extra=EXTRA",
-        "": "%i Reservation=RESERVATION",
         "UNLIMITED": "%B MaxCPUsPerNode=MAX_CPUS_PER_NODE",
-        "1": "%I PriorityJobFactor=PRIO_JOB_FACTOR",
-        "OFF": "%M PreemptMode=PREEMPT_MODE",
         "all": "%S AllocNodes=ALLOCNODES",
     },
 )  # fmt: skip

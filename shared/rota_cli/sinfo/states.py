@@ -14,6 +14,7 @@ _COMPACT = {
     "drained": "drain",
     "draining": "drng",
     "mixed": "mix",
+    "reserved": "resv",
     "unknown": "unk",
 }
 _RANKS = ("UNKNOWN", "DOWN", "IDLE", "ALLOCATED", "MIXED")
@@ -37,15 +38,17 @@ _TESTS: dict[str, Callable[[NodeView], bool]] = {
     "drain": lambda node: node["drain"],
     "drained": lambda node: node["drain"] and not is_busy(node),
     "draining": lambda node: node["drain"] and is_busy(node),
+    "maint": lambda node: node["maintenance"],
+    "reserved": lambda node: bool(node["reservations"]),
     "no_respond": lambda node: not node["responding"],
     "unknown": lambda node: node["state"] == "UNKNOWN",
 }
 _ALIASES = {short: name for name, short in _COMPACT.items() if short != "drain"}
 # Scripts filter by these too, although no node here is ever in them.
 _NEVER = (
-    "blocked cloud fail failg failing futr future inval invalid_reg maint npc perfctrs planned "
+    "blocked cloud fail failg failing futr future inval invalid_reg npc perfctrs planned "
     "plnd power_down powered_down powering_down powering_up reboot reboot_issued "
-    "reboot_requested reserved resv"
+    "reboot_requested"
 )
 
 
@@ -63,14 +66,17 @@ def complete_name(node: NodeView) -> str:
         node["state"].lower(): True,
         "completing": node["completing"],
         "drain": node["drain"],
+        "maintenance": node["maintenance"],
+        "reserved": bool(node["reservations"]),
         "not_responding": not node["responding"],
     }
     return "+".join(name for name, holds in flags.items() if holds)
 
 
-def rank(node: NodeView) -> tuple[bool, bool, bool, int]:
+def rank(node: NodeView) -> tuple[int, ...]:
     """sinfo lists the highest first, so that trouble is on top."""
-    return not node["responding"], node["completing"], node["drain"], _RANKS.index(node["state"])
+    trouble = node["maintenance"], not node["responding"], node["completing"], node["drain"]
+    return *trouble, bool(node["reservations"]), _RANKS.index(node["state"])
 
 
 def parse_states(text: str) -> Callable[[NodeView], bool]:
@@ -91,10 +97,16 @@ def _test(word: str) -> Callable[[NodeView], bool]:
 
 def _name_and_mark(node: NodeView) -> tuple[str, str]:
     mark = "" if node["responding"] else "*"
+    if node["maintenance"]:
+        if not (node["drain"] or is_busy(node) or node["state"] == "DOWN"):
+            return "maint", mark
+        mark = "$"
     if node["drain"]:
         return "draining" if is_busy(node) else "drained", mark
     if node["completing"] and node["state"] == "ALLOCATED":
         return "allocated", mark or "+"
     if node["completing"] and node["state"] != "DOWN":
         return "completing", mark
+    if node["reservations"] and node["state"] == "IDLE" and node["responding"]:
+        return "reserved", mark
     return node["state"].lower(), mark

@@ -40,11 +40,13 @@ def _duration(names: str, header: str, seconds: Callable[[JobView], int], needs:
     return Field(names, header, seconds, Style.duration, needs=needs, spills=_is_duration)
 
 
-def _hosts(names: str, header: str, key: str) -> Field:
+def _hosts(names: str, header: str, key: str, show: Show = Style.plain) -> Field:
     def order(job: dict[str, str]) -> tuple[str | int, ...] | None:
         return natural_key(job[key].replace("[", "")) or None
 
-    return Field(names, header, lambda job: job[key], needs=key, order=order, spills=_is_hosts)
+    return Field(
+        names, header, lambda job: job[key], show, needs=key, order=order, spills=_is_hosts
+    )
 
 
 def _path(names: str, header: str, key: str) -> Field:
@@ -97,14 +99,15 @@ def _min_memory(job: JobView) -> int:
     return job["mem_per_node"] or job["mem_per_cpu"] or 0
 
 
-def _tres(job: JobView) -> tuple[int, int, int, int]:
-    return job["cpus"], job["memory"], job["nodes"], job["gpus"]
+def _tres(job: JobView) -> tuple[int, ...]:
+    return job["cpus"], job["memory"], job["nodes"], job["billing"], job["gpus"]
 
 
-def _show_tres(style: Style, tres: tuple[int, int, int, int]) -> str:
-    cpus, memory, nodes, gpus = tres
+def _show_tres(style: Style, tres: tuple[int, ...]) -> str:
+    cpus, memory, nodes, billing, gpus = tres
     mem = f",mem={Style().memory(memory)}" if memory else ""
-    return f"cpu={cpus}{mem},node={nodes},billing={cpus}" + (f",gres/gpu={gpus}" if gpus else "")
+    bill = f",billing={billing}" if billing else ""
+    return f"cpu={cpus}{mem},node={nodes}{bill}" + (f",gres/gpu={gpus}" if gpus else "")
 
 
 def _wait_status(job: JobView) -> int:
@@ -137,6 +140,7 @@ _OF_JOBS = [
     _key("%G GroupID", "GROUP", "gid"),
     _key("%a Account", "ACCOUNT", "account", Style.nullable),
     _key("%q QOS", "QOS", "qos", Style.nullable),
+    _key("%v Reservation", "RESERVATION", "reservation", Style.nullable),
     _key("%k Comment", "COMMENT", "comment", Style.nullable),
     _key("%w WCKey", "WCKEY", "wckey", Style.nullable),
     _key("%E Dependency", "DEPENDENCY", "dependency", Style.nullable),
@@ -152,11 +156,13 @@ _OF_JOBS = [
     _key("AccrueTime", "ACCRUE_TIME", "eligible_time", Style.instant),
     Field("%e EndTime", "END_TIME", lambda job: job["end_time"], Style.instant, needs="end_time",
           order=lambda job: job["end_time"] or 0),
+    _key("PreemptTime", "PREEMPT_TIME", "preempt_time", Style.instant),
     _duration("%l TimeLimit", "TIME_LIMIT", lambda job: job["time_limit"] * 60, "time_limit"),
     _duration("%L TimeLeft", "TIME_LEFT", _time_left, "time_limit elapsed"),
     Field("PendingTime", "PENDING_TIME", _pending_time, needs="state submit_time start_time"),
 
     _hosts("%N NodeList", "NODELIST", "nodelist"),
+    _hosts("%Y SchedNodes", "SCHEDNODES", "scheduled_nodes", Style.nullable),
     _key("%B BatchHost", "EXEC_HOST", "batch_host", lambda _, host: host or "n/a"),
     _hosts("%n ReqNodes", "REQ_NODES", "required_nodes"),
     _hosts("%x ExcNodes", "EXC_NODES", "excluded_nodes"),
@@ -181,8 +187,11 @@ _OF_JOBS = [
     _gres("%b tres-per-node Gres", "TRES_PER_NODE", "gres"),
     _gres("tres-per-job", "TRES_PER_JOB", "gpus_per_job"),
     _gres("tres-per-task", "TRES_PER_TASK", "gpus_per_task"),
-    Field("tres-alloc tres", "TRES_ALLOC", _tres, _show_tres, needs="cpus memory nodes gpus"),
+    Field("tres-alloc tres", "TRES_ALLOC", _tres, _show_tres,
+          needs="cpus memory nodes billing gpus"),
     _key("%W Licenses", "LICENSES", "licenses", Style.nullable),
+    _key("BurstBuffer", "BURST_BUFFER", "burst_buffer",
+         lambda style, mib: f"capacity={style.memory(mib)}" if mib else "(null)"),
 
     _path("%o Command", "COMMAND", "command"),
     _path("%Z WorkDir", "WORK_DIR", "workdir"),
@@ -194,12 +203,12 @@ _OF_JOBS = [
 ]  # fmt: skip
 
 _UNUSED = {
-    "(null)": "%v Reservation=RESERVATION, %Y SchedNodes=SCHEDNODES, admin_comment=ADMIN_COMMENT,"
-    "BurstBuffer=BURST_BUFFER, BurstBufferState=BURST_BUFFER_STATE, Container=CONTAINER,"
-    "ClusterFeature=CLUSTER_FEATURES, MCSLabel=MCSLABEL, Network=NETWORK, Prefer=PREFER",
+    "(null)": "admin_comment=ADMIN_COMMENT, BurstBufferState=BURST_BUFFER_STATE,"
+    "Container=CONTAINER, ClusterFeature=CLUSTER_FEATURES, MCSLabel=MCSLABEL, Network=NETWORK,"
+    "Prefer=PREFER",
     "N/A": "%X CoreSpec=CORE_SPEC, Deadline=DEADLINE, HetJobID=HET_JOB_ID,"
     "HetJobOffset=HET_JOB_OFFSET, HetJobIDSet=HET_JOB_ID_SET, NTPerCore=NTASKS_PER_CORE,"
-    "NTPerSocket=NTASKS_PER_SOCKET, PreemptTime=PREEMPT_TIME, ResizeTime=RESIZE_TIME,"
+    "NTPerSocket=NTASKS_PER_SOCKET, ResizeTime=RESIZE_TIME,"
     "LastSchedEval=LAST_SCHED_EVAL, cpus-per-tres=CPUS_PER_TRES, tres-bind=TRES_BIND,"
     "tres-freq=TRES_FREQ, tres-per-socket=TRES_PER_SOCKET",
     "0": "%O Contiguous=CONTIGUOUS, AllocSID=ALLOC_SID, AssocID=ASSOC_ID, Reboot=REBOOT,"
