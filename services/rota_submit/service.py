@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from rota.api.accounts import AccountsQuery, Amendment, Load
 from rota.api.cluster import NodeQuery, NodeUpdate, PartitionUpdate, Pause
 from rota.api.history import HistoryQuery, UsageQuery
 from rota.api.jobs import JobChange, JobQuery, ScriptQuery, Submission, Upload
@@ -30,6 +31,7 @@ from rota_submit import (
     reservations,
     submission,
 )
+from rota_submit.accounts import verbs as accounts
 from rota_submit.context import Context
 from rota_submit.identity import Authority, Caller, Standing
 
@@ -61,6 +63,12 @@ VERBS = {
     "nodes": Verb(inventory.nodes, NodeQuery),
     "site": Verb(inventory.site),
     "reservations": Verb(reservations.listing, ReservationQuery),
+    "associations": Verb(accounts.associations, AccountsQuery),
+    "qos": Verb(accounts.qos, AccountsQuery),
+    "tres": Verb(accounts.tres),
+    "dump_accounts": Verb(accounts.dump, AccountsQuery),
+    "amend_accounts": _admin(accounts.amend, Amendment),
+    "load_accounts": _admin(accounts.load, Load),
     "diag": Verb(health.diag, needs_store=False),
     "alerts": Verb(health.alerts, needs_store=False),
     "audit": Verb(health.audit, least=Standing.ADMIN),

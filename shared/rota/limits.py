@@ -10,6 +10,7 @@ PAGE_BYTES = 512 * KIB
 PART_BYTES = 192 * KIB  # Script, environment and arguments, one part each in base64, fit a message.
 
 SCRIPT_BYTES = 16 * MIB
+DUMP_BYTES = 16 * MIB  # Of accounts, for `sacctmgr load`.
 ENVIRONMENT_BYTES = 4 * MIB
 ARGUMENT_BYTES = 2 * MIB
 TEXT_LENGTH = 1024  # Names, comments, reasons.

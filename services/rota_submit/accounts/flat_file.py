@@ -1,0 +1,92 @@
+"""The text of `sacctmgr dump`: lines like `User - 'ada':Fairshare=2:GrpTRES=gres/gpu:a100=4`."""
+
+import re
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from rota.api.accounts import Setting
+from rota.model.policy import ROOT, Account, Association, Policy, Qos, User
+from rota.syntax import caps
+from rota.syntax.keywords import unquoted
+from rota.syntax.numbers import quote
+from rota_submit.accounts import choosing
+from rota_submit.accounts.settings import FIELDS, PARENT_SHARES, shown
+
+_END = r"\s*(?::|#.*|$)"
+_QUOTED = r"""'.*?'|".*?\""""
+# A colon ends a bare value, but for one before a GPU's type or within a time.
+_BARE = r"(?:(?i:gres)/[^:,=#]+:|\d:(?=\d)|[^:#'\"])*+"
+_HEAD = re.compile(rf"(\w+)\s*-\s*({_QUOTED}|[^:#'\"]*+){_END}")
+_SETTING = re.compile(rf"\s*(?:(\w+)\s*([+-]?=)\s*({_QUOTED}|{_BARE}))?{_END}")
+_KINDS = {kind.lower(): kind for kind in ("QOS", "Cluster", "Parent", "Account", "User")}
+_UNQUOTED = ("Fairshare", "Priority", "GraceTime", "UsageFactor")
+
+HEADING = (
+    "# Accounts, users and QOS, for `sacctmgr load`. An Account or User line belongs to the last",
+    "# Parent line above it, whose account must be defined by then.",
+)
+
+
+class Line(NamedTuple):
+    kind: str
+    name: str
+    settings: list[Setting]
+
+
+def parse(text: str) -> Line | None:
+    """None for a comment or an empty line."""
+    text = text.strip()
+    if not text or text.startswith("#"):
+        return None
+    head = _HEAD.match(text)
+    if not head or head[1].lower() not in _KINDS:
+        raise ValueError(f"{quote(text)} is not KIND - 'NAME', for {', '.join(_KINDS.values())}")
+    settings: list[Setting] = []
+    position = head.end()
+    while position < len(text):
+        if not (found := _SETTING.match(text, position)):
+            raise ValueError(f"{quote(text[position:])} is not Key=value or Key='value'")
+        if found[1]:
+            value = unquoted(found[3].strip())
+            settings.append({"name": found[1], "operator": found[2], "value": value})  # type: ignore[typeddict-item]
+        position = found.end()
+    return Line(_KINDS[head[1].lower()], unquoted(head[2].strip()), settings)
+
+
+def write(policy: Policy, cluster: str) -> Iterator[str]:
+    yield from HEADING
+    for name, qos in sorted(policy.qos.items()):
+        yield _line("QOS", name, *_settings(qos, Qos(name)))
+    yield _line("Cluster", cluster, *_settings(policy.associations[ROOT, "", ""]))
+    found = [one for _, one in choosing.associations(policy, {})][1:]
+    for parent, group in groupby(found, lambda one: choosing.parent_of(policy, one) or one.account):
+        yield _line("Parent", parent)
+        for one in group:
+            if one.user:
+                partition = [f"Partition='{one.partition}'"] if one.partition else []
+                own = _settings(policy.users[one.user])
+                yield _line("User", one.user, *partition, *own, *_settings(one))
+            else:
+                own = _settings(policy.accounts[one.account])
+                yield _line("Account", one.account, *own, *_settings(one))
+
+
+def _line(kind: str, name: str, *settings: str) -> str:
+    return ":".join((f"{kind} - '{name}'", *settings))
+
+
+def _settings(record: Account | User | Association | Qos, plain: Qos | None = None) -> list[str]:
+    """Without those that are empty, or as in `plain`."""
+    settings = []
+    for name, field in FIELDS.items():
+        if type(record) in field.kinds and name != "Parent" and (text := shown(record, name)):
+            if name == "Fairshare":
+                text = text.replace("parent", str(PARENT_SHARES))
+            if not plain or getattr(plain, field.attribute) != getattr(record, field.attribute):
+                settings.append(f"{name}={text}" if name in _UNQUOTED else f"{name}='{text}'")
+    limits = getattr(record, "limits", {})
+    for limit, names in caps.SPELLINGS.items() if limits else ():
+        if text := str(limits.get(limit, caps.format_limit(limit, limits))):
+            settings.append(f"{names.split()[0]}={text}")
+    return settings

@@ -1,0 +1,79 @@
+"""The verbs of sacctmgr."""
+
+from collections.abc import Callable
+from itertools import islice
+
+import msgspec
+
+from rota import limits
+from rota.api import Page
+from rota.api.accounts import AccountsQuery, Amended, Amendment, Load, Loaded
+from rota.errors import RotaError
+from rota.store import jobs
+from rota.store.policies import Revision
+from rota.syntax.numbers import parse_number
+from rota_submit.accounts import choosing, edits, flat_file, loading, settings, views
+from rota_submit.context import Catalog, Context
+from rota_submit.identity import Caller
+from rota_submit.options import invalid
+from rota_submit.paging import page
+from rota_submit.revising import Answer, revise
+
+
+async def amend(context: Context, caller: Caller, body: Amendment) -> Amended:
+    return await _enact(context, caller, lambda cluster: edits.amend(cluster, body), body)
+
+
+async def load(context: Context, caller: Caller, body: Load) -> Loaded:
+    if (len(body["parts"]) - 1) * limits.PART_BYTES >= limits.DUMP_BYTES:
+        raise RotaError("limit", f"{body['name']} exceeds {limits.DUMP_BYTES // limits.MIB} MiB")
+    pieces = []
+    for part in body["parts"]:
+        name = jobs.part_name(caller.uid, part.get("digest", ""))
+        if (data := await jobs.read_part(context.store, name)) is None:
+            raise RotaError("invalid", "a part of the file was not uploaded, or has expired")
+        pieces.append(data)
+    text = b"".join(pieces).decode("utf-8-sig", "replace")
+    return await _enact(context, caller, lambda cluster: loading.load(cluster, text, body), body)
+
+
+async def _enact(
+    context: Context,
+    caller: Caller,
+    edit: Callable[[Catalog], tuple[Revision, Answer]],
+    body: Amendment | Load,
+) -> Answer:
+    if not body.get("dry_run"):
+        return await revise(context, caller, edit)
+    try:
+        return edit(context.cluster)[1]
+    except ValueError as error:
+        raise RotaError("invalid", str(error)) from None
+
+
+async def associations(context: Context, caller: Caller, query: AccountsQuery) -> Page[msgspec.Raw]:
+    cluster, where, after = context.cluster, query.get("where", {}), query.get("after", "")
+    here = choosing.is_here(where, cluster.site)
+    found = choosing.associations(cluster.policy, where) if here else []
+    return page((key, views.association_view(cluster, a, query)) for key, a in found if key > after)
+
+
+async def qos(context: Context, caller: Caller, query: AccountsQuery) -> Page[msgspec.Raw]:
+    found = choosing.qos(context.cluster.policy, query.get("where", {}))
+    return page((q.name, views.qos_view(q)) for q in found if q.name > query.get("after", ""))
+
+
+async def tres(context: Context, caller: Caller, body: object) -> list[str]:
+    return settings.site_tres(context.cluster.site)
+
+
+async def dump(context: Context, caller: Caller, query: AccountsQuery) -> Page[msgspec.Raw]:
+    """Its pages must be of one version, or a line could lose its parent."""
+    policy = context.cluster.policy
+    with invalid("malformed cursor"):
+        version, _, lines = query.get("after", f"{policy.version}:0").partition(":")
+        done = parse_number(lines, limits.COUNT)
+    if version != str(policy.version):
+        raise RotaError("conflict", "the accounts changed while they were dumped: try again")
+    rest = islice(flat_file.write(policy, context.cluster.site.cluster), done, None)
+    return page((f"{version}:{number}", line) for number, line in enumerate(rest, done + 1))

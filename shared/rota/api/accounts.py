@@ -1,0 +1,157 @@
+"""Accounts, users and QOS, and the shares and priorities that follow from them."""
+
+from typing import Annotated, Literal, Required, TypedDict
+
+from msgspec import Meta
+
+from rota import limits
+from rota.api.jobs import JobFilter, Part
+
+Text = Annotated[str, Meta(max_length=limits.EXPRESSION_LENGTH)]
+Action = Literal["add", "modify", "delete"]
+Entity = Literal["account", "user", "qos", "cluster"]
+Limits = dict[str, int]  # As in rota.model.policy: "MaxJobs", "GrpTRES/gres/gpu".
+
+
+class Selection(TypedDict, total=False):
+    """What matches every key, and any of a key's values. "" is no user, or no partition."""
+
+    clusters: list[Text]
+    accounts: list[Text]
+    users: list[Text]
+    partitions: list[Text]
+    parents: list[Text]
+    qos: list[Text]
+    default_qos: list[Text]
+    default_accounts: list[Text]
+    descriptions: list[Text]
+    organizations: list[Text]
+    subaccounts: bool  # `accounts` stand for those beneath them too.
+    only_defaults: bool
+
+
+class Setting(TypedDict):
+    """As it was typed, in any of Slurm's spellings."""
+
+    name: Text
+    operator: Literal["=", "+=", "-="]
+    value: Text
+
+
+class Amendment(TypedDict, total=False):
+    action: Required[Action]
+    entity: Required[Entity]
+    where: Selection  # For `add`, the names of what to add.
+    settings: list[Setting]
+    dry_run: bool
+
+
+class Load(TypedDict, total=False):
+    name: Required[Text]  # Of the file, for errors.
+    parts: Required[list[Part]]  # Its UTF-8, as `upload` returned it.
+    cluster: Text  # Stands in for the name in the file.
+    clean: bool  # Drop the accounts, users and associations that the file lacks.
+    clean_qos: bool
+    dry_run: bool
+
+
+class Place(TypedDict):
+    """Names an association."""
+
+    account: str
+    user: str
+    partition: str
+    parent: str  # Of an account's own association.
+
+
+class Amended(TypedDict):
+    """What was added, modified or deleted. Long lists are cut short."""
+
+    cluster: str
+    accounts: list[str]
+    users: list[str]
+    qos: list[str]
+    associations: list[Place]
+    left_out: int  # From those lists.
+    settings: list[tuple[str, str]]  # In their proper spelling.
+    usage_reset: bool
+    missing: list[str]  # What was named and does not exist. If there is any, nothing changed.
+    warnings: list[str]
+
+
+class Loaded(TypedDict):
+    cluster: str
+    counts: dict[str, dict[str, int]]  # By kind of record, then "added", "changed" or "removed".
+    warnings: list[str]
+
+
+class AccountsQuery(TypedDict, total=False):
+    where: Selection
+    own_limits: bool  # Leave out what is inherited.
+    own_qos: bool
+    after: str
+
+
+class AssociationView(Place):
+    """They come in the order of the tree: an account, its users, then its sub-accounts."""
+
+    cluster: str
+    depth: int
+    description: str
+    organization: str
+    default_account: str
+    shares: int | None  # None: Fairshare=parent.
+    priority: int | None
+    qos: list[str]
+    default_qos: str
+    limits: Limits
+
+
+class QosView(TypedDict):
+    name: str
+    description: str
+    priority: int
+    flags: list[str]
+    preempts: list[str]
+    preempt_mode: str
+    grace_time: int  # Seconds.
+    usage_factor: float
+    limits: Limits
+
+
+class ShareView(TypedDict):
+    """In the order of the tree. Fractions are of the total among siblings."""
+
+    cluster: str
+    account: str
+    user: str
+    partitions: list[str]  # Those for which the user has an association of their own.
+    parent: str
+    shares: int | None
+    share_fraction: float
+    usage: float  # Billing-seconds, faded.
+    usage_fraction: float
+    usage_of_all: float
+    factor: float | None  # Only users have one.
+    level: float | None  # None: infinite.
+    limits: Limits
+    spent: dict[str, int]  # TRES-minutes of ended jobs, faded.
+    promised: dict[str, int]  # TRES-minutes that running jobs may yet spend.
+
+
+class PriorityQuery(TypedDict, total=False):
+    filter: JobFilter
+    after: str
+
+
+class PriorityView(TypedDict):
+    """Of a job that waits its turn, in one of its partitions."""
+
+    id: int
+    partition: str
+    user: str
+    account: str
+    qos: str
+    nice: int
+    priority: int
+    factors: dict[str, float]  # From 0 to 1, by the names of `weights`.
