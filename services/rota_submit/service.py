@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from rota.api.accounts import AccountsQuery, Amendment, Load
+from rota.api.accounts import AccountsQuery, Amendment, Load, PriorityQuery
 from rota.api.cluster import NodeQuery, NodeUpdate, PartitionUpdate, Pause
 from rota.api.history import HistoryQuery, UsageQuery
 from rota.api.jobs import JobChange, JobQuery, ScriptQuery, Submission, Upload
@@ -66,6 +66,8 @@ VERBS = {
     "associations": Verb(accounts.associations, AccountsQuery),
     "qos": Verb(accounts.qos, AccountsQuery),
     "tres": Verb(accounts.tres),
+    "shares": Verb(accounts.shares, AccountsQuery),
+    "priorities": Verb(accounts.priorities, PriorityQuery),
     "dump_accounts": Verb(accounts.dump, AccountsQuery),
     "amend_accounts": _admin(accounts.amend, Amendment),
     "load_accounts": _admin(accounts.load, Load),

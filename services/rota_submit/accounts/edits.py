@@ -156,7 +156,7 @@ def _add_users(edit: Edit) -> None:
                 edit.save(association, new=True)
                 added = True
         if new:
-            edit.save(draft.users[user], new=True)
+            edit.save(User(user, min(accounts)), new=True)  # Slurm's choice, if none is given.
         elif default and added:
             draft.put(User(user, default))
 

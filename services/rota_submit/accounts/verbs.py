@@ -1,4 +1,4 @@
-"""The verbs of sacctmgr."""
+"""The verbs of sacctmgr, sshare and sprio."""
 
 from collections.abc import Callable
 from itertools import islice
@@ -7,17 +7,28 @@ import msgspec
 
 from rota import limits
 from rota.api import Page
-from rota.api.accounts import AccountsQuery, Amended, Amendment, Load, Loaded
+from rota.api.accounts import (
+    AccountsQuery,
+    Amended,
+    Amendment,
+    Load,
+    Loaded,
+    PriorityQuery,
+    PriorityView,
+)
 from rota.errors import RotaError
+from rota.model.job import Job
+from rota.service.process import now_ms
 from rota.store import jobs
 from rota.store.policies import Revision
 from rota.syntax.numbers import parse_number
-from rota_submit.accounts import choosing, edits, flat_file, loading, settings, views
+from rota_submit.accounts import choosing, edits, flat_file, loading, settings, standing, views
 from rota_submit.context import Catalog, Context
 from rota_submit.identity import Caller
 from rota_submit.options import invalid
 from rota_submit.paging import page
 from rota_submit.revising import Answer, revise
+from rota_submit.selection import matcher, merge, resolve
 
 
 async def amend(context: Context, caller: Caller, body: Amendment) -> Amended:
@@ -77,3 +88,27 @@ async def dump(context: Context, caller: Caller, query: AccountsQuery) -> Page[m
         raise RotaError("conflict", "the accounts changed while they were dumped: try again")
     rest = islice(flat_file.write(policy, context.cluster.site.cluster), done, None)
     return page((f"{version}:{number}", line) for number, line in enumerate(rest, done + 1))
+
+
+async def shares(context: Context, caller: Caller, query: AccountsQuery) -> Page[msgspec.Raw]:
+    cluster, where, after = context.cluster, query.get("where", {}), query.get("after", "")
+    return page(standing.shares(cluster, cluster.priorities(now_ms()), where, after))
+
+
+async def priorities(context: Context, caller: Caller, query: PriorityQuery) -> Page[msgspec.Raw]:
+    cluster, now, wanted = context.cluster, now_ms(), query.get("filter", {})
+    with invalid("malformed cursor"):
+        after = parse_number(query.get("after", "0"), limits.JOB_ID)
+    ids = cluster.ids_after(after)
+    if "jobs" in wanted:
+        named = merge(match for ref in wanted["jobs"] for match in resolve(ref, cluster))
+        ids = (match.job.id for match in named if match.job.id > after)
+    matches, current = matcher(wanted), cluster.priorities(now)
+
+    def row(job: Job) -> PriorityView | None:
+        visible = not cluster.site.private_jobs or caller.owns(job)
+        return (
+            standing.priority_view(job, cluster, current, now) if visible and matches(job) else None
+        )
+
+    return page((job_id, row(cluster.jobs[job_id])) for job_id in ids)

@@ -24,7 +24,6 @@ def association_view(cluster: Cluster, one: Association, query: AccountsQuery) -
         "user": one.user,
         "partition": one.partition,
         "parent": parent_of(policy, one),
-        "depth": len(lineage) - 1,
         "description": account.description,
         "organization": account.organization,
         "default_account": default_account(policy, one),

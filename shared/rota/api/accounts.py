@@ -96,7 +96,6 @@ class AssociationView(Place):
     """They come in the order of the tree: an account, its users, then its sub-accounts."""
 
     cluster: str
-    depth: int
     description: str
     organization: str
     default_account: str
@@ -145,13 +144,12 @@ class PriorityQuery(TypedDict, total=False):
 
 
 class PriorityView(TypedDict):
-    """Of a job that waits its turn, in one of its partitions."""
+    """Of a job that waits its turn."""
 
     id: int
-    partition: str
     user: str
     account: str
     qos: str
     nice: int
     priority: int
-    factors: dict[str, float]  # From 0 to 1, by the names of `weights`.
+    factors: dict[str, dict[str, float]]  # By partition, then as in rota.model.priority.Factors.

@@ -1,0 +1,150 @@
+"""sprio: the factors that make up the priority of each job that waits its turn."""
+
+from __future__ import annotations
+
+import os
+import sys
+from operator import itemgetter
+
+from rota.limits import UNLIMITED
+from rota_cli import listing
+from rota_cli.command import CommandError, connect, run
+from rota_cli.layout import Field, Style, Table, sort
+from rota_cli.lookup import job_refs, user_id
+from rota_cli.options import Option, Parser, comma_list, ignored
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+    from rota.api.accounts import PriorityView
+    from rota_cli.options import Values
+
+PARSER = Parser(
+    "sprio",
+    "[OPTION]...",
+    [
+        Option("-j --jobs --job", "LIST", "only these jobs", job_refs, repeats=True),
+        Option("-u --user --users", "LIST", "only these users' jobs",
+               lambda text: list(map(user_id, comma_list(text))), key="uids", repeats=True),
+        Option("-p --partition", "LIST", "only in these partitions", comma_list, key="partitions",
+               repeats=True),
+        Option("-l --long", "", "show every factor"),
+        Option("-n --norm", "", "show factors from 0 to 1, before they are weighted"),
+        Option("-w --weights", "", "show the weights instead"),
+        Option("-o --format", "FORMAT", "fields as %[.][width]letter", env="SPRIO_FORMAT"),
+        Option("-S --sort", "FIELDS", "order by [+|-]letter,...", env="SPRIO_SORT"),
+        Option("-h --noheader", "", "print no header"),
+        listing.CLUSTERS,
+        Option("--local --federation --sibling", "", ""),  # One cluster is its whole federation.
+        ignored("-v --verbose"),
+    ],
+    epilog="""\
+Fields: %i job, %r partition, %u user, %o account, %n QOS, %c cluster, %N nice, %Y priority,
+  %A age, %B association, %F fair-share, %J size, %P partition, %Q QOS. The last seven in lower
+  case are normalised.""",
+)  # fmt: skip
+
+# By their names in a PriorityView: the letter, the header, and what follows PriorityWeight.
+_FACTORS = {
+    "age": ("A", "AGE", "Age"),
+    "association": ("B", "ASSOC", "Assoc"),
+    "fairshare": ("F", "FAIRSHARE", "FairShare"),
+    "size": ("J", "JOBSIZE", "JobSize"),
+    "partition": ("P", "PARTITION", "Partition"),
+    "qos": ("Q", "QOS", "QOS"),
+}
+
+
+def _decimals(count: int) -> Any:
+    """The row of weights has whole numbers and blanks where the others have fractions."""
+    return lambda style, value: f"{value:.{count}f}" if isinstance(value, float) else str(value)
+
+
+_TABLE = Table(
+    [
+        Field("%i", "JOBID", itemgetter("id")),
+        Field("%r", "PARTITION", itemgetter("partition")),
+        Field("%u", "USER", itemgetter("user")),
+        Field("%o", "ACCOUNT", itemgetter("account")),
+        Field("%n", "QOSNAME", itemgetter("qos")),
+        Field("%c", "CLUSTER", itemgetter("cluster")),
+        Field("%N", "NICE", itemgetter("nice")),
+        Field("%S", "SITE", itemgetter("site")),
+        Field("%Y", "PRIORITY", itemgetter("priority")),
+        Field("%y", "PRIORITY", itemgetter("normalised"), _decimals(14)),
+        *(
+            Field(f"%{case}", header, itemgetter(case), _decimals(7))
+            for letter, header, _ in _FACTORS.values()
+            for case in (letter, letter.lower())
+        ),
+    ],
+    everything="iruonYyAaBbFfJjPpQqN",
+    unused={"": "%T=TRES, %t=TRES"},
+)
+
+
+def main() -> int:
+    return run("sprio", _sprio)
+
+
+def _sprio(words: list[str]) -> None:
+    values, operands = PARSER.parse(words)
+    values = PARSER.environment(os.environ) | values
+    try:
+        keys = _TABLE.order(values.get("sort", "i"))
+        if operands:  # As Slurm's -j takes its list.
+            values["jobs"] = [*values.get("jobs", ()), *job_refs(",".join(operands))]
+    except ValueError as error:
+        raise CommandError(f"sprio: error: {error}") from None
+    client = connect("sprio")
+    site = client.call("site")
+    weights = {
+        name: int(site["config"][f"PriorityWeight{row[2]}"]) for name, row in _FACTORS.items()
+    }
+    layout = listing.choose_layout("sprio", _TABLE, values, _default_format(values, weights), "job")
+    headed = "noheader" not in values
+    if "clusters" in values:
+        cluster = listing.check_cluster("sprio", client, values["clusters"])
+        sys.stdout.write(f"CLUSTER: {cluster}\n" if headed else "")
+
+    if "weights" in values:
+        rows = [_weights_row(weights)]
+    else:
+        wanted = {key: values[key] for key in ("jobs", "uids", "partitions") if key in values}
+        jobs = client.rows("priorities", {"filter": wanted})
+        rows = [row | {"cluster": site["cluster"]} for job in jobs for row in _rows(job, weights)]
+        if "partitions" in values:
+            rows = [row for row in rows if row["partition"] in values["partitions"]]
+    if "jobs" in values and not rows:
+        print("Unable to find jobs matching user/id(s) specified")
+        return
+    sys.stdout.write(layout.header() if headed else "")
+    sys.stdout.writelines(layout.lines(sort(rows, keys), Style()))
+
+
+def _default_format(values: Values, weights: dict[str, int]) -> str:
+    long = "long" in values
+    letters = [letter for name, (letter, *_) in _FACTORS.items() if long or weights[name]]
+    fields = ["%.15i %9r", *["%.8u"] * (long or "uids" in values)]
+    if "norm" in values:
+        return " ".join([*fields, *(f"%10{x.lower()}" for x in ("Y", *letters)), *["%20t"] * long])
+    return " ".join([*fields, *(f"%.10{x}" for x in ("Y", "S", *letters)), *["%.11N %.20T"] * long])
+
+
+def _rows(job: PriorityView, weights: dict[str, int]) -> Iterator[dict[str, Any]]:
+    for partition, factors in job["factors"].items():
+        row = {**job, "partition": partition, "site": 0, "normalised": job["priority"] / UNLIMITED}
+        for name, (letter, *_) in _FACTORS.items():
+            row[letter] = round(factors[name] * weights[name])
+            row[letter.lower()] = float(factors[name] if weights[name] else 0)
+        yield row
+
+
+def _weights_row(weights: dict[str, int]) -> dict[str, Any]:
+    blank = ("partition", "user", "account", "qos", "cluster", "nice", "priority", "normalised")
+    row: dict[str, Any] = {**dict.fromkeys(blank, ""), "id": "Weights", "site": 1}
+    for name, (letter, *_) in _FACTORS.items():
+        row[letter] = row[letter.lower()] = weights[name]
+    return row
