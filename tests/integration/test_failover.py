@@ -208,7 +208,6 @@ def test_at_maxmemory_submissions_are_refused_and_jobs_still_finish(make_cluster
     assert cluster.json("rota audit")["breaches"] == []
 
 
-@pytest.mark.xfail(reason="Redis refuses even a MULTI of reads when full", raises=AssertionError)
 def test_services_start_and_audit_on_a_full_store(make_cluster):
     cluster = make_cluster(SITE, "--schedulers 1")
     running = cluster.start(wrap="until [ -e go ]; do sleep 0.05; done")

@@ -313,7 +313,6 @@ def test_a_job_on_two_nodes_fails_with_either(site, silent):
     assert site.history(job) == [f"NODE_FAIL|0:{signalled}", "COMPLETED|0:0"]
 
 
-@pytest.mark.xfail(reason="the store counts every requeue towards the hold", raises=AssertionError)
 def test_only_node_failures_count_towards_holding_a_job(site):
     job = site.launch(
         "-w n1",

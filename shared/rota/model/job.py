@@ -143,6 +143,7 @@ class Status(Record, frozen=True):
     dependency: Dependency | None = None  # Dropped when the job starts or ends.
     attempt: int = 0  # Counts launches, refused ones too. (id, attempt) runs at most once.
     restarts: int = 0  # Counts requeues. (id, restarts) is one row of history.
+    node_failures: int = 0  # Counts the requeues that a node caused.
     allocation: Allocation | None = None  # Booked while active, and then kept for the record.
     started_at: int = 0
     ended_at: int = 0

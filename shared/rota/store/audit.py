@@ -11,7 +11,6 @@ from rota.model.cluster import Cluster
 from rota.model.states import ACTIVE, State
 from rota.store import keys
 from rota.store.connection import Store
-from rota.store.link import as_dict
 from rota.store.mirror import Mirror
 
 Amounts = Counter[tuple[str, str]]  # By pool and resource.
@@ -29,6 +28,12 @@ class Ledger(NamedTuple):
     posted: dict[tuple[str, int], int]  # (node, job) -> version
 
 
+class _Hashes(msgspec.Struct):
+    seq: int
+    jobs: int
+    hashes: list[dict[str, str]]
+
+
 async def audit(store: Store) -> tuple[Cluster, list[str]]:
     """The state as the records give it, and every breach found."""
     mirror = Mirror(store, Cluster)
@@ -43,16 +48,11 @@ async def audit(store: Store) -> tuple[Cluster, list[str]]:
 async def _read_ledger(store: Store, nodes: list[str]) -> Ledger:
     hashes = [keys.OFFERED, keys.BOOKED, keys.EXCUSED, keys.PINS]
     hashes += [keys.ON_NODE + node for node in nodes]
-    *_, ((seq, jobs), *tables) = await store.execute(
-        ("MULTI",),
-        ("HMGET", keys.META, "seq", "jobs"),
-        *(("HGETALL", key) for key in hashes),
-        ("EXEC",),
-    )
-    offered, booked, excused, pins, *on_nodes = map(as_dict, tables)
+    read = await store.query("hashes", hashes, _Hashes)
+    offered, booked, excused, pins, *on_nodes = read.hashes
     return Ledger(
-        int(seq or 0),
-        int(jobs or 0),
+        read.seq,
+        read.jobs,
         _amounts(offered),
         _amounts(booked),
         _amounts(excused),

@@ -21,10 +21,7 @@ async def version(store: Store) -> int:
 
 async def load(store: Store) -> tuple[int, Site]:
     """Version 0 is the empty site of a new store."""
-    *_, (version, text) = await store.execute(
-        ("MULTI",), ("HGET", keys.META, "site_version"), ("GET", keys.SITE), ("EXEC",)
-    )
-    return int(version or 0), msgspec.json.decode(text or b"{}", type=Site)
+    return await store.query("read_site", None, tuple[int, Site])
 
 
 async def replace(store: Store, site: Site, version: int) -> bool:

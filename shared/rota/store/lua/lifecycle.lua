@@ -90,7 +90,8 @@ local function finish(job, ending)
   if state == 'REQUEUED' or state == 'PREEMPTED' and job.preemption.requeue then
     wait_again(job, true)
   elseif node_failed and cjson.decode(spec_text(job)).requeue ~= false then
-    local suspect = (job.restarts or 0) >= MOST_NODE_FAILURES
+    job.node_failures = (job.node_failures or 0) + 1
+    local suspect = job.node_failures > MOST_NODE_FAILURES
     if suspect then job.hold = 'JobHeldAdmin' end
     wait_again(job, true, suspect and 'its nodes failed too many times' or nil)
   end

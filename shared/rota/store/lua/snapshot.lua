@@ -21,3 +21,18 @@ define('snapshot', 'no-writes', function(args)
   if key == KEY.POLICY then emit('policy', '"version":' .. int(meta('policy_version'))) end
   return '{"cursor":"' .. cursor .. '","events":' .. list(call.events) .. '}'
 end)
+
+-- Whole hashes at one entry of the log. A MULTI would be refused when memory is full.
+define('hashes', 'no-writes', function(names)
+  local hashes = {}
+  for position, name in ipairs(names) do
+    local flat, hash = redis.call('HGETALL', name), {}
+    for at = 1, #flat, 2 do hash[flat[at]] = flat[at + 1] end
+    hashes[position] = hash
+  end
+  return { seq = meta('seq'), jobs = meta('jobs'), hashes = hashes }
+end)
+
+define('read_site', 'no-writes', function()
+  return '[' .. int(meta('site_version')) .. ',' .. (redis.call('GET', KEY.SITE) or '{}') .. ']'
+end)
