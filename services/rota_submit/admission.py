@@ -5,7 +5,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from rota.errors import RotaError
-from rota.model.access import account_blocker, reservation_blocker, size_blocker
+from rota.model.access import account_blocker, reservation_blocker, size_blockers
 from rota.model.cluster import Cluster
 from rota.model.job import Dependency, Job, Spec, Term
 from rota.model.resources import GPU, Request
@@ -108,7 +108,7 @@ def _memory_per_node(request: Request) -> float:
 
 def _unfit(spec: Spec, partition: Partition, cluster: Catalog) -> RotaError | None:
     """A job over a partition's limit is accepted and waits, since the limit may be raised."""
-    over = size_blocker(spec, partition, cluster)
+    over = next(size_blockers(spec, partition, cluster), None)
     if over and cluster.site.enforce_part_limits != "NO":
         return RotaError("invalid", f"{PHRASES[over.reason]}: {over.detail}")
     shape = Spec("", spec.owner, (), spec.request, b"", (), reservation=spec.reservation)

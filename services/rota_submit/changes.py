@@ -19,7 +19,7 @@ from rota_submit.admission import BAD_DEPENDENCY
 from rota_submit.context import Catalog, Context
 from rota_submit.edits import EDITS, NOT_PENDING, Edit, needs_admission
 from rota_submit.identity import DENIED, Caller, User
-from rota_submit.selection import NO_SUCH_JOB, Match, matcher, merge, resolve, spell
+from rota_submit.selection import NO_SUCH_JOB, Match, label, matcher, merge, resolve, spell
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class _Tally:
         elif family not in self.failures or self.failures[family]["code"] in _WRONG_STATE:
             code = "invalid" if outcome == "no_parent" else outcome
             text = message or _MESSAGES[outcome]
-            self.failures[family] = {"job": _label(match), "code": code, "message": text}
+            self.failures[family] = {"job": label(match), "code": code, "message": text}
 
     def result(self, missing: list[Failure]) -> Changed:
         """An array's finished tasks are no failure as long as others could be changed."""
@@ -155,8 +155,3 @@ def _family(job: Job) -> int:
 
 def _is_anothers(job: Job, caller: Caller) -> bool:
     return caller.admin and job.spec.owner.uid != caller.uid
-
-
-def _label(match: Match) -> str:
-    array_id, indices = match.job.status.array_id, tasks.describe(match.tasks)
-    return spell({"id": array_id, "tasks": indices}) if array_id else str(match.job.id)

@@ -36,7 +36,7 @@ async def jobs(context: Context, caller: Caller, query: JobQuery) -> Page[msgspe
         after = parse_number(query.get("after", "0"), 1 << 32)
     stalled = "reason" in names and (await lease.read(context.store)).expired
     cluster, now = context.cluster, now_ms()
-    visible, matches = _visibility(caller, cluster, now), matcher(wanted)
+    visible, matches = visibility(caller, cluster, now), matcher(wanted)
 
     found: Iterable[Match]
     if refs := wanted.get("jobs"):
@@ -65,7 +65,7 @@ async def jobs(context: Context, caller: Caller, query: JobQuery) -> Page[msgspe
     return page((match.job.id, row(match)) for match in found)
 
 
-def _visibility(caller: Caller, cluster: Cluster, now: int) -> Callable[[Job], bool]:
+def visibility(caller: Caller, cluster: Cluster, now: int) -> Callable[[Job], bool]:
     """The store keeps an old job while others refer to it, but nobody should see that."""
     site = cluster.site
     horizon = now - 1000 * site.min_job_age if site.min_job_age else 0

@@ -59,6 +59,11 @@ def spell(ref: JobRef) -> str:
     return f"{ref['id']}_{indices if indices.isdigit() else f'[{indices}]'}"
 
 
+def label(match: Match) -> str:
+    array_id, indices = match.job.status.array_id, tasks.describe(match.tasks)
+    return spell({"id": array_id, "tasks": indices}) if array_id else str(match.job.id)
+
+
 def partitions_of(job: Job) -> tuple[str, ...]:
     allocation = job.status.allocation
     return (allocation.partition,) if allocation else job.spec.partitions

@@ -13,6 +13,7 @@ from rota.api.cluster import NodeQuery, NodeUpdate, PartitionUpdate, Pause
 from rota.api.history import HistoryQuery, UsageQuery
 from rota.api.jobs import JobChange, JobQuery, ScriptQuery, Submission, Upload
 from rota.api.reservations import ReservationName, ReservationQuery, ReservationTerms
+from rota.api.why import WhyQuery
 from rota.bus import subjects
 from rota.bus.connection import Bus
 from rota.bus.messages import Call
@@ -30,6 +31,7 @@ from rota_submit import (
     reports,
     reservations,
     submission,
+    why,
 )
 from rota_submit.accounts import verbs as accounts
 from rota_submit.context import Context
@@ -58,6 +60,7 @@ VERBS = {
     "change": Verb(changes.change, JobChange, Standing.USER, once=True),
     "script": Verb(listing.script, ScriptQuery, Standing.USER),
     "jobs": Verb(listing.jobs, JobQuery),
+    "why": Verb(why.why, WhyQuery),
     "history": Verb(listing.history, HistoryQuery),
     "usage": Verb(reports.usage, UsageQuery),
     "nodes": Verb(inventory.nodes, NodeQuery),

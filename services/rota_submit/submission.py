@@ -9,8 +9,10 @@ from rota.api.jobs import Estimate, Part, Submission, Submitted, Upload
 from rota.errors import RotaError
 from rota.model import tasks
 from rota.model.access import route
-from rota.model.job import Array, Dependency, Hold, Spec
+from rota.model.job import Array, Dependency, Hold, Job, Owner, Spec, Status
 from rota.model.resources import Request
+from rota.model.site import Site
+from rota.model.states import State
 from rota.planner.estimate import Forecast
 from rota.service.process import now_ms
 from rota.store import jobs, totals
@@ -100,13 +102,8 @@ async def estimate(context: Context, caller: Caller, body: Submission) -> Estima
         phrase = admission.PHRASES.get(blocker.reason, "Required partition not available")
         raise RotaError("conflict", f"{phrase}: {blocker.detail}")
     charges.refuse_if_hopeless(new.spec, cluster, now)
-    priorities = cluster.priorities(now)
-
-    def is_ahead(job: int) -> bool:
-        return job in cluster.jobs and priorities.of(cluster.jobs[job]) >= int(own)
-
-    own = priorities.ageless(new.spec)
-    slot = Forecast(cluster, cluster.fleet, now, is_ahead).slot_for(new.spec)
+    job = Job(new.spec, Status(next_id, State.PENDING, now, 0))
+    slot = Forecast(job, cluster, cluster.fleet, cluster.priorities(now), now).earliest()
     if slot is None:
         raise RotaError("conflict", "Required node not available (down, drained or reserved)")
     return {
@@ -129,26 +126,17 @@ def draft(body: Submission, user: User, admin: bool, cluster: Catalog) -> Draft:
     parts: dict[str, bytes] = {}
     strings = {name: _digests(name, body, user.owner.uid, parts) for name in _STRINGS}
     array, ranges = _array(body["array"], site.max_array_size) if "array" in body else (None, ())
-    blank = Spec(
-        name="sbatch",
-        owner=user.owner,
-        partitions=(),
-        request=Request(),
-        workdir=b"",
-        account="",
-        qos="",
+    blank = replace(
+        blank_spec(user.owner, site),
         array=array,
-        requeue=site.job_requeue,
-        kill_on_invalid_dep=site.kill_invalid_depend,
-        append=site.job_file_append or None,
         command=options.path(body.get("command", "")),
         submit_dir=options.path(body.get("submit_dir", "")),
         submit_host=options.plain(body.get("submit_host", "")),
-        script=(),
+        **strings,
     )
     if reservation := cluster.policy.reservations.get(given.get("reservation", "")):
         given = {"partition": reservation.partition, **given}
-    spec = options.with_defaults(options.apply(replace(blank, **strings), given, site), site)
+    spec = options.with_defaults(options.apply(blank, given, site), site)
     held = body.get("hold") or given.get("priority") == 0
     return Draft(
         admission.admit(spec, user, admin, cluster),
@@ -156,6 +144,23 @@ def draft(body: Submission, user: User, admin: bool, cluster: Catalog) -> Draft:
         "JobHeldUser" if held else None,
         admission.resolve_dependency(given.get("dependency", ""), cluster),
         parts,
+    )
+
+
+def blank_spec(owner: Owner, site: Site) -> Spec:
+    """What a job is before its options."""
+    return Spec(
+        name="sbatch",
+        owner=owner,
+        partitions=(),
+        request=Request(),
+        workdir=b"",
+        script=(),
+        account="",
+        qos="",
+        requeue=site.job_requeue,
+        kill_on_invalid_dep=site.kill_invalid_depend,
+        append=site.job_file_append or None,
     )
 
 

@@ -1,6 +1,8 @@
 """Structural blockers: what keeps a job out until the job, the site or the policy is changed."""
 
+from collections.abc import Iterator
 from hashlib import blake2b
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -21,51 +23,57 @@ class Blocker(NamedTuple):
 
 class Route(NamedTuple):
     partitions: list[Partition]  # Those open to the job: by tier, then as the user listed them.
-    blocker: Blocker | None  # If none is.
+    blockers: tuple[Blocker, ...]  # Of them all, if none is open.
     shape: str  # Jobs of one shape can start on the same nodes, and so share a verdict.
+
+    @property
+    def blocker(self) -> Blocker | None:
+        return self.blockers[0] if self.blockers else None
 
 
 def route(spec: Spec, cluster: Cluster) -> Route:
     traits = (spec.request, spec.time_limit, spec.qos, spec.reservation)
     key = (*traits, spec.partitions, spec.account, spec.owner.user)
     if (known := cluster.routes.get(key)) is None:
-        blockers = {name: partition_blocker(spec, name, cluster) for name in spec.partitions}
-        names = [name for name, blocker in blockers.items() if not blocker]
+        found = {name: [*partition_blockers(spec, name, cluster)] for name in spec.partitions}
+        names = [name for name, blockers in found.items() if not blockers]
         names.sort(key=lambda name: -cluster.site.partitions[name].priority_tier)
         shape = blake2b(msgspec.json.encode((names, traits)), digest_size=8).hexdigest()
         partitions = [cluster.site.partitions[name] for name in names]
         if len(cluster.routes) >= _MOST_ROUTES:
             cluster.routes.clear()
-        blocker = None if names else blockers[spec.partitions[0]]
-        known = cluster.routes[key] = Route(partitions, blocker, shape)
+        blockers = () if names else tuple(dict.fromkeys(chain(*found.values())))
+        known = cluster.routes[key] = Route(partitions, blockers, shape)
     return known
 
 
-def partition_blocker(spec: Spec, name: str, cluster: Cluster) -> Blocker | None:
+def partition_blockers(spec: Spec, name: str, cluster: Cluster) -> Iterator[Blocker]:
     partition = cluster.site.partitions.get(name)
     if partition is None:
-        return Blocker("PartitionConfig", f"partition {name} no longer exists")
+        yield Blocker("PartitionConfig", f"partition {name} no longer exists")
+        return
     if partition.state in ("DOWN", "INACTIVE"):
         state = partition.state.lower()
-        return Blocker(f"Partition{state.title()}", f"partition {name} is {state}")
-    return size_blocker(spec, partition, cluster) or account_blocker(spec, partition, cluster)
+        yield Blocker(f"Partition{state.title()}", f"partition {name} is {state}")
+    yield from size_blockers(spec, partition, cluster)
+    if blocker := account_blocker(spec, partition, cluster):
+        yield blocker
 
 
-def size_blocker(spec: Spec, partition: Partition, cluster: Cluster) -> Blocker | None:
-    """A limit of the partition that the job exceeds."""
+def size_blockers(spec: Spec, partition: Partition, cluster: Cluster) -> Iterator[Blocker]:
+    """The limits of the partition that the job exceeds."""
     size, name = requested(spec.request), partition.name
     most = min(partition.max_nodes, len(partition.nodes))
     if size.nodes > most:
-        return Blocker("PartitionNodeLimit", f"needs {size.nodes} nodes, {name} allows {most}")
-    if (spec.request.max_nodes or spec.request.min_nodes or most) < partition.min_nodes:
-        return Blocker("PartitionNodeLimit", f"{name} requires {partition.min_nodes} nodes")
+        yield Blocker("PartitionNodeLimit", f"needs {size.nodes} nodes, {name} allows {most}")
+    elif (spec.request.max_nodes or spec.request.min_nodes or most) < partition.min_nodes:
+        yield Blocker("PartitionNodeLimit", f"{name} requires {partition.min_nodes} nodes")
     if partition.time_limit(spec.time_limit) > partition.max_time:
         qos = cluster.policy.qos.get(spec.qos)
         if not (qos and "PartitionTimeLimit" in qos.flags):
-            return Blocker("PartitionTimeLimit", f"{name} allows {partition.max_time} minutes")
-    if size.cpus > (cpus := cluster.partition_cpus[name]):
-        return Blocker("PartitionConfig", f"needs {size.cpus} CPUs, {name} has {cpus}")
-    return None
+            yield Blocker("PartitionTimeLimit", f"{name} allows {partition.max_time} minutes")
+    if size.nodes <= most and size.cpus > (cpus := cluster.partition_cpus[name]):
+        yield Blocker("PartitionConfig", f"needs {size.cpus} CPUs, {name} has {cpus}")
 
 
 def account_blocker(spec: Spec, partition: Partition, cluster: Cluster) -> Blocker | None:

@@ -46,7 +46,12 @@ def throttle_room(job: Job, cluster: Cluster) -> int | None:
 
 def _throttle(job: Job, cluster: Cluster, now: int) -> Blocker | None:
     room = throttle_room(job, cluster)
-    return Blocker("JobArrayTaskLimit") if room is not None and room <= 0 else None
+    if room is None or room > 0:
+        return None
+    running = cluster.arrays[job.status.array_id].active.bit_count()
+    return Blocker(
+        "JobArrayTaskLimit", f"{running} of its tasks run, and %{running + room} is its limit"
+    )
 
 
 def _partitions(job: Job, cluster: Cluster, now: int) -> Blocker | None:
@@ -64,7 +69,7 @@ def _begin_time(job: Job, cluster: Cluster, now: int) -> Blocker | None:
 def _open_reservation(job: Job, cluster: Cluster, now: int) -> Blocker | None:
     found = cluster.policy.reservations.get(job.spec.reservation)
     if found and now < found.start:
-        return Blocker("Reservation", f"reservation {found.name} has not begun", found.start)
+        return Blocker("Reservation", f"reservation {found.name} is not open", found.start)
     return None
 
 

@@ -7,13 +7,17 @@ that outranks it has taken it: what is backfilled never moves it.
 
 from collections import defaultdict, deque
 from collections.abc import Mapping
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
+
+import numpy as np
 
 from rota.model.cluster import span_ms
 from rota.model.events import Slot, Verdict
 from rota.model.resources import Allocation
 from rota.planner.fleet import Mask
-from rota.planner.placement import Placer
+from rota.planner.placement import Cost, Placer
 from rota.planner.queues import Group
 from rota.planner.timeline import Timeline
 
@@ -35,15 +39,20 @@ def find_slot(
     group, best = leader.group, None
     before = min(before, group.reservation.end) if group.reservation else before
     for placer in leader.placers:
-
-        def fit(start: int, placer: Placer = placer) -> Allocation | None:
-            free = timeline.window(start, group.end(placer, start), group.spec.reservation)
-            return placer.place(free, available)
-
+        # Nodes that are busy until then go first, which leaves the free ones to backfill.
+        cost = placer.room(timeline.free).fits.astype(np.float64)
+        fit = partial(_fit, group, placer, timeline, available, cost)
         if found := timeline.earliest(fit, span_ms(placer.time_limit), since, before):
             before, allocation = found
             best = Slot(leader.job, before, group.end(placer, before), allocation)
     return best
+
+
+def _fit(
+    group: Group, placer: Placer, timeline: Timeline, available: Mask, cost: Cost, start: int
+) -> Allocation | None:
+    free = timeline.window(start, group.end(placer, start), group.spec.reservation)
+    return placer.place(free, available, cost)
 
 
 class Backfill:
@@ -60,17 +69,26 @@ class Backfill:
         self._count = 0
         # For each kind of wait, the nodes that at least 1, 2, ... of its leaders could use.
         self._layers: dict[object, list[int]] = {}
-        self._nodes = 0
+        self._nodes = self._newcomers = 0
         self._pools: set[str] = set()
 
     @property
     def is_full(self) -> bool:
         return self._count >= MOST_SLOTS
 
-    def has_depth_for(self, group: Group, kind: object) -> bool:
-        """Depth is counted per node, so that one busy corner does not use up the others'."""
-        layers = self._layers.setdefault(kind, [0] * self._depth)
-        return bool(group.bits & ~layers[-1]) and not self.is_full
+    def has_depth_for(self, leader: Leader, kind: object) -> bool:
+        """Depth is counted per node, so that one busy corner does not use up the others'.
+
+        A job that has a slot loses it only to a newcomer, whatever it has come to wait for.
+        """
+        layers, wanted = self._layers.setdefault(kind, [0] * self._depth), leader.group.bits
+        stays = self._previous(leader) and not wanted & self._newcomers
+        return bool(stays or wanted & ~layers[-1]) and not self.is_full
+
+    def _previous(self, leader: Leader) -> Slot | None:
+        verdict = self._verdicts.get(leader.group.shape)
+        own = (slot for slot in verdict.slots if slot.job == leader.job) if verdict else iter(())
+        return next(islice(own, self._admitted[leader.job], None), None)
 
     def admit(self, leader: Leader, kind: object) -> None:
         group, carried = leader.group, leader.group.bits
@@ -79,10 +97,9 @@ class Backfill:
             layers[index], carried = layer | carried, layer & carried
         self._nodes |= group.bits
         self._pools.update(name for name, _ in group.spec.request.pools)
-        verdict = self._verdicts.get(group.shape)
-        own = [slot for slot in verdict.slots if slot.job == leader.job] if verdict else []
-        previous = own[self._admitted[leader.job] :]
-        self.unplaced.append(leader._replace(previous=previous[0] if previous else None))
+        previous = self._previous(leader)
+        self._newcomers |= 0 if previous else group.bits
+        self.unplaced.append(leader._replace(previous=previous))
         self._admitted[leader.job] += 1
         self._count += 1
 
@@ -103,6 +120,10 @@ class Backfill:
             ):
                 timeline.hold(slot)
                 self.slots[leader.group.shape].append(slot)
+
+    def has_slot(self, job: int) -> bool:
+        self.place_all()
+        return any(slot.job == job for slots in self.slots.values() for slot in slots)
 
     def put_off(self) -> None:
         """Let the old slots stand as estimates."""

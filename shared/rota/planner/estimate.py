@@ -1,40 +1,50 @@
 """What is free, and when a job would start: the planner's view, for those who only ask."""
 
-from collections.abc import Callable
-
 from rota.model.cluster import Cluster
 from rota.model.events import Slot
-from rota.model.job import Spec
+from rota.model.job import Job
+from rota.model.priority import Priorities
+from rota.model.states import State
 from rota.planner.backfill import Leader, find_slot
-from rota.planner.fleet import Fleet
+from rota.planner.fleet import Fleet, Free
+from rota.planner.placement import Placer
 from rota.planner.queues import Group
 from rota.planner.timeline import Releases, Timeline
 
 
 class Forecast:
-    """Running jobs use all their time. Of waiting ones, only those with a slot are counted."""
+    """For one job. Running jobs use all their time, and those ahead of it keep their slots."""
 
     def __init__(
-        self, cluster: Cluster, fleet: Fleet, now: int, is_ahead: Callable[[int], bool]
+        self, job: Job, cluster: Cluster, fleet: Fleet, priorities: Priorities, now: int
     ) -> None:
-        self._cluster, self._fleet = cluster, fleet
+        self.group = Group(job.spec, cluster, fleet)
         self.available = fleet.mask(name for name, node in cluster.nodes.items() if node.available)
         free, releases = fleet.idle.copy(), Releases()
-        for job in map(cluster.jobs.__getitem__, cluster.active):
-            if allocation := job.status.allocation:
-                releases.add(job.id, free.book(allocation), cluster.latest_end(job))
+        for active in map(cluster.jobs.__getitem__, cluster.active):
+            if allocation := active.status.allocation:
+                releases.add(active.id, free.book(allocation), cluster.latest_end(active))
         self.timeline = Timeline(free, releases, now)
-        promised = (slot for verdict in cluster.verdicts.values() for slot in verdict.slots)
-        self.slots = [slot for slot in promised if slot.start > now and is_ahead(slot.job)]
+        self.slots = [
+            slot
+            for verdict in cluster.verdicts.values()
+            for slot in verdict.slots
+            if slot.start > now and (owner := cluster.jobs.get(slot.job))
+            if owner.status.state is State.PENDING and priorities.outranks(owner, job)
+        ]
         for slot in self.slots:
             self.timeline.hold(slot)
 
-    def group_of(self, spec: Spec) -> Group:
-        return Group(spec, self._cluster, self._fleet)
+    def free_for(self, placer: Placer, slots: bool = True) -> Free:
+        """What would stay free for as long as the job ran, if it started now."""
+        now, group = self.timeline.now, self.group
+        return self.timeline.window(now, group.end(placer, now), group.spec.reservation, slots)
 
-    def slot_for(self, spec: Spec) -> Slot | None:
-        group = self.group_of(spec)
-        since = max(
-            self.timeline.now, spec.begin, group.reservation.start if group.reservation else 0
-        )
-        return find_slot(Leader(0, group, group.placers), self.timeline, self.available, since)
+    def has_nodes(self, slots: bool) -> bool:
+        return any(p.shares(self.free_for(p, slots), self.available) for p in self.group.placers)
+
+    def earliest(self) -> Slot | None:
+        group, timeline = self.group, self.timeline
+        opens = group.reservation.start if group.reservation else 0
+        since = max(timeline.now, group.spec.begin, opens)
+        return find_slot(Leader(0, group, group.placers), timeline, self.available, since)

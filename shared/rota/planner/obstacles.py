@@ -10,11 +10,13 @@ from rota.syntax.memory import format_memory
 
 
 def describe_shortage(name: str, count: int, free: Free) -> str:
-    left, total = free.in_pool(name), free.fleet.idle.in_pool(name)
-    if name != BURST_BUFFER:
-        return f"{name}: needs {count}, {left} of {total} free"
-    count_text, left_text, total_text = map(format_memory, (count, left, total))
-    return f"burst buffer: needs {count_text}, {left_text} of {total_text} free"
+    amounts = (count, free.in_pool(name), free.fleet.idle.in_pool(name))
+    needs, left, total = map(format_memory if name == BURST_BUFFER else str, amounts)
+    return f"{pool_name(name)}: needs {needs}, {left} of {total} free"
+
+
+def pool_name(name: str) -> str:
+    return "burst buffer" if name == BURST_BUFFER else name
 
 
 def pool_reason(name: str) -> str:

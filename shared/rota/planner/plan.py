@@ -19,7 +19,6 @@ from rota.model import dependencies, tasks
 from rota.model.decisions import Cancel, Evict, Start
 from rota.model.events import Verdict
 from rota.model.job import Job
-from rota.model.ledger import Excess
 from rota.model.reasons import own_verdict_key, throttle_room
 from rota.model.resources import Allocation
 from rota.planner import obstacles
@@ -77,12 +76,12 @@ class _Cycle:
         self.state, self.cluster, self.now, self.budget = state, state.cluster, now, budget
         self.found = Findings()
         self.plan = Plan(findings=self.found)
-        self.quota = Quota(self.cluster.ledger, state.fleet, now)
         timeline, depth = (
             Timeline(state.free, state.releases, now),
             self.cluster.site.backfill_depth,
         )
         self.backfill = Backfill(timeline, state.available, depth, self.cluster.verdicts)
+        self.quota = Quota(self.cluster.ledger, state.fleet, now, self.backfill.has_slot)
         self.verdicts: dict[str, Verdict] = {}
         self.no_room: set[Group] = set()
         self.held_back: set[Group] = set()
@@ -159,13 +158,12 @@ class _Cycle:
             in_all_partitions = len(limits.clear) == len(group.placers)
             return self._rest(lane, None) if step is _Next.GROUP and not in_all_partitions else step
         # Readers find these limits in the ledger, so there is no verdict to give.
-        if limits.stops_all_users:
-            return _Next.GROUP
         if limits.open:
-            return self._rest(lane, None)
-        self.judgements += 1
-        self.found.parked.append((lane, {excess.rule.meter for excess in limits.excesses}))
-        return _Next.LANE
+            self._rest(lane, None)
+        elif not limits.stops_all_users:
+            self.judgements += 1
+            self.found.parked.append((lane, {excess.rule.meter for excess in limits.excesses}))
+        return _Next.GROUP if limits.stops_all_users else _Next.LANE
 
     def _blocked(self, group: Group) -> bool:
         return group.no_room or group in self.no_room or self._is_held_back(group)
@@ -173,7 +171,7 @@ class _Cycle:
     def _is_held_back(self, group: Group) -> bool:
         return group in self.held_back or group.held_back_in == self.state.pass_number
 
-    def _place(self, lane: Lane, placers: list[Placer]) -> Allocation | Excess | None:
+    def _place(self, lane: Lane, placers: list[Placer]) -> Allocation | Verdict | None:
         """First as if no slot were promised: if that fails, none needs to be worked out."""
         group, backfill = lane.group, self.backfill
         placed, obstacle = self._fit(lane, placers, slots=False), self.no_room
@@ -185,16 +183,16 @@ class _Cycle:
         self.judgements += not isinstance(placed, Allocation)
         return placed
 
-    def _fit(self, lane: Lane, placers: list[Placer], slots: bool) -> Allocation | Excess | None:
-        excess, timeline = None, self.backfill.timeline
+    def _fit(self, lane: Lane, placers: list[Placer], slots: bool) -> Allocation | Verdict | None:
+        limit, timeline = None, self.backfill.timeline
         for placer in placers:
             end = lane.group.end(placer, self.now)
             free = timeline.window(self.now, end, lane.spec.reservation, slots)
             placed = self.quota.place(lane.spec, placer, free, self.state.available)
             if isinstance(placed, Allocation):
                 return placed
-            excess = excess or placed
-        return excess
+            limit = limit or placed
+        return limit
 
     def _start(self, job: Job, task: int, group: Group, allocation: Allocation) -> None:
         status, qos = job.status, self.cluster.policy.qos[job.spec.qos]
@@ -213,23 +211,24 @@ class _Cycle:
             self.verdicts[own_verdict_key(lane.group.shape, lane.spec)] = verdict
         return _Next.LANE
 
-    def _wait(self, job: Job, lane: Lane, placers: list[Placer], excess: Excess | None) -> _Next:
+    def _wait(self, job: Job, lane: Lane, placers: list[Placer], limit: Verdict | None) -> _Next:
         group, state = lane.group, self.state
         if group.outlook is None:
             group.outlook = obstacles.outlook(group, state.fleet, state.available, self.now)
         least = group.outlook.least
-        if not excess and least and any(p.partition.name == least.partition for p in placers):
-            excess = self.quota.foresee(lane.spec, least)
-        if excess:
-            return self._rest(lane, Verdict(excess.rule.reason, str(excess)))
+        sized = least if least and least.partition in (p.partition.name for p in placers) else None
+        if limit := limit or (self.quota.foresee(lane.spec, sized) if sized else None):
+            return self._rest(lane, limit)
         if group.shape not in self.verdicts:
             self.verdicts[group.shape] = self._verdict(job, group, group.outlook.verdict)
         # Jobs that wait for a licence or for maintenance to pass must not use up the others' depth.
         reason = self.verdicts[group.shape].reason
         kind = group.spec.reservation, "Resources" if reason == "Priority" else reason
         leader = Leader(job.id, group, placers)
-        if least and (self._preempt(leader) or self.backfill.has_depth_for(group, kind)):
+        if least and (self._preempt(leader) or self.backfill.has_depth_for(leader, kind)):
             self.backfill.admit(leader, kind)
+            if sized:
+                self.quota.promise(job.id, lane.spec, sized)
             return _Next.JOB
         return _Next.GROUP
 

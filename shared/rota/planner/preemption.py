@@ -119,6 +119,8 @@ class Preemptor:
 
     def _for_nodes(self, certain: list[int]) -> list[int]:
         queues = self._by_node()
+        by_loss = sorted(self._notices, key=self._loss)
+        tiebreak = {job: place / 1e12 for place, job in enumerate(by_loss)}
         cost, released = np.zeros(len(self._fleet.nodes)), set(certain)
         for depth in range(1 + max(map(len, queues.values()), default=0)):
             free = self._without(released)
@@ -129,10 +131,7 @@ class Preemptor:
             for row, queue in queues.items():
                 for job in queue[depth : depth + 1]:
                     released.add(job)
-                    # A wide victim frees several nodes for the price of one.
-                    shares = self._allocation(job).shares
-                    price = 1 / min(len(shares), self._placer.min_nodes) + self._loss(job)[1] / 1e9
-                    cost[row] += 0 if fits[row] else price
+                    cost[row] += 0 if fits[row] else self._price(job) + tiebreak[job]
         return list(self._notices)
 
     def _by_node(self) -> defaultdict[int, list[int]]:
@@ -148,8 +147,14 @@ class Preemptor:
 
         for job in self._notices:
             for share in self._allocation(job).shares:
-                gains[self._fleet.row[share.node]].append((-gain(share), self._loss(job), job))
+                gains[self._fleet.row[share.node]].append(
+                    (-gain(share), self._price(job), self._loss(job), job)
+                )
         return defaultdict(list, {row: [e[-1] for e in sorted(on)] for row, on in gains.items()})
+
+    def _price(self, job: int) -> float:
+        """Per node, since a wide victim frees several at once."""
+        return 1 / min(len(self._allocation(job).shares), self._placer.min_nodes)
 
     def _loss(self, job: int) -> tuple[int, int, int]:
         """Of victims that would do as well: the lowest in priority, the smallest, the newest."""

@@ -13,7 +13,6 @@ from rota.model.access import route
 from rota.model.cluster import Cluster, span_ms
 from rota.model.events import Verdict
 from rota.model.job import Job, Spec
-from rota.model.policy import Policy
 from rota.model.priority import Priorities, accrues_from
 from rota.model.resources import Allocation
 from rota.planner.fleet import Fleet, bits
@@ -88,7 +87,6 @@ class Queues:
         self.priorities = Priorities(cluster, 0)
         self._cluster, self._fleet = cluster, fleet
         self._places: dict[int, Place] = {}
-        self._levels: dict[str, int] = {}
         self._to_rank: list[Group] = []
 
     def rank(self, lane: Lane, ticket: Ticket) -> Rank:
@@ -96,7 +94,7 @@ class Queues:
         return Rank(lane.precedence, -priority, ticket)
 
     def reprioritise(self, now: int) -> None:
-        self.priorities, self._levels = Priorities(self._cluster, now), {}
+        self.priorities = Priorities(self._cluster, now)
         self._to_rank = list(self.groups.values())
 
     def refresh(self, now: int, budget: int) -> bool:
@@ -116,19 +114,8 @@ class Queues:
         return ranked > 0
 
     def _weigh(self, lane: Lane) -> None:
-        """As in Slurm: jobs that may preempt, then those in reservations, then by tier."""
-        site, spec = self._cluster.site, lane.spec
-        level = self._level(spec.qos, self._cluster.policy) if site.preempt_by == "qos" else 0
-        tier = lane.group.placers[0].partition.priority_tier
-        lane.precedence = (-level, -bool(spec.reservation), -tier)
-        lane.ageless = self.priorities.ageless(spec)
-
-    def _level(self, qos: str, policy: Policy) -> int:
-        """Above that of every QOS that it may preempt. `sacctmgr` refuses loops."""
-        if qos not in self._levels:
-            victims = policy.qos[qos].preempts if qos in policy.qos else ()
-            self._levels[qos] = max((1 + self._level(one, policy) for one in victims), default=0)
-        return self._levels[qos]
+        lane.precedence = self.priorities.precedence(lane.spec)
+        lane.ageless = self.priorities.ageless(lane.spec)
 
     def _place_of(self, job: Job) -> Place:
         spec, status, cluster = job.spec, job.status, self._cluster

@@ -1,17 +1,20 @@
 """Placing a job within its limits.
 
 Most limits can be judged from the request. But a job may be given more than it asks for, and a
-limit on nodes counts each once, so the allocation is checked as well.
+limit on nodes counts each once, so the allocation is checked as well. A job with a slot keeps its
+room under its limits too, or backfill could cost it the slot.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from rota.limits import UNLIMITED
+from rota.model.events import Verdict
 from rota.model.job import Spec
 from rota.model.ledger import Ask, Excess, Ledger
+from rota.model.policy import Charge
 from rota.model.reasons import excesses
 from rota.model.resources import Allocation
 from rota.model.sizing import demand
@@ -34,8 +37,12 @@ class Standing(NamedTuple):
 class Quota:
     """One cycle's ledger, which counts the cycle's own starts."""
 
-    def __init__(self, ledger: Ledger, fleet: Fleet, now: int) -> None:
+    def __init__(
+        self, ledger: Ledger, fleet: Fleet, now: int, has_slot: Callable[[int], bool]
+    ) -> None:
         self._ledger, self._fleet, self._now = ledger.fork(), fleet, now
+        self._has_slot = has_slot
+        self._promised: list[tuple[int, Charge, Ask]] = []
 
     def standing(self, spec: Spec, placers: list[Placer]) -> Standing:
         standing = Standing([], [], [])
@@ -55,26 +62,45 @@ class Quota:
 
     def place(
         self, spec: Spec, placer: Placer, free: Free, usable: Mask
-    ) -> Allocation | Excess | None:
+    ) -> Allocation | Verdict | None:
+        """A verdict if there is room, but a limit is in the way."""
         first = None
         for allocation in filter(None, self._attempts(spec, placer, free, usable)):
-            if (excess := self._excess(spec, allocation, Ask.placed(allocation))) is None:
+            charge, ask = spec.charge(allocation.partition), Ask.placed(allocation)
+            if (verdict := self._over(charge, ask) or self._in_the_way(charge, ask)) is None:
                 return allocation
-            first = first or excess
+            first = first or verdict
         return first
 
-    def foresee(self, spec: Spec, allocation: Allocation) -> Excess | None:
-        """A limit that an allocation of this size would exceed, on nodes not yet known."""
-        ask = Ask.placed(allocation)._replace(nodes=demand(spec.request).required)
-        return self._excess(spec, allocation, ask)
+    def foresee(self, spec: Spec, allocation: Allocation) -> Verdict | None:
+        """A limit that an allocation of this size would exceed."""
+        return self._over(spec.charge(allocation.partition), _anywhere(spec, allocation))
+
+    def promise(self, job: int, spec: Spec, allocation: Allocation) -> None:
+        charge = spec.charge(allocation.partition)
+        if self._ledger.meters(charge):
+            self._promised.append((job, charge, _anywhere(spec, allocation)))
 
     def charge(self, spec: Spec, allocation: Allocation) -> None:
-        self._ledger.count_running(
-            spec.charge(allocation.partition), Ask.placed(allocation), self._now
-        )
+        charge = spec.charge(allocation.partition)
+        self._ledger.count_running(charge, Ask.placed(allocation), self._now)
 
-    def _excess(self, spec: Spec, allocation: Allocation, ask: Ask) -> Excess | None:
-        return next(self._ledger.excesses(spec.charge(allocation.partition), ask, self._now), None)
+    def _over(self, charge: Charge, ask: Ask) -> Verdict | None:
+        excess = next(self._ledger.excesses(charge, ask, self._now), None)
+        return Verdict(excess.rule.reason, str(excess)) if excess else None
+
+    def _in_the_way(self, charge: Charge, ask: Ask) -> Verdict | None:
+        meters = self._ledger.meters(charge)
+        if not (rivals := [one for one in self._promised if meters & self._ledger.meters(one[1])]):
+            return None
+        trial = self._ledger.fork()
+        trial.count_running(charge, ask, self._now)
+        for job, theirs, wanted in rivals:
+            excess = next(trial.excesses(theirs, wanted, self._now), None)
+            if excess and self._has_slot(job):
+                limit = f"{excess.rule.name} of {excess.rule.holder}"
+                return Verdict("Priority", f"job {job} is ahead, and needs the room under {limit}")
+        return None
 
     def _attempts(
         self, spec: Spec, placer: Placer, free: Free, usable: Mask
@@ -95,3 +121,8 @@ class Quota:
             yield placer.place(free, usable, cost, placer.min_nodes)
         if wanted and cost is not None:
             yield placer.place(free, usable & (cost == 0), None, placer.min_nodes)
+
+
+def _anywhere(spec: Spec, allocation: Allocation) -> Ask:
+    """On nodes that are not known yet."""
+    return Ask.placed(allocation)._replace(nodes=demand(spec.request).required)

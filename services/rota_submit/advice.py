@@ -1,0 +1,44 @@
+"""What a user can do about each reason."""
+
+import re
+
+_UPDATE = "scontrol update JobId={job}"
+# The first pattern that matches the start of the reason applies.
+_ADVICE = (
+    ("JobHeldUser", "release it: scontrol release {job}"),
+    ("JobHeldAdmin", "ask an administrator to release it"),
+    ("DependencyNever", f"cancel it, or drop the dependency: {_UPDATE} Dependency="),
+    ("Dependency", f"wait for those jobs, or drop the dependency: {_UPDATE} Dependency="),
+    ("JobArrayTaskLimit", f"wait, or raise the limit: {_UPDATE} ArrayTaskThrottle=N"),
+    ("PartitionTimeLimit|.*MaxWall", f"ask for less time: {_UPDATE} TimeLimit=MINUTES"),
+    ("Partition(Down|Inactive)", f"wait until it is up, or move: {_UPDATE} Partition=NAME"),
+    ("Partition", f"change its size, or move: {_UPDATE} Partition=NAME"),
+    ("InvalidAccount|AccountNot", f"charge another account: {_UPDATE} Account=NAME"),
+    ("InvalidQOS|QOSNot", f"use another QOS: {_UPDATE} QOS=NAME"),
+    ("BeginTime", f"wait, or let it start now: {_UPDATE} StartTime=now"),
+    ("ReservationDeleted", f"take it out of the reservation: {_UPDATE} ReservationName="),
+    ("Reservation", f"wait, or take it out of the reservation: {_UPDATE} ReservationName="),
+    ("SchedulingPaused", "wait until an administrator runs `rota resume`"),
+    ("QOSMin", "ask for more, or use another QOS"),
+    (".*Per(Job|Node)", "ask for less, or use another QOS or account"),
+    (".*Grp(.*(?<!Run)Minutes|Wall)", "ask for less time, or ask an administrator for more"),
+    (
+        "QOS|Assoc|Max",
+        "wait for jobs under the same limit to end, ask for less, or use another QOS",
+    ),
+    ("Licenses|BurstBuffer", "wait for the jobs that hold it to end, or ask for less"),
+    ("BadConstraints", "change the request: no set of nodes can meet it"),
+    ("ReqNodeNotAvail, Unavail", "wait for the nodes to return (sinfo -R), or allow other nodes"),
+    (
+        "ReqNodeNotAvail",
+        f"wait, or have it end before the reservation: {_UPDATE} TimeLimit=MINUTES",
+    ),
+    ("Resources", "wait for running jobs to end, or ask for less"),
+    ("Priority", f"wait; with less time it may be backfilled: {_UPDATE} TimeLimit=MINUTES"),
+    ("SchedulerStalled", "tell an administrator; `rota alerts` has more"),
+    ("", "wait a moment: the scheduler has yet to look at it"),
+)
+
+
+def advice_for(reason: str, job: str) -> str:
+    return next(text for pattern, text in _ADVICE if re.match(pattern, reason)).format(job=job)

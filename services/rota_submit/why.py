@@ -1,0 +1,137 @@
+"""The verb `why`: all that stands between a job and its start, worked out from the mirror."""
+
+import time
+from collections.abc import Iterator
+
+from rota.api.why import Explanation, MomentView, WhyQuery
+from rota.errors import RotaError
+from rota.model import dependencies, reasons
+from rota.model.access import Blocker, route
+from rota.model.cluster import Cluster
+from rota.model.job import Job
+from rota.model.states import ENDED, State
+from rota.planner import obstacles
+from rota.planner.census import census
+from rota.planner.estimate import Forecast
+from rota.service.process import now_ms
+from rota.store import lease
+from rota.syntax import hostlist
+from rota.syntax.times import format_instant
+from rota_submit.advice import advice_for
+from rota_submit.context import Catalog, Context
+from rota_submit.identity import Caller
+from rota_submit.listing import visibility
+from rota_submit.selection import NO_SUCH_JOB, label, resolve
+from rota_submit.views import Viewed
+
+_MOST_HOLDERS = 3
+
+
+async def why(context: Context, caller: Caller, query: WhyQuery) -> Explanation:
+    stalled = (await lease.read(context.store)).expired
+    cluster, now = context.cluster, now_ms()
+    visible = visibility(caller, cluster, now)
+    matches = [match for match in resolve(query["job"], cluster) if visible(match.job)]
+    if not matches:
+        raise RotaError("not_found", NO_SUCH_JOB)
+    match = next((m for m in matches if m.job.status.state is State.PENDING), matches[0])
+    viewed = Viewed(match, cluster, now, stalled)
+    found = every_blocker(match.job, cluster, now, viewed.why) if viewed.pending else []
+    return {
+        "job": label(match),
+        "state": match.job.status.state,
+        "reason": viewed.why.reason,
+        "blockers": [
+            {
+                "reason": one.reason,
+                "detail": one.detail,
+                "advice": advice_for(one.reason, label(match)),
+            }
+            for one in found
+        ],
+        "expected_start": (viewed.starts_at // 1000 or None) if viewed.pending else None,
+        "history": history(match.job),
+    }
+
+
+def every_blocker(job: Job, cluster: Catalog, now: int, first: Blocker) -> list[Blocker]:
+    """`first` is the job's reason, which may be a moment older than what is found here."""
+    found = list(_at_the_gates(job, cluster, now))
+    # What is short now says nothing about the time at which a deferred job will want it.
+    if not any(one.reason in ("BeginTime", "Reservation") for one in found):
+        found += reasons.limit_blockers(job.spec, cluster, now)
+        found += _in_the_cluster(job, cluster, now, first)
+    if not any(one.reason == first.reason for one in found):
+        found.insert(0, first)
+    return sorted(found, key=lambda one: one.reason != first.reason)
+
+
+def _at_the_gates(job: Job, cluster: Cluster, now: int) -> Iterator[Blocker]:
+    structural = route(job.spec, cluster).blockers
+    for blocker in reasons.blockers(job, cluster, now):
+        if blocker in structural:
+            yield from structural
+        elif blocker.reason.startswith("Dependency"):
+            yield blocker._replace(detail=dependencies.describe(job, cluster, now))
+        elif blocker.until:
+            what = blocker.detail or "deferred"
+            yield blocker._replace(detail=f"{what} until {_clock(blocker.until, now)}")
+        else:
+            yield blocker
+
+
+def _in_the_cluster(job: Job, cluster: Catalog, now: int, first: Blocker) -> Iterator[Blocker]:
+    forecast = Forecast(job, cluster, cluster.fleet, cluster.priorities(now), now)
+    group, timeline, pools = forecast.group, forecast.timeline, job.spec.request.pools
+    for name, count in (short := timeline.free.short_of(pools)):
+        detail = obstacles.describe_shortage(name, count, timeline.free) + _holders(
+            name, cluster, now
+        )
+        yield Blocker(obstacles.pool_reason(name), detail)
+    if not group.placers:
+        return
+    windows = [forecast.free_for(placer) for placer in group.placers]
+    for name, _ in set.intersection(*({*w.short_of(pools)} for w in windows)).difference(short):
+        owners = (str(s.job) for s in forecast.slots if name in dict(s.allocation.pools))
+        what = obstacles.pool_name(name)
+        yield Blocker("Priority", f"{what}: what is free is held for job {', '.join(owners)}")
+    if not forecast.has_nodes(slots=True):
+        lasting = obstacles.outlook(group, cluster.fleet, forecast.available, now).verdict
+        behind = first.reason == "Priority" or forecast.has_nodes(slots=False)
+        reason = lasting.reason if lasting else "Priority" if behind else "Resources"
+        for placer in group.placers:
+            where = f"{placer.partition.name}: " if len(group.placers) > 1 else ""
+            yield Blocker(reason, where + census(forecast, placer))
+
+
+def _holders(pool: str, cluster: Cluster, now: int) -> str:
+    ends = sorted(
+        (cluster.latest_end(job), job.id)
+        for job in map(cluster.jobs.__getitem__, cluster.active)
+        if job.status.allocation and pool in dict(job.status.allocation.pools)
+    )
+    named = [f"job {job} until {_clock(end, now)}" for end, job in ends[:_MOST_HOLDERS]]
+    named += [f"{len(ends) - len(named)} more"] * (len(ends) > len(named))
+    return f", held by {', '.join(named)}" if named else ""
+
+
+def _clock(instant: int, now: int) -> str:
+    day, _, clock = format_instant(instant // 1000).partition("T")
+    today = time.localtime(now // 1000)[:3] == time.localtime(instant // 1000)[:3]
+    return clock[:5] if today else f"{day} {clock[:5]}"
+
+
+def history(job: Job) -> list[MomentView]:
+    status = job.status
+    moments = [(status.submitted_at, "submitted"), *((one.at, one.what) for one in status.story)]
+    if status.allocation:
+        moments.append(
+            (status.started_at, f"started on {hostlist.compress(status.allocation.nodes)}")
+        )
+    if status.stop:
+        moments.append((status.stop.at, f"told to stop ({status.detail or status.stop.outcome})"))
+    if status.state in ENDED:
+        moments.append(
+            (status.ended_at, f"ended as {status.state}{status.detail and f' ({status.detail})'}")
+        )
+    return [{"time": at // 1000, "event": what} for at, what in sorted(moments, key=lambda m: m[0])]

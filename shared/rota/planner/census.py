@@ -1,0 +1,60 @@
+"""A partition's nodes, counted by what keeps one job off each of them."""
+
+from collections.abc import Iterator
+
+from rota.model.resources import GPU
+from rota.model.sizing import demand
+from rota.planner.estimate import Forecast
+from rota.planner.fleet import Mask
+from rota.planner.placement import Placer
+
+
+def census(forecast: Forecast, placer: Placer) -> str:
+    """For example "of 182 nodes, 16 are down or drained, 166 have too few free GPUs"."""
+    left = placer.fleet.members[placer.partition.name].copy()
+    total, parts = int(left.sum()), []
+    for mask, phrase in _causes(forecast, placer):
+        if count := int((left & mask).sum()):
+            parts.append(f"{count} {_agree(phrase, count)}")
+        left &= ~mask
+    if count := int(left.sum()):
+        needs = f"it needs {placer.min_nodes}" if count < placer.min_nodes else "not enough"
+        parts.append(f"{count} {_agree('have', count)} room, but {needs}")
+    return f"of {total} node{'s' * (total != 1)}, {', '.join(parts)}"
+
+
+def _agree(phrase: str, count: int) -> str:
+    verb, space, rest = phrase.partition(" ")
+    return {"are": "is", "have": "has", "do": "does"}[verb] + space + rest if count == 1 else phrase
+
+
+def _causes(forecast: Forecast, placer: Placer) -> Iterator[tuple[Mask, str]]:
+    """A node counts for the first that applies to it."""
+    group, timeline, fleet = forecast.group, forecast.timeline, placer.fleet
+    request, wanted, free = group.spec.request, demand(group.spec.request), timeline.free
+    yield ~placer.capable, "do not match the request"
+    yield ~forecast.available, "are down or drained"
+
+    full = ~placer.room(free).fits
+    gpus = max(wanted.gpu_floor, wanted.gpus_per_task * wanted.task_floor)
+    yield full & (free.count(wanted.gpu) < gpus), "have too few free GPUs"
+    for gres in request.gres:
+        if gres.name != GPU:
+            yield full & (free.count(gres) < gres.count), f"have too little free {gres.key}"
+    if request.exclusive or placer.partition.exclusive:
+        yield full, "are not idle"
+    with_all_memory = free.copy()
+    with_all_memory.memory[:] = fleet.memory
+    yield ~placer.room(with_all_memory).fits, "have too few free CPUs"
+    yield full, "have too little free memory"
+
+    now, end, own = timeline.now, group.end(placer, timeline.now), group.spec.reservation
+    reserved = ~placer.room(forecast.free_for(placer, slots=False)).fits
+    for other in fleet.reserved.values():
+        if other.terms.name != own and other.terms.overlaps(now, end):
+            yield reserved & fleet.mask(other.terms.nodes), f"are reserved for {other.terms.name}"
+    yield reserved, f"have too few free CPUs in {own}"
+    held = ~placer.room(forecast.free_for(placer)).fits
+    for slot in sorted(forecast.slots, key=lambda slot: slot.start):
+        if slot.start < end:
+            yield held & fleet.mask(slot.allocation.nodes), f"are held for job {slot.job}"

@@ -1,0 +1,77 @@
+"""rota why"""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+
+from rota.syntax.times import format_instant
+from rota_cli.command import CommandError, connect
+from rota_cli.lookup import job_refs, task_ranges
+from rota_cli.options import Option, Parser
+from rota_cli.rota.arguments import JSON
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from rota.api.why import Explanation
+
+PARSER = Parser(
+    "rota why",
+    "[--json] JOB | --summary",
+    [JSON, Option("--summary", "", "count all waiting jobs by their reason")],
+    "Lists every blocker of a waiting job, what can be done about it, and the job's history.",
+)
+
+
+def main(words: list[str]) -> None:
+    values, operands = PARSER.parse(words)
+    try:
+        refs = job_refs(" ".join(operands)) if operands else []
+    except ValueError as error:
+        raise CommandError(f"rota why: error: {error}") from None
+    if len(refs) != ("summary" not in values):
+        raise CommandError("rota why: error: name one job, or give --summary")
+    if refs:
+        answer = connect("rota").call("why", {"job": refs[0]})
+        print(json.dumps(answer) if "json" in values else "\n".join(_explain(answer)))
+    else:
+        _summarise("json" in values)
+
+
+def _explain(answer: Explanation) -> Iterator[str]:
+    waits = answer["state"] == "PENDING"
+    yield f"Job {answer['job']} is {answer['state']}" + (":" if waits else ", and does not wait.")
+    for blocker in answer["blockers"]:
+        yield "  " + ": ".join(filter(None, (blocker["reason"], blocker["detail"])))
+        yield f"    You can {blocker['advice']}"
+    if waits:
+        start = answer["expected_start"]
+        yield f"Expected start: {format_instant(start) if start else 'not known'}"
+    yield "History:"
+    for moment in answer["history"]:
+        yield f"  {format_instant(moment['time'])} {moment['event']}"
+
+
+def _summarise(as_json: bool) -> None:
+    """An array's tasks count singly."""
+    query = {
+        "filter": {"states": ["PENDING"]},
+        "fields": ["id", "array_tasks", "reason", "reason_detail"],
+    }
+    counts = Counter[str]()
+    examples: dict[str, dict[str, object]] = {}
+    for job in connect("rota").rows("jobs", query):
+        reason, tasks = job["reason"].partition(":")[0], job["array_tasks"]
+        counts[reason] += sum(map(len, task_ranges(tasks))) if tasks else 1
+        examples.setdefault(reason, {"example": job["id"], "detail": job["reason_detail"]})
+    causes = [{"reason": name, "jobs": n, **examples[name]} for name, n in counts.most_common()]
+    if as_json:
+        print(json.dumps({"pending": counts.total(), "causes": causes}))
+        return
+    width = max(map(len, counts), default=0)
+    for cause in causes:
+        example = ": ".join(filter(None, (f"job {cause['example']}", str(cause["detail"]))))
+        print(f"{cause['jobs']:>8}  {cause['reason']:<{width}}  such as {example}")
+    print(f"{counts.total():>8}  waiting in all")

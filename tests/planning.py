@@ -1,0 +1,144 @@
+"""The planner on a virtual clock, with its decisions applied in memory."""
+
+import tempfile
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rota.model.events import JobChanged, NodeChanged, PolicyChanged, SiteChanged, VerdictChanged
+from rota.model.job import Owner, Status, Stop
+from rota.model.node import NodeStatus
+from rota.model.policy import ROOT, Account, Association
+from rota.model.reasons import expected_slot, waiting_reason
+from rota.model.states import ACTIVE, State
+from rota.planner.plan import Budget, plan
+from rota.planner.state import ESTIMATE_MS, PlannerState
+from rota.syntax.slurm_conf import load_site
+from rota_submit import charges, options
+from rota_submit.context import Catalog
+from rota_submit.submission import blank_spec
+from rota_submit.why import every_blocker
+
+MINUTE = 60_000
+USERS = {"ada": 1000, "bob": 1001, "cy": 1002}
+
+
+def account(name, parent=ROOT, users=USERS, **settings):
+    """The clauses of an account that these users may charge."""
+    members = [Association(name, user) for user in users]
+    return [Account(name, parent), Association(name, **settings), *members]
+
+
+def granting(*qos):
+    """These QOS, open to everyone."""
+    return [*qos, Association(ROOT, qos=("normal", *(one.name for one in qos)))]
+
+
+class Bench:
+    def __init__(self, conf, *clauses):
+        self.now = 1_800_000_000_000
+        self.state, self.cluster = PlannerState(), Catalog()
+        self.plans = []
+        with tempfile.TemporaryDirectory() as scratch:
+            (path := Path(scratch, "slurm.conf")).write_text(conf)
+            self.emit(SiteChanged(1, load_site(path)[0]))
+        for name in self.cluster.site.nodes:
+            self.node(name)
+        self.put(*clauses)
+
+    def emit(self, event):
+        self.state.apply(event)
+        self.cluster.apply(event)
+
+    def put(self, *clauses, drop=()):
+        self.emit(PolicyChanged(self.cluster.policy.version + 1, list(clauses), list(drop)))
+
+    def node(self, name, **status):
+        self.emit(NodeChanged(NodeStatus(name, responding=True, **status)))
+
+    def submit(self, user="ada", hold=None, **given):
+        """Without admission's refusals, as if the rules had changed since."""
+        site, job = self.cluster.site, len(self.cluster.jobs) + 1
+        spec = blank_spec(Owner(USERS[user], 0, user, ""), site)
+        spec = options.with_defaults(options.apply(spec, {"workdir": "Lw==", **given}, site), site)
+        spec = charges.with_defaults(spec, self.cluster.policy)
+        self.emit(JobChanged(Status(job, State.PENDING, self.now, 1, hold=hold), spec))
+        return job
+
+    def start(self, **given):
+        job = self.submit(**given)
+        self.settle()
+        assert self.why(job) == "RUNNING"
+        return job
+
+    def change(self, job, **fields):
+        self.emit(JobChanged(replace(self.cluster.jobs[job].status, **fields)))
+
+    def end(self, *jobs):
+        for job in jobs:
+            notice = self.cluster.jobs[job].status.preemption
+            if notice and notice.requeue:
+                self.change(job, state=State.PENDING, allocation=None, preemption=None, stop=None)
+            else:
+                self.change(job, state=State.COMPLETED, ended_at=self.now, stop=None)
+
+    def cycle(self, budget=Budget()):  # noqa: B008
+        while not self.state.advance(self.now):
+            pass
+        decided = plan(self.state, self.now, budget)
+        self.state.settle(decided.findings)
+        for start in decided.starts:
+            self.change(
+                start.id, state=State.RUNNING, allocation=start.allocation, started_at=self.now
+            )
+        for evict in decided.evictions:
+            self.change(evict.id, preemption=evict.preemption)
+            if not evict.preemption or evict.preemption.due <= self.now:
+                self.change(evict.id, state=State.COMPLETING, stop=Stop(State.PREEMPTED, self.now))
+        for key, verdict in decided.verdicts.items():
+            self.emit(VerdictChanged(key, verdict))
+        self.plans.append(decided)
+        return decided
+
+    def settle(self, budget=Budget()):  # noqa: B008
+        """Cycle until nothing is left to do, estimates included."""
+        for _ in range(1000):
+            if not (self.cycle(budget).acts or self.state.changed):
+                if self.state.wake_at() != self.state.estimate_at:
+                    return
+                self.now += ESTIMATE_MS
+        raise AssertionError("the planner never comes to rest")
+
+    def hop(self, goal):
+        """Move on to the next thing that time brings, or to `goal`. Jobs end at their limits."""
+        ends = {job.id: self.cluster.latest_end(job) for job in self.jobs(*ACTIVE)}
+        edges = [t for r in self.cluster.policy.reservations.values() for t in (r.start, r.end)]
+        self.now = max(self.now, min([goal, *ends.values(), *(t for t in edges if t > self.now)]))
+        self.end(*(job for job, end in ends.items() if end <= self.now))
+
+    def wait(self, minutes):
+        goal = self.now + int(minutes * MINUTE)
+        while self.now < goal:
+            self.hop(goal)
+            self.settle()
+
+    def jobs(self, *states):
+        return [job for job in self.cluster.jobs.values() if job.status.state in states]
+
+    def why(self, job):
+        """Its reason, or its state if it does not wait."""
+        found = self.cluster.jobs[job]
+        if found.status.state is not State.PENDING:
+            return found.status.state
+        return waiting_reason(found, self.cluster, self.now, False).reason
+
+    def blockers(self, job):
+        found = self.cluster.jobs[job]
+        first = waiting_reason(found, self.cluster, self.now, False)
+        return [one[:2] for one in every_blocker(found, self.cluster, self.now, first)]
+
+    def slot(self, job):
+        return expected_slot(self.cluster.jobs[job], self.cluster, self.now)
+
+    def nodes(self, job):
+        return self.cluster.jobs[job].status.allocation.nodes
