@@ -221,6 +221,17 @@ def test_jobs_follow_a_policy_that_changes_under_them():
     assert reasons(bench, *jobs) == ["RUNNING"] * 2
 
 
+def test_an_idle_cluster_with_blocked_jobs_decides_nothing():
+    bench = Bench(SITE + "PriorityWeightAge=100", *granting(Qos("q", limits={"GrpJobs": 0})))
+    bench.put(Reservation("r", bench.now, bench.now + 90 * MINUTE, ("n1",), (4,)))
+    bench.start(reservation="r"), bench.start(nodelist="n1", licenses="matlab:2")
+    bench.submit(**WHOLE), bench.submit(qos="q"), bench.submit(licenses="matlab")
+    bench.settle()
+    for _ in range(600):
+        bench.now += 1000
+        assert not bench.cycle().acts
+
+
 def test_a_small_budget_reaches_the_end_of_the_queue():
     bench = Bench(SITE, *granting(Qos("q", limits={"MaxTRESPerUser/cpu": 1})))
     for minutes in range(1, 40):
