@@ -105,6 +105,7 @@ class Submission(TypedDict, total=False):
     arguments: list[Part]  # Each ended by NUL.
     array: Expression  # With its %N.
     hold: bool
+    interactive: bool  # Then `script` is empty. See steps.py.
     cluster: Text  # -M: refused unless it names this cluster.
     command: Path  # For display.
     submit_dir: Path

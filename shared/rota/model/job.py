@@ -4,7 +4,7 @@ from typing import Literal
 
 from rota.model.policy import Charge
 from rota.model.record import Record
-from rota.model.resources import Allocation, Request
+from rota.model.resources import Allocation, Request, Share
 from rota.model.states import State
 from rota.model.tasks import Ranges
 
@@ -101,6 +101,7 @@ class Stop(Record, frozen=True):
     outcome: State
     at: int
     immediate: bool = False  # KILL, without TERM first.
+    own: bool = False  # The script has ended by itself, and the other nodes are yet to finish.
 
 
 class Preemption(Record, frozen=True):
@@ -123,13 +124,20 @@ class Usage(Record, frozen=True):
 
 
 class Step(Record, frozen=True):
-    id: str
+    id: str  # BATCH, or a number.
     state: State
     started_at: int
     ended_at: int = 0
-    exit_code: int = 0
+    exit_code: int = 0  # The highest of its tasks'.
     exit_signal: int = 0
     usage: Usage | None = None
+    name: str = ""
+    shares: tuple[Share, ...] = ()  # Empty for the batch script, which has the job's first.
+    overlap: bool = False
+    time_limit: int | None = None  # Minutes.
+    client: tuple[str, str] = ("", "")  # The host and port of its `srun`.
+    signals: tuple[Signal, ...] = ()
+    stop: Stop | None = None
 
 
 class Status(Record, frozen=True):
@@ -147,7 +155,9 @@ class Status(Record, frozen=True):
     allocation: Allocation | None = None  # Booked while active, and then kept for the record.
     started_at: int = 0
     ended_at: int = 0
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Step, ...] = ()  # One that has ended is soon dropped: history has it.
+    next_step: int = 0
+    interactive: bool = False  # It has no script, and lasts as long as its client.
     signals: tuple[Signal, ...] = ()
     stop: Stop | None = None
     preemption: Preemption | None = None

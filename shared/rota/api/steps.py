@@ -1,0 +1,109 @@
+"""Steps, and the allocations that `srun` and `salloc` hold.
+
+Such an allocation is a Submission with `interactive` and no script. A step's command, environment
+and streams never pass through these verbs: they go from `srun` to its nodes by port.
+"""
+
+from typing import Annotated, Literal, Required, TypedDict
+
+from msgspec import Meta
+
+from rota.api.jobs import Count, Expression, Index, JobRef, Memory, Minutes, SignalNumber, Text
+
+Port = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]  # Random, and so also a secret.
+
+
+class AllocationQuery(TypedDict):
+    job: Index
+
+
+class ShareView(TypedDict):
+    node: str
+    tasks: int
+    cpus: int
+    memory: int
+    gpus: list[int]
+
+
+class StepState(TypedDict):
+    step: int
+    state: str
+    exit_code: int
+    exit_signal: int
+
+
+class AllocationView(TypedDict):
+    """For the job's owner."""
+
+    state: str
+    outcome: str  # The state that a job which is being stopped will end in. Else as `state`.
+    reason: str
+    reason_detail: str
+    shares: list[ShareView]  # Empty while it waits.
+    steps: list[StepState]  # Those that run, and any that ended within the last few seconds.
+
+
+class StepOptions(TypedDict, total=False):
+    """As in JobOptions. What is left out comes from the job."""
+
+    min_nodes: Count
+    max_nodes: Count
+    tasks: Count
+    tasks_per_node: Count
+    tasks_per_gpu: Count
+    cpus_per_task: Count
+    cpus_per_gpu: Count
+    mem_per_node: Memory
+    mem_per_cpu: Memory
+    mem_per_gpu: Memory
+    gres: Text
+    gpus: Text
+    gpus_per_node: Text
+    gpus_per_task: Text
+    nodelist: Expression
+    exclude: Expression
+    relative: Index
+    distribution: Literal["block", "cyclic"]
+    overcommit: bool
+    overlap: bool  # It shares with other steps, and keeps none of them waiting.
+    exact: bool  # Only the CPUs that its tasks need, and not all that the job has on its nodes.
+    time_limit: Minutes
+
+
+class StepRequest(TypedDict):
+    job: Index
+    name: Text
+    port: Port  # On the caller's host.
+    options: StepOptions
+
+
+class StepGrant(TypedDict):
+    step: int | None  # None: other steps have what it needs. Ask again, under a new request id.
+    shares: list[ShareView]
+
+
+class StepSignal(TypedDict, total=False):
+    job: Required[JobRef]
+    step: Required[Index]
+    signal: SignalNumber  # Without one: TERM, and KILL after KillWait.
+
+
+class Release(TypedDict):
+    """Ends an interactive job, as COMPLETED or FAILED. One that still waits is cancelled."""
+
+    job: Index
+    exit_code: Annotated[int, Meta(ge=0, le=255)]
+    exit_signal: Annotated[int, Meta(ge=0, le=64)]
+
+
+class Attendance(TypedDict, total=False):
+    """An interactive job, or a step, lasts only while its client does.
+
+    The client sends this to the local socket, reads one reply, and keeps the connection open,
+    making a new one if it breaks. Its agent repeats the verb meanwhile, and adds `gone` when the
+    client hangs up. The store ends what it has not heard of for a minute.
+    """
+
+    job: Required[Index]
+    step: Index
+    gone: bool
