@@ -27,8 +27,7 @@ TRANSFER_S = 10  # For reading a request, and for writing a reply.
 _RESERVED_DESCRIPTORS = 40  # For NATS, the keeper and the spool.
 _QUICK_S = 3  # Short, so that the client's next try may find another submit service.
 _SLOW_S = dict.fromkeys(("jobs", "history", "audit", "change", "reconfigure", "estimate"), 30)
-_SLOW_S |= dict.fromkeys(("associations", "shares", "priorities"), 30)
-_SLOW_S |= dict.fromkeys(("amend_accounts", "load_accounts", "dump_accounts"), 30)
+_SLOW_S |= dict.fromkeys(("priorities", "amend_accounts", "load_accounts"), 30)
 _CREDENTIALS = struct.Struct("iII")
 
 

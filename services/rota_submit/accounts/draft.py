@@ -153,8 +153,9 @@ class Draft(Policy):
             self.warnings.append(
                 "now that there are accounts, only users who have been added to one may run jobs"
             )
-        closed = before.accounts.keys() - self.accounts.keys()
-        orphans = {charge for charge in self.cluster.spent if charge.account in closed}
+        # A job that was still ending may have been charged after its account was deleted.
+        lasting = before.accounts.keys() & self.accounts.keys()
+        orphans = {charge for charge in self.cluster.spent if charge.account not in lasting}
         return Revision(put, drop, sorted(self.forgotten | orphans))
 
     def _check_shape(self, put: list[Clause]) -> None:

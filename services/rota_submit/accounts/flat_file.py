@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from rota.api.accounts import Setting
@@ -22,7 +22,7 @@ _SETTING = re.compile(rf"\s*(?:(\w+)\s*([+-]?=)\s*({_QUOTED}|{_BARE}))?{_END}")
 _KINDS = {kind.lower(): kind for kind in ("QOS", "Cluster", "Parent", "Account", "User")}
 _UNQUOTED = ("Fairshare", "Priority", "GraceTime", "UsageFactor")
 
-HEADING = (
+_HEADING = (
     "# Accounts, users and QOS, for `sacctmgr load`. An Account or User line belongs to the last",
     "# Parent line above it, whose account must be defined by then.",
 )
@@ -39,6 +39,8 @@ def parse(text: str) -> Line | None:
     text = text.strip()
     if not text or text.startswith("#"):
         return None
+    if "\N{REPLACEMENT CHARACTER}" in text:
+        raise ValueError("this is not UTF-8: convert the file, as with iconv")
     head = _HEAD.match(text)
     if not head or head[1].lower() not in _KINDS:
         raise ValueError(f"{quote(text)} is not KIND - 'NAME', for {', '.join(_KINDS.values())}")
@@ -54,22 +56,32 @@ def parse(text: str) -> Line | None:
     return Line(_KINDS[head[1].lower()], unquoted(head[2].strip()), settings)
 
 
-def write(policy: Policy, cluster: str) -> Iterator[str]:
-    yield from HEADING
-    for name, qos in sorted(policy.qos.items()):
-        yield _line("QOS", name, *_settings(qos, Qos(name)))
-    yield _line("Cluster", cluster, *_settings(policy.associations[ROOT, "", ""]))
-    found = [one for _, one in choosing.associations(policy, {})][1:]
+def write(policy: Policy, cluster: str, skip: int = 0) -> Iterator[str]:
+    """The lines after the first `skip`."""
+    for entry in islice(_entries(policy), skip, None):
+        match entry:
+            case str():
+                yield entry
+            case Qos(name):
+                yield _line("QOS", name, *_settings(entry, Qos(name)))
+            case Association(account, "") if account == ROOT:
+                yield _line("Cluster", cluster, *_settings(entry))
+            case Association(account, ""):
+                own = _settings(policy.accounts[account])
+                yield _line("Account", account, *own, *_settings(entry))
+            case Association(_, user, partition):
+                own = [f"Partition='{partition}'"] if partition else []
+                yield _line("User", user, *own, *_settings(policy.users[user]), *_settings(entry))
+
+
+def _entries(policy: Policy) -> Iterator[str | Qos | Association]:
+    yield from _HEADING
+    yield from (policy.qos[name] for name in sorted(policy.qos))
+    root, *found = (one for _, one in choosing.associations(policy, {}))
+    yield root
     for parent, group in groupby(found, lambda one: choosing.parent_of(policy, one) or one.account):
         yield _line("Parent", parent)
-        for one in group:
-            if one.user:
-                partition = [f"Partition='{one.partition}'"] if one.partition else []
-                own = _settings(policy.users[one.user])
-                yield _line("User", one.user, *partition, *own, *_settings(one))
-            else:
-                own = _settings(policy.accounts[one.account])
-                yield _line("Account", one.account, *own, *_settings(one))
+        yield from group
 
 
 def _line(kind: str, name: str, *settings: str) -> str:
@@ -87,6 +99,8 @@ def _settings(record: Account | User | Association | Qos, plain: Qos | None = No
                 settings.append(f"{name}={text}" if name in _UNQUOTED else f"{name}='{text}'")
     limits = getattr(record, "limits", {})
     for limit, names in caps.SPELLINGS.items() if limits else ():
-        if text := str(limits.get(limit, caps.format_limit(limit, limits))):
+        # Without units: Slurm reads 1.50G as 1M.
+        amounts = (f"{tres}={cap}" for tres, cap in caps.amounts_of(limit, limits).items())
+        if text := str(limits.get(limit, ",".join(amounts))):
             settings.append(f"{names.split()[0]}={text}")
     return settings

@@ -1,7 +1,6 @@
 """The verbs of sacctmgr, sshare and sprio."""
 
 from collections.abc import Callable
-from itertools import islice
 
 import msgspec
 
@@ -86,7 +85,7 @@ async def dump(context: Context, caller: Caller, query: AccountsQuery) -> Page[m
         done = parse_number(lines, limits.COUNT)
     if version != str(policy.version):
         raise RotaError("conflict", "the accounts changed while they were dumped: try again")
-    rest = islice(flat_file.write(policy, context.cluster.site.cluster), done, None)
+    rest = flat_file.write(policy, context.cluster.site.cluster, done)
     return page((f"{version}:{number}", line) for number, line in enumerate(rest, done + 1))
 
 
