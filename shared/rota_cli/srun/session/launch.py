@@ -1,0 +1,54 @@
+"""What a session needs to know of its step. TypedDicts, which cost nothing at run time."""
+
+from collections.abc import Callable
+from typing import TypedDict
+
+from rota.api.steps import AllocationView
+
+
+class Task(TypedDict):
+    rank: int
+    gpus: list[int] | None  # Its own devices. None: all that the step has on its node.
+
+
+class NodeTasks(TypedDict):
+    node: str
+    tasks: list[Task]  # In the order of their local ids.
+    variables: dict[bytes, bytes]  # For this node only, on top of the step's.
+
+
+class Launch(TypedDict):
+    """A task's environment is, each on top of the last: `environment`, the job's variables on the
+    node, `variables`, the node's `variables`, and the task's own. Those are SLURM_PROCID,
+    SLURM_LOCALID, SLURM_NODEID, SLURM_GTIDS, SLURM_TASK_PID, its devices, and PMI_*.
+    """
+
+    job: int
+    step: int
+    nodes: list[NodeTasks]  # In the order of the grant's shares.
+    argv: list[bytes]
+    environment: dict[bytes, bytes]
+    variables: dict[bytes, bytes | None]  # None: the tasks must not have it.
+    cwd: bytes
+    umask: int
+    rlimits: dict[str, int]  # Soft limits, by names such as "NOFILE".
+    label: bool
+    unbuffered: bool
+    # As typed: "all", "none", a rank, or a file name or pattern. None: not given.
+    input: bytes | None
+    output: bytes | None
+    error: bytes | None
+    append: bool
+    pty: bool
+    mpi: str  # "pmi2" or "none".
+    kill_on_bad_exit: bool
+    wait: int  # Seconds from the first task's end until the rest are killed. 0: no limit.
+    quiet: bool
+    quit_on_interrupt: bool  # The first Ctrl-C ends the step.
+    # For %x, %u, %A and %a in file names.
+    job_name: str
+    user: str
+    array: tuple[int, int] | None  # The array's id and the index.
+    # Both are called from other threads, and may block or raise RotaError.
+    allocation: Callable[[], AllocationView]
+    cancel: Callable[[], object]  # Has the cluster end the step: `signal_step` with no signal.
