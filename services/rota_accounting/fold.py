@@ -1,12 +1,13 @@
 """Log entries in, rows out. Pure, and each run is written once however often it changed."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from rota.model import tasks
 from rota.model.events import Entry, JobChanged, NodeChanged, SiteChanged
-from rota.model.job import Job, Spec, Status, Step, Usage
+from rota.model.job import BATCH, Job, Spec, Status, Step, Usage
 from rota.model.record import Record
 from rota.model.resources import Allocation, Share
 from rota.model.sizing import requested
@@ -55,6 +56,7 @@ def fold(cursor: Cursor, entries: Sequence[Entry]) -> Batch:
     batch = Batch(cursor, after, restored_at=restored_at(entries[0]), gaps=_gaps(cursor, entries))
     specs: dict[int, Spec] = {}
     runs: dict[tuple[int, int], tuple[Status, Spec | None]] = {}
+    steps = defaultdict[tuple[int, int], dict[str, Step]](dict)  # A record soon drops ended ones.
     for entry in entries:
         for event in entry.events:
             if isinstance(event, JobChanged):
@@ -62,6 +64,8 @@ def fold(cursor: Cursor, entries: Sequence[Entry]) -> Batch:
                 if event.spec:
                     specs[status.id] = event.spec
                 runs[status.id, status.restarts] = status, specs.get(status.id)
+                if status.steps:
+                    steps[status.id, status.restarts] |= {step.id: step for step in status.steps}
             elif isinstance(event, SiteChanged | NodeChanged):
                 batch.node_news.append((_written_at(entry), event))
                 if isinstance(event, SiteChanged):
@@ -77,7 +81,8 @@ def fold(cursor: Cursor, entries: Sequence[Entry]) -> Batch:
         else:
             batch.statuses.append(row)
         if allocation:
-            batch.steps += [key | _step(step, allocation.shares[0]) for step in status.steps]
+            own = steps[status.id, status.restarts].values()
+            batch.steps += [key | _step(step, allocation.shares[0]) for step in own]
         elif status.attempt:
             batch.withdrawn.append(key)
     return batch
@@ -141,7 +146,8 @@ def _spec(job: Job) -> Columns:
 
 def _status(status: Status, allocation: Allocation | None) -> Columns:
     state, ended_at = _outcome(status)
-    usages = [step.usage for step in status.steps if step.usage]
+    usages = [step.usage for step in status.steps if step.usage and step.id == BATCH]
+    usages += filter(None, [status.step_usage])
     row = {
         "family": status.array_id or status.id,
         "position": _position(status),
@@ -189,24 +195,24 @@ def _position(status: Status) -> int:
     return status.tasks[0][0] if alone else SEVERAL
 
 
-def _step(step: Step, share: Share) -> Columns:
+def _step(step: Step, first: Share) -> Columns:
     """The batch step is one task, with the job's share of its first node."""
-    usage = step.usage or Usage()
+    usage, shares = step.usage or Usage(), step.shares or (first,)
     killed = step.state is State.FAILED and step.exit_signal  # Slurm calls that step cancelled.
     return {
         "step": step.id,
-        "name": step.id,
+        "name": storable(step.name) or step.id,
         "state": (State.CANCELLED if killed else step.state).value,
-        "nodelist": share.node,
+        "nodelist": hostlist.compress(share.node for share in shares),
         "started_at": step.started_at,
         "ended_at": step.ended_at or None,
         "exit_code": step.exit_code,
         "exit_signal": step.exit_signal,
-        "tasks": 1,
-        "nodes": 1,
-        "cpus": share.cpus,
-        "memory": share.memory,
-        "gpus": len(share.gpus),
+        "tasks": sum(share.tasks for share in step.shares) or 1,
+        "nodes": len(shares),
+        "cpus": sum(share.cpus for share in shares),
+        "memory": sum(share.memory for share in shares),
+        "gpus": sum(len(share.gpus) for share in shares),
         "user_ms": usage.user_ms,
         "system_ms": usage.system_ms,
         "max_rss_kib": usage.max_rss_kib if step.usage else None,

@@ -3,17 +3,21 @@
 import binascii
 import functools
 import math
+import os
 import resource
+import sys
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from rota.api.jobs import Environment
-from rota.bus.messages import Orders, Run
+from rota.bus.messages import Orders, Run, StepRun
 from rota.limits import UNLIMITED
 from rota.model.filenames import stream_paths
 from rota.model.states import State
 from rota_agent import variables
+from rota_agent.keeper.child import NULL
 from rota_agent.keeper.protocol import Launch, Stop, Update
 from rota_agent.spool import Spool
 
@@ -21,6 +25,7 @@ _RLIMITS = {
     name: getattr(resource, f"RLIMIT_{name}")
     for name in ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
 }
+STEP_SCRIPT = b'#!/bin/sh\nexec "$@"\n'
 _LARGEST_RLIMIT = (1 << 63) - 1
 _NOTICES = {
     State.REQUEUED: " DUE TO JOB REQUEUE",
@@ -37,8 +42,8 @@ class Inheritance(NamedTuple):
     login: bool = True
 
 
-def key_of(job: int, attempt: int) -> str:
-    return f"{job}.{attempt}"
+def key_of(job: int, attempt: int, step: str = "") -> str:
+    return f"{job}.{attempt}.{step}" if step else f"{job}.{attempt}"
 
 
 @functools.lru_cache(maxsize=4)  # An array's tasks share theirs.
@@ -69,11 +74,13 @@ def launch(
     stdin, stdout, stderr = stream_paths(spec, run.job, run.array_id, run.task, node)
     environment = variables.job_variables(run, inherited.variables, inherited.login, host, now)
     environment[variables.MARK] = spool.mark(key)
+    if not run.has_script:
+        stdin = stdout = stderr = NULL
     warning = spec.warning
     return Launch(
         key=key,
         journal=spool.journal_path(key),
-        script=spool.script_path(key),
+        script=spool.script_path(key) if run.has_script else "",
         label=f"JOB {run.job} ON {node}",
         uid=spec.owner.uid,
         gid=spec.owner.gid,
@@ -102,14 +109,29 @@ def launch(
     )
 
 
-def changes(run: Run) -> list[Update | Stop]:
-    """What brings an attempt that the keeper has up to date."""
-    key = key_of(run.job, run.attempt)
-    signals = tuple((signal.serial, signal.number, signal.target) for signal in run.signals)
-    update = Update(key, _seconds(run.time_limit), signals)
-    if not run.stop:
-        return [update]
-    return [update, Stop(key, _NOTICES.get(run.stop.outcome, ""), run.stop.immediate)]
+def step_launch(
+    run: Run, step: StepRun, orders: Orders, host: variables.Host, spool: Spool, now: int
+) -> Launch:
+    """Of stepd, which learns all else from `srun`."""
+    key = key_of(run.job, run.attempt, step.id)
+    seat = launch(replace(run, has_script=False), orders, Inheritance({}), b"", host, spool, now)
+    return seat._replace(
+        key=key,
+        journal=spool.journal_path(key),
+        script=spool.script_path(key),
+        workdir=b"/",
+        arguments=(os.fsencode(sys.executable), b"-I", b"-m", b"rota_agent.stepd"),
+        variables=variables.for_step(seat.variables, step) | {variables.MARK: spool.mark(key)},
+        time_limit_s=_seconds(step.time_limit),
+        warning=None,
+    )
+
+
+def changes(key: str, orders: Run | StepRun) -> list[Update | Stop]:
+    """What brings an attempt or a step that the keeper has up to date."""
+    signals = tuple((signal.serial, signal.number, signal.target) for signal in orders.signals)
+    update, stop = Update(key, _seconds(orders.time_limit), signals), orders.stop
+    return [update, Stop(key, _NOTICES.get(stop.outcome, ""), stop.immediate)] if stop else [update]
 
 
 def _seconds(minutes: int) -> float:

@@ -11,9 +11,10 @@ import os
 import sysconfig
 import time
 from dataclasses import dataclass, field
+from signal import SIGKILL
 from typing import cast, get_args
 
-from rota.bus.messages import Cause, EndReport, Heartbeat, Held, Orders, Run
+from rota.bus.messages import Cause, EndReport, Heartbeat, Held, Orders, Run, StepRun
 from rota.errors import RotaError
 from rota.limits import TEXT_LENGTH
 from rota.model.job import Usage
@@ -38,10 +39,13 @@ _WAIT_S = 0.02
 _FORGOTTEN_S = 5  # The longest that a launch waits for what a lost spool left running to die.
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Attempt:
+    """Or one of its steps."""
+
     job: int
     number: int
+    step: str = ""
     run: Run | None = None  # None for an adopted one, until the tracker repeats its Run.
     stray: bool = False
     launching: asyncio.Task[None] | None = None
@@ -52,7 +56,13 @@ class Attempt:
     key: str = field(init=False)
 
     def __post_init__(self) -> None:
-        self.key = key_of(self.job, self.number)
+        self.key = key_of(self.job, self.number, self.step)
+
+    @property
+    def orders(self) -> Run | StepRun | None:
+        if self.run and self.step:
+            return next((step for step in self.run.steps if step.id == self.step), None)
+        return self.run
 
 
 class Node:
@@ -66,6 +76,7 @@ class Node:
         self._host = Host("", os.fsencode(os.path.abspath(socket)), sysconfig.get_path("scripts"))
         self._orders = Orders("", 0, ())
         self._attempts: dict[str, Attempt] = {}
+        self._steps: dict[tuple[int, int], set[Attempt]] = {}  # By job and attempt.
         self._links: dict[int, KeeperLink] = {}
         self._preparing = asyncio.Semaphore(_PREPARING)
         self._writing = asyncio.Lock()
@@ -78,10 +89,11 @@ class Node:
 
     def heartbeat(self) -> Heartbeat:
         held, ended = [], list[EndReport]()
-        for attempt in self._attempts.values():
-            if attempt.report and len(ended) < _REPORTS_PER_SYNC:
+        # A step's report counts only while its job's has yet to come.
+        for attempt in sorted(self._attempts.values(), key=lambda attempt: not attempt.step):
+            if attempt.report and len(ended) < _REPORTS_PER_SYNC and not self._outlived(attempt):
                 ended.append(attempt.report)
-            else:
+            elif not attempt.step:
                 held.append(
                     Held(attempt.job, attempt.number, attempt.run.version if attempt.run else 0)
                 )
@@ -95,6 +107,11 @@ class Node:
             fault=journal.one_line(next(filter(None, faults), ""))[:TEXT_LENGTH],
         )
 
+    def _outlived(self, attempt: Attempt) -> bool:
+        """By one of its steps, as happens when their keeper dies."""
+        steps = () if attempt.step else self._steps.get((attempt.job, attempt.number), ())
+        return any(not step.report for step in steps)
+
     def obey(self, sent: Heartbeat, orders: Orders) -> None:
         """`orders` is the reply to `sent`."""
         self._orders = orders
@@ -104,45 +121,74 @@ class Node:
                 attempt.stray = True
                 self._pursue(attempt)
         for run in orders.runs:
-            new = Attempt(run.job, run.attempt)
-            attempt = self._attempts.setdefault(new.key, new)
-            attempt.run = run
-            self._pursue(attempt)
+            for step in ("", *(step.id for step in run.steps)):
+                attempt = self._attempts.get(key_of(run.job, run.attempt, step))
+                attempt = attempt or self._add(Attempt(run.job, run.attempt, step))
+                before, attempt.run = attempt.orders, run
+                if attempt.orders != before:
+                    self._pursue(attempt)
         for report in sent.ended:
-            key = key_of(report.job, report.attempt)
-            del self._attempts[key]
-            self._spool.forget(key)
+            self._forget(self._attempts[key_of(report.job, report.attempt, report.step)])
         if orders.more or len(sent.ended) == _REPORTS_PER_SYNC:
             self.news.set()
         if self._spool_fault and sent.fault:  # Never cleared before the tracker has heard of it.
             self._open_spool()
 
+    def _add(self, attempt: Attempt) -> Attempt:
+        self._attempts[attempt.key] = attempt
+        if attempt.step:
+            self._steps.setdefault((attempt.job, attempt.number), set()).add(attempt)
+        return attempt
+
+    def _forget(self, attempt: Attempt) -> None:
+        del self._attempts[attempt.key]
+        self._spool.forget(attempt.key)
+        if attempt.step:
+            (siblings := self._steps[attempt.job, attempt.number]).remove(attempt)
+            if not siblings:
+                del self._steps[attempt.job, attempt.number]
+
     def _pursue(self, attempt: Attempt) -> None:
         """Do what the attempt's latest orders ask. Safe to repeat."""
-        run = attempt.run
+        run, orders = attempt.run, attempt.orders
         if attempt.report or attempt.abandoned:
             return
         if attempt.keeper is not None:
             link = self._links[attempt.keeper]
             if attempt.stray:
                 link.send(protocol.Stop(attempt.key, None, True))
-            elif run:
-                for message in instructions.changes(run):
+            elif orders:
+                for message in instructions.changes(attempt.key, orders):
                     link.send(message)
-        elif attempt.stray or (run and run.stop):
+        elif attempt.stray or (run and (run.stop or not orders or orders.stop)):
             if attempt.launching:
                 attempt.launching.cancel()
-            self._on_end(End(attempt.key, "exited", now_ms()))
+            self._on_end(End(attempt.key, "exited", now_ms(), 0, SIGKILL if attempt.step else 0))
         elif run and not attempt.launching:
-            attempt.launching = self._tasks.create_task(self._launch(attempt, run))
+            launch = self._launch_step if attempt.step else self._launch
+            attempt.launching = self._tasks.create_task(launch(attempt, run))
+
+    async def _launch_step(self, attempt: Attempt, run: Run) -> None:
+        """The keeper ends at once a step whose attempt it does not have."""
+        parent = self._attempts.get(key_of(run.job, run.attempt))
+        while parent and parent.keeper is None and not parent.report:  # noqa: ASYNC110
+            await asyncio.sleep(_WAIT_S / 4)
+        step = next(step for step in run.steps if step.id == attempt.step)
+        async with self._writing:
+            now = int(time.time())
+            launch = instructions.step_launch(run, step, self._orders, self._host, self._spool, now)
+            await self._hand_over(attempt, launch, instructions.STEP_SCRIPT)
+        self._pursue(attempt)
 
     async def _launch(self, attempt: Attempt, run: Run) -> None:
         try:
             await self._outlast_older(attempt)
             async with self._preparing:
-                script = await self._parts.join(run, run.spec.script)
-                arguments = await self._parts.join(run, run.spec.arguments)
-                environment = await self._parts.join(run, run.spec.environment)
+                strings = run.spec.script, run.spec.arguments, run.spec.environment
+                script, arguments, environment = [
+                    await self._parts.join(run, digests if run.has_script else ())
+                    for digests in strings
+                ]
                 inherited = instructions.inheritance(environment)
                 async with self._writing:
                     await asyncio.sleep(0)  # One write a turn, so that heartbeats go on.
@@ -205,8 +251,14 @@ class Node:
             exit_signal=end.exit_signal,
             usage=usage if usage.max_rss_kib else None,
             detail=journal.one_line(end.detail),
+            step=attempt.step,
         )
         attempt.ended.set()
+        for step in (
+            () if attempt.step else list(self._steps.get((attempt.job, attempt.number), ()))
+        ):
+            step.stray = True
+            self._pursue(step)
         self.news.set()
 
     def _on_roll_call(self, keeper: int, keys: tuple[str, ...]) -> None:
@@ -269,8 +321,8 @@ class Node:
             if not written.keeper or (written.boot_id != self._spool.boot_id and not written.end):
                 self._spool.forget(key)
                 continue
-            job, number = map(int, key.split("."))
-            attempt = self._attempts[key] = Attempt(job, number)
+            job, number, *step = key.split(".")
+            attempt = self._add(Attempt(int(job), int(number), "".join(step)))
             if written.end:
                 self._on_end(written.end)
             else:

@@ -16,7 +16,7 @@ from rota_agent.keeper import journal
 from rota_agent.keeper.journal import Journal
 from rota_agent.keeper.processes import Process
 
-_KEY = re.compile(r"\d{1,10}\.\d{1,10}", re.ASCII)
+_KEY = re.compile(r"\d{1,10}(\.\d{1,10}){1,2}", re.ASCII)
 
 
 class Spool:

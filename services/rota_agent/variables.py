@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from rota.bus.messages import Run
+from rota.bus.messages import Run, StepRun
 from rota.limits import UNLIMITED
 from rota.model.resources import GPU, Gres
 
@@ -67,6 +67,18 @@ def job_variables(
         else:
             variables[name] = _encode(value)
     return variables
+
+
+def for_step(of_job: Mapping[bytes, bytes], step: StepRun) -> dict[bytes, bytes]:
+    """What stepd starts with: it sees only the step's GPUs."""
+    devices = (b"SLURM_STEP_GPUS", *_DEVICE_LISTS[1:])
+    variables = {name: text for name, text in of_job.items() if name not in devices}
+    if step.share.gpus:
+        variables |= dict.fromkeys(devices, _encode(",".join(map(str, step.share.gpus))))
+    return variables | {
+        b"SLURM_STEP_ID": _encode(step.id),
+        b"ROTA_STEP": _encode(" ".join((*step.client, str(step.node_index)))),
+    }
 
 
 def _describe(run: Run, host: Host, now: int) -> dict[bytes, Value]:

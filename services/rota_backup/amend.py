@@ -56,16 +56,15 @@ def settle_jobs(image: Image, fates: Iterable[tuple[Fate, Status]], restores: in
 
 def _book_again(image: Image) -> None:
     hashes = image.tables.hashes
-    for key in [key for key in hashes if key.startswith(keys.ON_NODE)]:
+    for key in [key for key in hashes if key.startswith((keys.ON_NODE, keys.DONE))]:
         del hashes[key]
     booked: dict[str, Counter[str]] = defaultdict(Counter)
     for job in image.jobs.values():
         if job.status.state in ACTIVE and (allocation := job.status.allocation):
             for pool, resource, amount in allocation.claims():
                 booked[pool][resource] += amount
-            for place, node in enumerate(allocation.nodes):
-                version = 0 if place else job.status.version
-                image.tables.hash(keys.ON_NODE + node)[str(job.id)] = str(version)
+            for node in allocation.nodes:
+                image.tables.hash(keys.ON_NODE + node)[str(job.id)] = str(job.status.version)
     hashes[keys.BOOKED] = {pool: _text(dict(+row)) for pool, row in booked.items() if +row}
 
 

@@ -112,6 +112,6 @@ def _held(status: Status, detail: str) -> Status:
 
 
 def _ended(status: Status, state: State, at: int) -> Status:
-    steps = tuple(replace(step, state=state, ended_at=at) for step in status.steps)
+    steps = tuple(s if s.ended_at else replace(s, state=state, ended_at=at) for s in status.steps)
     ended = replace(status, state=state, ended_at=at, steps=steps, stop=None, signals=())
     return replace(ended, version=status.version + 1)

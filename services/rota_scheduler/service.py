@@ -180,7 +180,7 @@ class Scheduler:
         known = self._mirror.state.cluster.jobs
         changed = [start.allocation for start in decided.starts]
         changed += filter(None, (known[one.id].status.allocation for one in decided.evictions))
-        await self._bus.wake({allocation.shares[0].node for allocation in changed})
+        await self._bus.wake({node for allocation in changed for node in allocation.nodes})
         if outcome != lease.Committed():
             await self._recover()
         elif planned:

@@ -19,7 +19,16 @@ from rota_submit.admission import BAD_DEPENDENCY
 from rota_submit.context import Catalog, Context
 from rota_submit.edits import EDITS, NOT_PENDING, Edit, needs_admission
 from rota_submit.identity import DENIED, Caller, User
-from rota_submit.selection import NO_SUCH_JOB, Match, label, matcher, merge, resolve, spell
+from rota_submit.selection import (
+    NO_SUCH_JOB,
+    Match,
+    label,
+    matcher,
+    merge,
+    nodes_of,
+    resolve,
+    spell,
+)
 
 log = logging.getLogger(__name__)
 
@@ -126,7 +135,7 @@ async def _apply(
             tally.note(match, outcome, "Job can not be altered now, try again later")
         elif outcome != "stale":
             tally.note(match, outcome)
-    await context.bus.wake({a.shares[0].node for m in sent if (a := m.job.status.allocation)})
+    await context.bus.wake({node for match in sent for node in nodes_of(match.job)})
     return "stale" in outcomes
 
 

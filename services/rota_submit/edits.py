@@ -50,6 +50,8 @@ def _signal(job: Job, edit: Edit) -> Change:
 
 
 def _requeue(job: Job, edit: Edit) -> Change:
+    if job.status.client:
+        raise RotaError("invalid", "Only batch jobs are accepted or processed")
     if not job.spec.requeue:
         raise RotaError("invalid", "Requested operation is presently disabled")
     held = edit.request["action"] == "requeuehold"
@@ -82,6 +84,8 @@ def _update(job: Job, edit: Edit) -> Change:
         given["time_limit"] = _changed_limit(job, edit.request["time_limit_change"], edit.cluster)
     if not edit.caller.admin and _is_a_gain(job, given, edit.cluster):
         raise RotaError("denied", DENIED)
+    if job.status.client:
+        given.pop("requeue", None)
     spec = options.apply(job.spec, given, site)
     if "nice" in given and "priority" not in given and edit.caller.admin:
         spec = replace(spec, priority=None)

@@ -64,6 +64,10 @@ def label(match: Match) -> str:
     return spell({"id": array_id, "tasks": indices}) if array_id else str(match.job.id)
 
 
+def nodes_of(job: Job) -> list[str]:
+    return job.status.allocation.nodes if job.status.allocation else []
+
+
 def partitions_of(job: Job) -> tuple[str, ...]:
     allocation = job.status.allocation
     return (allocation.partition,) if allocation else job.spec.partitions
@@ -79,7 +83,7 @@ _TRAITS: dict[str, Callable[[Job], Collection[object]]] = {
     "reservations": lambda job: (job.spec.reservation,),
     "wckeys": lambda job: (job.spec.wckey,),
     "licenses": lambda job: [name for name, _ in job.spec.request.licenses],
-    "nodes": lambda job: job.status.allocation.nodes if job.status.allocation else (),
+    "nodes": nodes_of,
 }
 
 

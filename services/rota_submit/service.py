@@ -13,6 +13,7 @@ from rota.api.cluster import NodeQuery, NodeUpdate, PartitionUpdate, Pause
 from rota.api.history import HistoryQuery, UsageQuery
 from rota.api.jobs import JobChange, JobQuery, ScriptQuery, Submission, Upload
 from rota.api.reservations import ReservationName, ReservationQuery, ReservationTerms
+from rota.api.steps import AllocationQuery, Release, StepRequest, StepSignal
 from rota.api.why import WhyQuery
 from rota.bus import subjects
 from rota.bus.connection import Bus
@@ -30,6 +31,7 @@ from rota_submit import (
     listing,
     reports,
     reservations,
+    steps,
     submission,
     why,
 )
@@ -59,6 +61,10 @@ VERBS = {
     "estimate": Verb(submission.estimate, Submission, Standing.USER),
     "change": Verb(changes.change, JobChange, Standing.USER, once=True),
     "script": Verb(listing.script, ScriptQuery, Standing.USER),
+    "allocation": Verb(steps.allocation, AllocationQuery, Standing.USER),
+    "begin_step": Verb(steps.begin, StepRequest, Standing.USER, once=True),
+    "signal_step": Verb(steps.signal, StepSignal, Standing.USER, once=True),
+    "release": Verb(steps.release, Release, Standing.USER),
     "jobs": Verb(listing.jobs, JobQuery),
     "why": Verb(why.why, WhyQuery),
     "history": Verb(listing.history, HistoryQuery),

@@ -70,10 +70,12 @@ async def submit(context: Context, caller: Caller, body: Submission) -> Submitte
 
 
 async def _offer(context: Context, caller: Caller, new: Draft) -> int | jobs.Rejection:
-    spec = jobs.encode_spec(new.spec)
+    spec, client = jobs.encode_spec(new.spec), "" if new.spec.script else caller.host
     for _ in range(_ATTEMPTS):
         ceilings = await _ceilings(context, new)
-        job = jobs.NewJob(caller.request, spec, new.tasks, new.hold, new.dependency, ceilings)
+        job = jobs.NewJob(
+            caller.request, spec, new.tasks, new.hold, new.dependency, client, ceilings
+        )
         if (answer := await context.submissions(jobs.Submission(job, new.parts))) != "over_limit":
             break
     return answer
@@ -121,7 +123,11 @@ def draft(body: Submission, user: User, admin: bool, cluster: Catalog) -> Draft:
         raise RotaError("invalid", f"Invalid cluster name: this is {site.cluster}")
     if not admin and (given.get("nice", 0) < 0 or given.get("priority")):
         raise RotaError("denied", f"{DENIED}: only an administrator may raise a job's priority")
-    if not body["script"]:
+    if body.get("interactive"):
+        if body["script"] or "array" in body:
+            raise RotaError("invalid", "an interactive job has no script and is no array")
+        given = given | {"requeue": False}
+    elif not body["script"]:
         raise RotaError("invalid", "Batch script is empty!")
     parts: dict[str, bytes] = {}
     strings = {name: _digests(name, body, user.owner.uid, parts) for name in _STRINGS}

@@ -12,6 +12,7 @@ from rota.model import dependencies, tasks, tres
 from rota.model.access import Blocker
 from rota.model.events import Slot
 from rota.model.filenames import stream_paths
+from rota.model.job import Step
 from rota.model.reasons import expected_slot, waiting_reason
 from rota.model.resources import Gres
 from rota.model.sizing import Size, ceil_div, requested
@@ -110,16 +111,21 @@ class Viewed:
 
     @property
     def steps(self) -> list[StepView]:
-        return [
-            {
-                "id": step.id,
-                "name": step.id,
-                "state": step.state,
-                "nodelist": self.batch_host,
-                "start_time": step.started_at // 1000,
-            }
-            for step in self.status.steps
-        ]
+        return [_step(step, self.batch_host) for step in self.status.steps]
+
+
+def _step(step: Step, batch_host: str) -> StepView:
+    return {
+        "id": step.id,
+        "name": step.name or step.id,
+        "state": step.state,
+        "nodelist": hostlist.compress(share.node for share in step.shares) or batch_host,
+        "start_time": step.started_at // 1000,
+        "nodes": len(step.shares) or 1,
+        "tasks": sum(share.tasks for share in step.shares) or 1,
+        "cpus": sum(share.cpus for share in step.shares),
+        "time_limit": step.time_limit or UNLIMITED,
+    }
 
 
 def _instant(name: str) -> Callable[[Viewed], int | None]:

@@ -7,13 +7,13 @@ import msgspec
 
 from rota.bus import subjects
 from rota.bus.connection import Bus
-from rota.bus.messages import Heartbeat, Orders, PartData, PartQuery
+from rota.bus.messages import Client, Heartbeat, Orders, PartData, PartQuery
 from rota.errors import RotaError
 from rota.model.site import Site
 from rota.service.batcher import Batcher
 from rota.service.process import Outage, together
 from rota.service.settings import Settings
-from rota.store import jobs, nodes, sites
+from rota.store import jobs, nodes, sites, steps
 from rota.store.connection import Store
 from rota_tracker.translate import to_beat, to_orders
 
@@ -25,7 +25,8 @@ SWEEP_S = 0.5
 async def serve(settings: Settings) -> None:
     async with Store(settings) as store, Bus(settings, subjects.service("tracker")) as bus:
         tracker = Tracker(settings, store, bus)
-        await bus.serve("tracker", {"sync": tracker.sync, "part": tracker.part})
+        verbs = {"sync": tracker.sync, "part": tracker.part, "attend": tracker.attend}
+        await bus.serve("tracker", verbs)
         log.info("ready")
         await together(bus.run(), tracker.beats.run(), tracker.keep_house())
 
@@ -43,7 +44,11 @@ class Tracker:
         difference = await self.beats(to_beat(node, heartbeat))
         if difference is None:
             raise RotaError("not_found", f"the site has no node named {node}")
-        return to_orders(heartbeat, difference, self._site)
+        return to_orders(node, heartbeat, difference, self._site)
+
+    async def attend(self, sender: str, body: bytes) -> None:
+        clients = msgspec.json.decode(body, type=list[Client])
+        await self._bus.wake(set(await steps.attend(self._store, _node_of(sender), clients)))
 
     async def part(self, sender: str, body: bytes) -> PartData:
         query = msgspec.json.decode(body, type=PartQuery)
@@ -62,6 +67,7 @@ class Tracker:
 
     async def _write(self, beats: list[nodes.Beat]) -> list[nodes.Difference | None]:
         synced = await nodes.sync(self._store, beats)
+        await self._bus.wake(set(synced.woken))
         if synced.site_version != self._site_version:
             self._site_version, self._site = await sites.load(self._store)
         return synced.nodes

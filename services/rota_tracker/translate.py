@@ -1,10 +1,11 @@
 """Between what agents say and what the store records."""
 
-from rota.bus.messages import Cause, EndReport, Heartbeat, Orders, Run
+from rota.bus.messages import Cause, EndReport, Heartbeat, Orders, Run, StepRun
+from rota.limits import UNLIMITED
 from rota.model.job import Job
 from rota.model.site import RLIMITS, Site
 from rota.model.states import State
-from rota.store.nodes import Beat, Difference, Ending
+from rota.store.nodes import Beat, Difference, Ending, Posted
 from rota.syntax import hostlist
 
 _OUTCOMES: dict[Cause, tuple[State, str]] = {
@@ -37,23 +38,25 @@ def _ending(report: EndReport) -> Ending:
         reason,
         report.detail,
         report.usage,
+        report.step,
     )
 
 
-def to_orders(heartbeat: Heartbeat, difference: Difference, site: Site) -> Orders:
+def to_orders(node: str, heartbeat: Heartbeat, difference: Difference, site: Site) -> Orders:
     strays = set(difference.strays)
     return Orders(
         cluster=site.cluster,
         kill_wait=site.kill_wait,
         propagate_rlimits=RLIMITS if site.propagate_rlimits is None else site.propagate_rlimits,
-        runs=tuple(_run(job) for job in difference.runs),
+        runs=tuple(_run(node, posted) for posted in difference.runs),
         strays=tuple(one for one in heartbeat.held if one.job in strays),
         more=difference.more,
     )
 
 
-def _run(job: Job) -> Run:
-    spec, status = job.spec, job.status
+def _run(node: str, posted: Posted) -> Run:
+    spec, status = posted.spec, posted.status
+    job = Job(spec, status)
     allocation, request = status.allocation, spec.request
     assert allocation, "only active jobs are posted to nodes"
     # Told no number of tasks, Slurm advertises as many as the CPUs hold; mpirun relies on it.
@@ -72,10 +75,26 @@ def _run(job: Job) -> Run:
             for share in allocation.shares
         ),
         cpus_per_node=tuple(share.cpus for share in allocation.shares),
-        share=allocation.shares[0],
+        share=next(share for share in allocation.shares if share.node == node),
         restarts=status.restarts,
         array_id=status.array_id,
         task=job.task,
         signals=status.signals,
         stop=status.stop,
+        has_script=not status.client and allocation.shares[0].node == node,
+        steps=tuple(
+            StepRun(
+                step.id,
+                share,
+                index,
+                step.client,
+                step.time_limit or UNLIMITED,
+                step.signals,
+                step.stop,
+            )
+            for step in status.steps
+            if step.state is State.RUNNING and step.id not in posted.done
+            for index, share in enumerate(step.shares)
+            if share.node == node
+        ),
     )

@@ -19,6 +19,7 @@ EXPRESSION_LENGTH = 64 * KIB  # Host lists, array indices, dependencies.
 
 HOSTS = 1 << 17
 ARRAY_SIZE = 4_000_001
+STEPS = 512  # Of one job at a time. More wait.
 JOB_ID = 0xFFFFFFFF
 COUNT = (1 << 31) - 1  # Tasks, CPUs, GPUs, licences.
 MEMORY_MIB = 1 << 40

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+from rota import limits
+from rota.errors import RotaError
 from rota.syntax.signals import parse_signal
 from rota_cli import job_values as value
 from rota_cli import lookup
@@ -152,14 +154,25 @@ def _uid(name: str) -> int:
 def _act_on_step(
     client: LocalClient, values: Values, wanted: JobFilter, step: str, refs: list[JobRef]
 ) -> int:
-    if step.isdigit():  # The batch script is a job's only step.
-        for ref in refs:
-            where = f"job step id {_spell(ref)}.{step}"
-            complain(f"scancel: error: Kill job error on {where}: Invalid job id specified")
-        return _NO_SUCH_STEP
+    if step.isdigit():
+        return max(_signal_step(client, values, ref, int(step)) for ref in refs)
     if step:
         values = values | {"batch": True}
     return _act(client, request(values, {**wanted, "jobs": refs}), values)
+
+
+def _signal_step(client: LocalClient, values: Values, ref: JobRef, step: int) -> int:
+    signal = {"signal": request(values, {})["signal"]} if "signal" in values else {}
+    try:
+        client.call("signal_step", {"job": ref, "step": min(step, limits.JOB_ID), **signal})
+    except RotaError as error:
+        if error.code not in ("not_found", "denied"):
+            raise
+        complain(
+            f"scancel: error: Kill job error on job step id {_spell(ref)}.{step}: {error.message}"
+        )
+        return _NO_SUCH_STEP if error.code == "not_found" else _STATUSES["denied"]
+    return 0
 
 
 def _act(client: LocalClient, change: JobChange, values: Values) -> int:

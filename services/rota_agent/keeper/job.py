@@ -4,6 +4,7 @@
                          (the notice)  (TERM, grace)  (KILL until nothing is left)
 
 An immediate stop skips TERMINATING. When the script ends by itself, KILLING follows at once.
+A step is a Job too, and is stopped along with its attempt.
 """
 
 import math
@@ -38,6 +39,8 @@ class Job:
         self.herald = 0  # The fork that writes the notice of a stop.
         self.orphans: set[int] = set()  # Children of the keeper that are, or may be, this job's.
         self.graced: set[int] = set()  # Were sent TERM.
+        self.steps: set[Job] = set()
+        self.parent: Job | None = None
         self._time_limit_s = launch.time_limit_s
         self._started_at = 0.0
         self._launch_by = math.inf
@@ -55,15 +58,16 @@ class Job:
 
     def start(self, now: float) -> None:
         """May be repeated after an OSError."""
-        journal_fd = journal.open_to_append(self.launch.journal)
-        try:
-            self.top = os.fork() or child.run_script(self.launch, journal_fd)
-        finally:
-            os.close(journal_fd)
+        if self.launch.script:
+            journal_fd = journal.open_to_append(self.launch.journal)
+            try:
+                self.top = os.fork() or child.run_script(self.launch, journal_fd)
+            finally:
+                os.close(journal_fd)
+            self._launch_by = now + LAUNCH_TIMEOUT_S
         self.launch = self.launch._replace(arguments=(), variables={})
         self.phase = Phase.RUNNING
         self._started_at = now
-        self._launch_by = now + LAUNCH_TIMEOUT_S
         self._deliver_signals()
 
     def update(self, update: Update, now: float) -> None:
@@ -78,10 +82,18 @@ class Job:
         self._immediate |= immediate
         if self.phase is Phase.TERMINATING and immediate:
             self._kill(now)
+        elif self.phase is Phase.RUNNING and not self.top:
+            self.status = 0
+            self._kill(now)
         elif self.phase is Phase.RUNNING:
             self.phase, self._phase_ends = Phase.ANNOUNCING, now + _ANNOUNCE_S
             if notice is None or not self._announce(notice):
                 self._terminate(now)
+
+    @property
+    def spares_steps(self) -> bool:
+        """Whether, as it ends, its steps get their time between TERM and KILL."""
+        return self._stopped and not self._immediate
 
     def due(self) -> float:
         """When `on_time` next has something to do."""
@@ -173,10 +185,15 @@ class Job:
                 self._signal(number, target)
 
     def _signal(self, number: int, target: str) -> None:
-        """The target "steps" reaches nothing: a job has only its batch script."""
-        if target == "full":
+        if self.parent:  # The top process only attends to the tasks.
+            for pid in self._processes()[self.status is None :] if self.top else ():
+                processes.send(pid, number)
+            return
+        for step in self.steps if target != "batch" else ():
+            step._signal(number, target)
+        if target == "full" and self.top:
             processes.send_all(self._processes(), number, self.top)
-        elif target == "batch" and self.status is None:
+        elif target == "batch" and self.top and self.status is None:
             processes.send(self.top, number)
 
     def _processes(self) -> list[int]:

@@ -36,18 +36,33 @@ class Jobs:
     def obey(self, message: Message, now: float) -> None:
         match message:
             case Launch(key) if key not in self.by_key:
-                self.by_key[key] = Job(message)
-                self._queue.append(self.by_key[key])
+                self._admit(Job(message))
             case Update(key) if job := self.by_key.get(key):
                 job.update(message, now)
-                self._watch(job)
+                self._watch(job, now)
             case Stop(key, notice, immediate) if job := self.by_key.get(key):
-                if job.phase is Phase.QUEUED:
-                    self._queue.remove(job)
-                    self._finish(job, job.end())
-                else:
-                    job.stop(notice, immediate, now)
-                    self._watch(job)
+                self._stop(job, notice, immediate, now)
+
+    def _admit(self, job: Job) -> None:
+        key = job.launch.key
+        self.by_key[key] = job
+        if key.count(".") > 1:
+            job.parent = self.by_key.get(key.rpartition(".")[0])
+            if not (job.parent and job.parent.phase in (Phase.QUEUED, Phase.RUNNING)):
+                self._finish(job, End(key, "exited", now_ms(), exit_signal=signal.SIGKILL))
+                return
+            job.parent.steps.add(job)
+        self._queue.append(job)
+
+    def _stop(self, job: Job, notice: str | None, immediate: bool, now: float) -> None:
+        if job.phase is Phase.QUEUED:
+            for step in list(job.steps):
+                self._stop(step, None, True, now)
+            self._queue.remove(job)
+            self._finish(job, job.end()._replace(exit_signal=signal.SIGKILL if job.parent else 0))
+        else:
+            job.stop(notice, immediate, now)
+            self._watch(job, now)
 
     def can_fork(self, now: float) -> bool:
         return bool(self._queue) and now >= self._fork_at
@@ -62,10 +77,10 @@ class Jobs:
     def on_time(self, now: float) -> None:
         if now >= self._timers_at:
             self._timers_at = math.inf
-            for job in self.by_key.values():
+            for job in list(self.by_key.values()):
                 if job.due() <= now:
                     job.on_time(now)
-                self._watch(job)
+                self._watch(job, now)
             self.on_child_exit(now)  # A job may have been waiting only for its herald.
         for _ in range(_FORKS_PER_TURN):
             if not self.can_fork(now):
@@ -80,8 +95,8 @@ class Jobs:
         children = set(map(int, processes.read(self._children_file).split()))
         for pid in children.difference(self._forks, self._orphans):
             self._place(pid)
-        for job in list(self._ending):
-            if not job.orphans and job.phase is not Phase.ANNOUNCING:
+        for job in sorted(self._ending, key=lambda job: job.parent is None):
+            if not (job.orphans or job.steps) and job.phase is not Phase.ANNOUNCING:
                 self._ending.remove(job)
                 self._finish(job, job.end())
 
@@ -95,14 +110,22 @@ class Jobs:
             else:
                 self._finish(job, End(job.launch.key, "refused", now_ms(), detail=str(error)))
             return
-        self._forks[job.top] = job
-        self._watch(job)
+        if job.top:
+            self._forks[job.top] = job
+        self._watch(job, now)
 
-    def _watch(self, job: Job) -> None:
-        """Call after anything that may have set a job's timer or forked its herald."""
+    def _watch(self, job: Job, now: float) -> None:
+        """Call after anything that may have set a job's timer, forked its herald or stopped it."""
         self._timers_at = min(self._timers_at, job.due())
         if job.herald:
             self._forks[job.herald] = job
+        if job.phase in (Phase.QUEUED, Phase.RUNNING):
+            return
+        if not job.top and job not in self._ending:  # A seat has no process whose exit would tell.
+            self._ending.append(job)
+            self._timers_at = now
+        for step in list(job.steps):
+            self._stop(step, None, not job.spares_steps, now)
 
     def _reap(self, now: float) -> None:
         while True:
@@ -117,7 +140,7 @@ class Jobs:
                 if pid == job.top and job.status is None:
                     self._ending.append(job)
                 job.on_exit(pid, status, usage, now)
-                self._watch(job)
+                self._watch(job, now)
 
     def _place(self, pid: int) -> None:
         """Find a new orphan's job. If it could be of several, it dies and they all wait for it."""
@@ -135,6 +158,9 @@ class Jobs:
 
     def _finish(self, job: Job, end: End) -> None:
         del self.by_key[end.key]
+        if job.parent:
+            job.parent.steps.discard(job)
+            self._timers_at = 0 if job.parent in self._ending else self._timers_at
         try:
             journal.append_end(job.launch.journal, end)
         except OSError as error:

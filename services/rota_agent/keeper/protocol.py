@@ -17,11 +17,11 @@ _MARSHAL_FORMAT = 4
 
 
 class Launch(NamedTuple):
-    """`key` is "job.attempt", here and below."""
+    """`key` is "job.attempt" or, for a step, "job.attempt.step", here and below."""
 
     key: str
     journal: str
-    script: str
+    script: str  # Empty for a seat: an attempt with no process but those of its steps.
     label: str  # "JOB 7 ON cpu1"
     uid: int
     gid: int

@@ -157,11 +157,15 @@ class JobQuery(TypedDict, total=False):
 
 
 class StepView(TypedDict):
-    id: str  # "batch"
+    id: str  # "batch" or a number.
     name: str
     state: str
     nodelist: str
     start_time: int
+    nodes: int
+    tasks: int
+    cpus: int  # The batch script books none.
+    time_limit: int
 
 
 class JobView(TypedDict, total=False):

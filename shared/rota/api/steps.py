@@ -100,10 +100,9 @@ class Attendance(TypedDict, total=False):
     """An interactive job, or a step, lasts only while its client does.
 
     The client sends this to the local socket, reads one reply, and keeps the connection open,
-    making a new one if it breaks. Its agent repeats the verb meanwhile, and adds `gone` when the
+    making a new one if it breaks. Its agent tells the tracker, every few seconds and when the
     client hangs up. The store ends what it has not heard of for a minute.
     """
 
     job: Required[Index]
     step: Index
-    gone: bool

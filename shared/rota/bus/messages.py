@@ -62,6 +62,7 @@ class EndReport(Record, frozen=True):
     exit_signal: Unsigned = 0
     usage: Usage | None = None
     detail: Text = ""
+    step: Annotated[str, msgspec.Meta(pattern=r"\A\d{0,10}\Z")] = ""  # Only this step's processes.
 
 
 class Heartbeat(Record, frozen=True):
@@ -77,6 +78,18 @@ class Heartbeat(Record, frozen=True):
     held: tuple[Held, ...] = ()  # All that is journalled, but for the attempts in `ended`.
     ended: Annotated[tuple[EndReport, ...], msgspec.Meta(max_length=500)] = ()
     fault: Text = ""  # Drains the node, with this as the reason.
+
+
+class StepRun(Record, frozen=True):
+    """One node's part of a running step."""
+
+    id: str
+    share: Share
+    node_index: int  # Among the step's nodes.
+    client: tuple[str, str]
+    time_limit: int = limits.UNLIMITED
+    signals: tuple[Signal, ...] = ()
+    stop: Stop | None = None
 
 
 class Run(Record, frozen=True):
@@ -97,6 +110,8 @@ class Run(Record, frozen=True):
     task: int | None = None
     signals: tuple[Signal, ...] = ()
     stop: Stop | None = None  # If the attempt is new, report its end and do not start it.
+    has_script: bool = True  # If not, this node only keeps the job a seat for its steps.
+    steps: tuple[StepRun, ...] = ()
 
 
 class Orders(Record, frozen=True):
@@ -106,6 +121,14 @@ class Orders(Record, frozen=True):
     runs: tuple[Run, ...] = ()  # Only those that differ from `held`.
     strays: tuple[Held, ...] = ()  # Kill these; their reports will be ignored.
     more: bool = False  # Not all runs fitted: ask again at once.
+
+
+class Client(Record, frozen=True):
+    """An `srun` or `salloc` on the agent's host. The tracker's verb `attend` takes a list."""
+
+    name: Annotated[str, msgspec.Meta(pattern=r"\A\d{1,10}(\.\d{1,10})?\Z")]  # Job, or job.step.
+    uid: Unsigned
+    gone: bool = False
 
 
 class PartQuery(Record, frozen=True):

@@ -33,7 +33,7 @@ SERVICES = {
         (subjects.REPORTS, subjects.ALERTS, _wakes("scheduler"), _SCHEDULER_INBOX),
         (subjects.REPORTS, _SCHEDULER_INBOX),
     ),
-    "tracker": Permissions((_ANY_INBOX,), (_serves("tracker"),)),
+    "tracker": Permissions((_ANY_INBOX, _wakes("tracker")), (_serves("tracker"),)),
     "accounting": Permissions((f"{subjects.inbox(_SUBMIT)}.>",), (_serves("accounting"),)),
     "observer": Permissions((), (subjects.ALERTS,)),  # For a site's own subscribers.
 }

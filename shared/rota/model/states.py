@@ -24,9 +24,7 @@ TRANSITIONS: dict[State, frozenset[State]] = {
     State.PENDING: frozenset({State.RUNNING, State.CANCELLED}),
     # Straight back to PENDING: the node refused the launch, so nothing ran.
     State.RUNNING: ENDED | {State.COMPLETING, State.REQUEUED, State.PENDING},
-    State.COMPLETING: frozenset(
-        {State.CANCELLED, State.NODE_FAIL, State.PREEMPTED, State.REQUEUED, State.TIMEOUT}
-    ),
+    State.COMPLETING: ENDED | {State.REQUEUED, State.PENDING},
     State.REQUEUED: frozenset({State.PENDING}),
     **dict.fromkeys(ENDED, frozenset({State.PENDING})),
 }

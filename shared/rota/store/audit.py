@@ -82,8 +82,10 @@ def breaches(cluster: Cluster, ledger: Ledger) -> Iterator[str]:
         if status.state in ACTIVE and status.allocation:
             for pool, resource, amount in status.allocation.claims():
                 claimed[pool, resource] += amount
-            first, *others = status.allocation.nodes
-            posted |= {(first, job.id): status.version, **{(node, job.id): 0 for node in others}}
+            orders = [(node, job.id) for node in status.allocation.nodes]
+            if status.stop:  # Some of its nodes may have finished with it.
+                orders = [key for key in orders if key in ledger.posted] or orders
+            posted |= dict.fromkeys(orders, status.version)
         elif status.state in ACTIVE or status.state is State.REQUEUED:
             yield f"job {job.id} is {status.state} with no allocation booked"
 

@@ -22,6 +22,7 @@ class NewJob(Record, frozen=True):
     tasks: Ranges = ()
     hold: Hold | None = None
     dependency: Dependency | None = None
+    client: str = ""
     ceilings: Mapping[str, int] = {}  # By meter: how far its `intake` may rise.
 
 

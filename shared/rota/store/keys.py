@@ -24,7 +24,9 @@ REQUEST = "rota:request:"  # + uid:id: the answer to a request that has taken ef
 
 NODES = "rota:nodes"  # hash: node -> NodeStatus
 HEARD = "rota:heard"  # sorted set: node -> its last heartbeat
-ON_NODE = "rota:on:"  # + node: hash: job -> its version, or 0 if another node runs its script
+ON_NODE = "rota:on:"  # + node: hash: job -> its version, until the node is done with it
+DONE = "rota:done:"  # + job: hash: which nodes have finished with it, and with each of its steps
+CLIENTS = "rota:clients"  # sorted set: job, or job.step -> when its client was last heard of
 OFFERED = "rota:offered"  # hash: pool -> {resource: amount}
 BOOKED = "rota:booked"  # the same
 EXCUSED = "rota:excused"  # the same: what was booked when the offer was lowered beneath it

@@ -11,7 +11,8 @@ from rota.store import keys
 
 # Each file may use what those before it define.
 _FILES = """
-    core bookings records usage lifecycle submit change cycle nodes site policy purge snapshot watch
+    core bookings records usage lifecycle submit change steps cycle nodes
+    site policy purge snapshot watch
 """
 
 

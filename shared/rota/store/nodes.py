@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from rota.model.job import Job, Spec, Usage
+from rota.model.job import Spec, Status, Usage
 from rota.model.node import NodeStatus
 from rota.model.record import Record
 from rota.model.states import State
@@ -23,6 +23,7 @@ class Ending(Record, frozen=True):
     reason: str = ""
     detail: str = ""
     usage: Usage | None = None
+    step: str = ""
 
 
 class Beat(Record, frozen=True):
@@ -34,10 +35,16 @@ class Beat(Record, frozen=True):
     fault: str = ""
 
 
+class Posted(Record, frozen=True):
+    status: Status
+    spec: Spec
+    done: dict[str, bool]  # Running steps that this node has finished with.
+
+
 class Difference(Record, frozen=True):
     """Between what a node holds and what it should."""
 
-    runs: list[Job]
+    runs: list[Posted]
     strays: list[int]
     more: bool
 
@@ -45,6 +52,7 @@ class Difference(Record, frozen=True):
 class Synced(Record, frozen=True):
     site_version: int
     nodes: list[Difference | None]  # None: the site has no such node.
+    woken: list[str]  # Nodes for which these beats have made news.
 
 
 class Update(Record, frozen=True):

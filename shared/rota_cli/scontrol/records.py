@@ -120,11 +120,11 @@ def _job_size(job: JobView) -> Iterator[str]:
 def step_lines(job: JobView, step: StepView, style: Style) -> Iterator[str]:
     yield (
         f"StepId={job_label(job)}.{step['id']} UserId={job['uid']} "
-        f"StartTime={style.instant(step['start_time'])} TimeLimit=UNLIMITED"
+        f"StartTime={style.instant(step['start_time'])} TimeLimit={_minutes(step['time_limit'])}"
     )
     yield f"State={step['state']} Partition={job['partition']} NodeList={step['nodelist']}"
-    yield f"Nodes=1 CPUs=0 Tasks=1 Name={step['name']} Network={_NULL}"  # The script books none.
-    yield f"TRES={_NULL}"
+    size = f"Nodes={step['nodes']} CPUs={step['cpus']} Tasks={step['tasks']}"
+    yield f"{size} Name={step['name']} Network={_NULL}"
 
 
 def node_lines(node: NodeView, style: Style, details: bool) -> Iterator[str]:

@@ -234,6 +234,9 @@ STEPS = Table(
               needs=LABEL_KEYS, order=_label_order),
         _key("JobID", "JOB_ID", "id"),
         Field("%j StepName", "NAME", lambda step: step["name"]),
+        Field("%A NumTasks", "TASKS", lambda step: str(step["tasks"])),
+        Field("NumCPUs", "NUM_CPUS", lambda step: str(step["cpus"])),
+        _duration("%l TimeLimit", "TIME_LIMIT", lambda step: step["time_limit"] * 60, "steps"),
         Field("StepState", "STATE", lambda step: step["state"]),
         _hosts("%N Nodes", "NODELIST", "nodelist"),
         *_OF_BOTH,
@@ -241,8 +244,5 @@ STEPS = Table(
     everything="bijluAMNPSU",
     unused={
         "(null)": "%b tres-per-job=TRES_PER_JOB",
-        "UNLIMITED": "%l TimeLimit=TIME_LIMIT",
-        "1": "%A NumTasks=TASKS",  # The batch step, which is the only kind.
-        "0": "NumCPUs=NUM_CPUS",
     },
 )  # fmt: skip

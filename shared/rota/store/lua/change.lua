@@ -1,11 +1,19 @@
 -- What users do to jobs. The submit service has decided who may; this re-checks the state.
 
 local MOST_SIGNALS = 32 -- Kept for a node that has not fetched them yet.
+local SIGKILL, SIGTERM = 9, 15
 
 local function revise(job, spec)
   job.version = job.version + 1
   if ACTIVE[job.state] then post(job) end
   save_job(job, spec)
+end
+
+-- To a job or a step.
+local function add_signal(to, serial, number, target)
+  to.signals = to.signals or {}
+  table.insert(to.signals, { serial = serial, number = number, target = target })
+  if #to.signals > MOST_SIGNALS then table.remove(to.signals, 1) end
 end
 
 -- `refusal` names what is wrong with the job's state, if anything. `act` gets a spec to save along.
@@ -24,10 +32,7 @@ local ACTIONS = {
       return ENDED[job.state] and 'finished' or job.state == 'PENDING' and 'pending'
     end,
     act = function(job, change)
-      local signals = job.signals or {}
-      signals[#signals + 1] = { serial = job.version, number = change.signal, target = change.target }
-      if #signals > MOST_SIGNALS then table.remove(signals, 1) end
-      job.signals = signals
+      add_signal(job, job.version, change.signal, change.target)
       revise(job)
     end,
   },

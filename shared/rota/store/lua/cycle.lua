@@ -1,7 +1,6 @@
 -- The lease and the cycle's commit. Only a commit renews the lease, and only its token fences.
 
 local MOST_LAG = 200 -- Log entries that a standby may be behind and still take over.
-local SIGTERM = 15
 
 local function lease(field)
   return redis.call('HGET', KEY.LEASE, field)

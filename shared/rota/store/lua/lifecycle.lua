@@ -3,9 +3,18 @@
 local MOST_NODE_FAILURES = 5 -- After that, the job may be their cause.
 local ENDED_FROM_OUTSIDE = { TIMEOUT = true, NODE_FAIL = true, PREEMPTED = true }
 
--- Tell the next heartbeat of the job's first node that it has news.
-local function post(job)
-  redis.call('HSET', KEY.ON_NODE .. job.allocation.shares[1].node, int(job.id), int(job.version))
+-- Tell the next heartbeat of each node that still has the job that there is news.
+local function post(job, afresh)
+  for _, share in ipairs(job.allocation.shares) do
+    local key = KEY.ON_NODE .. share.node
+    if afresh or redis.call('HEXISTS', key, int(job.id)) == 1 then
+      redis.call('HSET', key, int(job.id), int(job.version))
+    end
+  end
+end
+
+local function wake(shares)
+  for _, share in ipairs(shares) do call.woken[share.node] = true end
 end
 
 -- The allocation is already booked.
@@ -14,11 +23,8 @@ local function start(job, allocation, spec)
   set_dependency(job, nil)
   job.attempt = (job.attempt or 0) + 1
   job.allocation, job.started_at, job.detail = allocation, call.now, nil
-  job.steps = { { id = 'batch', state = 'RUNNING', started_at = call.now } }
-  for position = 2, #allocation.shares do
-    redis.call('HSET', KEY.ON_NODE .. allocation.shares[position].node, int(job.id), 0)
-  end
-  post(job)
+  job.steps = not job.client and { { id = 'batch', state = 'RUNNING', started_at = call.now } } or nil
+  post(job, true)
   tally('total:started', 1)
   save_job(job, spec)
 end
@@ -34,7 +40,7 @@ end
 
 local ATTEMPT_FIELDS = {
   'allocation', 'started_at', 'ended_at', 'steps', 'signals', 'stop', 'exit_code', 'exit_signal',
-  'reason', 'cancelled_by', 'preemption',
+  'reason', 'cancelled_by', 'preemption', 'next_step', 'step_usage',
 }
 
 local function wait_again(job, restarted, detail)
@@ -49,40 +55,33 @@ local function wait_again(job, restarted, detail)
   save_job(job, spec_text(job))
 end
 
--- Ask the node to end the job. A cancellation overrides a requeue that is under way.
-local function stop(job, outcome, immediate)
-  if job.stop then
+-- Ask the nodes to end the job. A cancellation overrides a requeue that is under way.
+local function stop(job, outcome, immediate, own)
+  local before = job.stop
+  if before then
     job.version = job.version + 1
-    outcome = outcome == 'CANCELLED' and outcome or job.stop.outcome
+    local settled = before.own and ENDED[before.outcome]
+    if settled or outcome ~= 'CANCELLED' then outcome, own = before.outcome, before.own end
   else
     move(job, 'COMPLETING')
+    before = { at = call.now }
   end
-  local before = job.stop or {}
-  job.stop = { outcome = outcome, at = before.at or call.now, immediate = immediate or before.immediate }
+  job.stop = { outcome = outcome, at = before.at, immediate = immediate or before.immediate, own = own }
   post(job)
+  wake(job.allocation.shares)
   save_job(job)
 end
 
--- The job's processes are gone, or its node is. `ending` is a store.nodes.Ending.
-local function finish(job, ending)
+-- No node has anything left of the job.
+local function finish(job, state, at)
   unbook(job.allocation)
-  for _, share in ipairs(job.allocation.shares) do
-    redis.call('HDEL', KEY.ON_NODE .. share.node, int(job.id))
-  end
-  if ending.state == 'PENDING' and not job.stop then return wait_again(job, false) end
+  if job.next_step or #job.allocation.shares > 1 then redis.call('DEL', KEY.DONE .. int(job.id)) end
+  if state == 'PENDING' then return wait_again(job, false) end
 
-  local state = job.stop and job.stop.outcome or ending.state
-  -- A job that gives way within its grace time was preempted all the same.
-  if job.preemption and not job.stop and state == 'FAILED' then state = 'PREEMPTED' end
-  local at = math.max(job.started_at, math.min(ending.ended_at, call.now))
-  for _, step in ipairs(job.steps) do
-    step.state = (job.stop or ENDED_FROM_OUTSIDE[state]) and 'CANCELLED' or state
-    step.ended_at, step.usage = at, ending.usage
-    step.exit_code, step.exit_signal = ending.exit_code, ending.exit_signal
+  for _, step in ipairs(job.steps or {}) do
+    if step.state == 'RUNNING' then step.state, step.ended_at = 'CANCELLED', at end
   end
-  job.exit_code, job.exit_signal = ending.exit_code, ending.exit_signal
-  if not job.stop and state ~= 'PREEMPTED' then job.reason, job.detail = ending.reason, ending.detail end
-  local node_failed = job.stop and state == 'NODE_FAIL'
+  local node_failed = job.stop and not job.stop.own and state == 'NODE_FAIL'
   job.stop, job.signals = nil, nil
   charge(job, at)
   conclude(job, state, at)
@@ -97,11 +96,51 @@ local function finish(job, ending)
   end
 end
 
--- One of the job's nodes is lost. If the script runs elsewhere, that node must end it first.
-local function lose_node(job, node)
-  if not job.stop then
-    job.reason, job.detail = 'NodeDown', 'node ' .. node .. ' failed'
-    stop(job, 'NODE_FAIL')
+-- The script has ended, or was never started. Returns the state that the job will end in.
+local function close_script(job, ending, at)
+  local state = job.stop and job.stop.outcome or ending.state
+  -- A job that gives way within its grace time was preempted all the same.
+  if job.preemption and not job.stop and state == 'FAILED' then state = 'PREEMPTED' end
+  if not job.stop and state ~= 'PREEMPTED' then job.reason, job.detail = ending.reason, ending.detail end
+  if not job.client then
+    local batch = job.steps[1]
+    batch.state = (job.stop or ENDED_FROM_OUTSIDE[state] or not ENDED[state]) and 'CANCELLED' or state
+    batch.ended_at, batch.usage = at, ending.usage
+    batch.exit_code, batch.exit_signal = ending.exit_code, ending.exit_signal
+    job.exit_code, job.exit_signal = ending.exit_code, ending.exit_signal
   end
-  if job.allocation.shares[1].node == node then finish(job, { ended_at = call.now }) end
+  return state
+end
+
+local function fail_for_node(job, node)
+  job.reason, job.detail = 'NodeDown', 'node ' .. node .. ' failed'
+  stop(job, 'NODE_FAIL')
+end
+
+-- One node has nothing left of the job, which stays booked until none has. See store.nodes.Ending.
+local function leave(job, node, ending)
+  if redis.call('HDEL', KEY.ON_NODE .. node, int(job.id)) == 0 then return end
+  local shares, at = job.allocation.shares, math.max(job.started_at, math.min(ending.ended_at, call.now))
+  local first = shares[1].node == node
+  if not (first or job.stop) then
+    if ending.state == 'TIMEOUT' or ending.state == 'OUT_OF_MEMORY' then
+      job.reason, job.detail = ending.reason, ending.detail
+      stop(job, ending.state)
+    else
+      fail_for_node(job, node)
+    end
+  end
+  local state = first and close_script(job, ending, at) or job.stop.outcome
+  if #shares == 1 or redis.call('HINCRBY', KEY.DONE .. int(job.id), 'nodes', 1) == #shares then
+    finish(job, state, at)
+  elseif not job.stop then
+    stop(job, state, true, true)
+  elseif first then
+    save_job(job)
+  end
+end
+
+local function lose_node(job, node)
+  if not job.stop then fail_for_node(job, node) end
+  leave(job, node, { ended_at = call.now })
 end

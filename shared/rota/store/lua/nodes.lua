@@ -23,7 +23,7 @@ local function record_ends(name, endings)
   for _, ending in ipairs(endings) do
     local job = load_job(ending.job)
     local current = job and ACTIVE[job.state] and job.attempt == ending.attempt
-    if current and job.allocation.shares[1].node == name then finish(job, ending) end
+    if current then (ending.step and leave_step or leave)(job, name, ending) end
   end
 end
 
@@ -33,12 +33,12 @@ local function compare(name, held)
   local posted = redis.call('HGETALL', KEY.ON_NODE .. name)
   for position = 1, #posted, 2 do
     local id, version = posted[position], tonumber(posted[position + 1])
-    wanted[id] = version > 0
-    if version > 0 and held[id] ~= version then
+    wanted[id] = true
+    if held[id] ~= version then
       more = size > MOST_RUN_BYTES
       if not more then
         runs[#runs + 1] = '{"status":' .. redis.call('HGET', KEY.STATUS, id)
-          .. ',"spec":' .. redis.call('HGET', KEY.SPEC, id) .. '}'
+          .. ',"spec":' .. redis.call('HGET', KEY.SPEC, id) .. ',"done":' .. steps_done_on(id, name) .. '}'
         size = size + #runs[#runs]
       end
     end
@@ -78,7 +78,8 @@ define('sync', 'allow-oom', function(beats)
   local replies = {}
   redis.call('HSET', KEY.META, 'synced_at', int(call.now))
   for position, beat in ipairs(beats) do replies[position] = sync(beat) end
-  return '{"site_version":' .. int(meta('site_version')) .. ',"nodes":' .. list(replies) .. '}'
+  return '{"site_version":' .. int(meta('site_version')) .. ',"nodes":' .. list(replies)
+    .. ',"woken":' .. woken() .. '}'
 end)
 
 -- Returns the nodes whose state changed.
@@ -106,6 +107,7 @@ define('sweep', 'allow-oom', function(args)
       changed[#changed + 1] = cjson.encode(node)
     end
   end
+  abandon_silent_clients(since)
   return list(changed)
 end)
 

@@ -18,7 +18,7 @@ define('configure', 'allow-oom', function(args, raw)
   local removed = {}
   for _, name in ipairs(redis.call('HKEYS', KEY.NODES)) do
     if not args.offers[name] then
-      if redis.call('EXISTS', KEY.ON_NODE .. name) == 1 then return { busy = name } end
+      if next(booked(name)) then return { busy = name } end
       removed[#removed + 1] = name
     end
   end

@@ -27,8 +27,9 @@ local function accept(new, room)
   local id = next_job_id()
   local job = {
     id = id, state = 'PENDING', submitted_at = call.now, version = 1,
-    array_id = new.tasks and id, tasks = new.tasks, hold = new.hold,
+    array_id = new.tasks and id, tasks = new.tasks, hold = new.hold, client = new.client,
   }
+  if new.client then redis.call('ZADD', KEY.CLIENTS, int(call.now), int(id)) end
   set_dependency(job, new.dependency)
   use_parts(parts, 1)
   tally('jobs', count)

@@ -1,0 +1,128 @@
+"""The verbs of `srun` and `salloc`: allocation, begin_step, signal_step and release."""
+
+import asyncio
+from weakref import WeakValueDictionary
+
+from rota import limits
+from rota.api.steps import (
+    AllocationQuery,
+    AllocationView,
+    Release,
+    ShareView,
+    StepGrant,
+    StepRequest,
+    StepSignal,
+)
+from rota.errors import RotaError
+from rota.model.job import BATCH, Job, Step
+from rota.model.resources import Share
+from rota.model.states import ACTIVE, State
+from rota.service.process import now_ms
+from rota.store import lease, steps
+from rota_submit.context import Context
+from rota_submit.identity import DENIED, Caller
+from rota_submit.layout import lay_out
+from rota_submit.options import plain
+from rota_submit.selection import NO_SUCH_JOB, Match, nodes_of, resolve
+from rota_submit.views import Viewed
+
+_ATTEMPTS = 20
+_turns = WeakValueDictionary[int, asyncio.Lock]()  # By job: a wave of steps would keep colliding.
+
+
+def _own(context: Context, caller: Caller, job_id: int) -> Job:
+    if not (job := context.cluster.jobs.get(job_id)):
+        raise RotaError("not_found", NO_SUCH_JOB)
+    if not caller.owns(job):
+        raise RotaError("denied", DENIED)
+    return job
+
+
+def _views(shares: tuple[Share, ...]) -> list[ShareView]:
+    return [
+        {"node": s.node, "tasks": s.tasks, "cpus": s.cpus, "memory": s.memory, "gpus": list(s.gpus)}
+        for s in shares
+    ]
+
+
+async def allocation(context: Context, caller: Caller, query: AllocationQuery) -> AllocationView:
+    stalled = (await lease.read(context.store)).expired
+    job = _own(context, caller, query["job"])
+    status, why = job.status, Viewed(Match(job), context.cluster, now_ms(), stalled).why
+    return {
+        "state": status.state,
+        "outcome": status.stop.outcome if status.stop else status.state,
+        "reason": why.reason,
+        "reason_detail": why.detail,
+        "shares": _views(status.allocation.shares if status.allocation else ()),
+        "steps": [
+            {
+                "step": int(s.id),
+                "state": s.state,
+                "exit_code": s.exit_code,
+                "exit_signal": s.exit_signal,
+            }
+            for s in status.steps
+            if s.id != BATCH
+        ],
+    }
+
+
+async def begin(context: Context, caller: Caller, request: StepRequest) -> StepGrant:
+    async with _turns.setdefault(request["job"], asyncio.Lock()):
+        for _ in range(_ATTEMPTS):
+            await context.mirror.catch_up()
+            job = _own(context, caller, request["job"])
+            if (step := _next_step(context, caller, job, request)) is None:
+                return {"step": None, "shares": []}
+            grant: StepGrant = {"step": int(step.id), "shares": _views(step.shares)}
+            if await steps.begin(context.store, job, step, caller.request, grant):
+                await context.bus.wake({share.node for share in step.shares})
+                return grant
+    raise RotaError("unavailable", "other steps keep getting in first")
+
+
+def _next_step(context: Context, caller: Caller, job: Job, request: StepRequest) -> Step | None:
+    status, options = job.status, request["options"]
+    if job.spec.owner.uid != caller.uid:  # Its streams would not reach another user's port.
+        raise RotaError("denied", f"{DENIED}: only a job's owner starts steps in it")
+    if status.state is State.PENDING:
+        raise RotaError("conflict", "Job is pending execution")
+    if status.state is not State.RUNNING:
+        raise RotaError("conflict", "Job/step already completing or completed")
+    running = sum(step.state is State.RUNNING for step in status.steps)
+    shares = lay_out(options, job, context.cluster.site)
+    if shares is None or running >= limits.STEPS:
+        return None
+    return Step(
+        str(status.next_step),
+        State.RUNNING,
+        started_at=0,  # The store's clock says.
+        name=plain(request["name"]),
+        shares=shares,
+        overlap=options.get("overlap", False),
+        time_limit=options.get("time_limit"),
+        client=(caller.host, request["port"]),
+    )
+
+
+async def signal(context: Context, caller: Caller, request: StepSignal) -> object:
+    ref = request["job"]
+    named = [match.job.id for match in resolve(ref, context.cluster)]
+    job = _own(context, caller, named[0] if "tasks" in ref and len(named) == 1 else ref["id"])
+    number = request.get("signal", 0)
+    if not await steps.signal(context.store, job.id, request["step"], number, caller.request):
+        raise RotaError("not_found", NO_SUCH_JOB)
+    await context.bus.wake(set(nodes_of(job)))
+    return {}
+
+
+async def release(context: Context, caller: Caller, request: Release) -> object:
+    job = _own(context, caller, request["job"])
+    if not job.status.client:
+        raise RotaError("invalid", f"job {job.id} is a batch job")
+    await steps.let_go(
+        context.store, job.id, caller.uid, request["exit_code"], request["exit_signal"]
+    )
+    await context.bus.wake(set(nodes_of(job) if job.status.state in ACTIVE else ()))
+    return {}

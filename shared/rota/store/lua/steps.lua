@@ -1,0 +1,175 @@
+-- Steps, and the clients that steps and interactive jobs last no longer than.
+--
+-- What single nodes report is gathered beside the record, which is saved once for a whole step.
+
+local CLIENT_SILENCE_MS = 60000
+local ENDED_STEP_MS = 5000 -- For which its client may still ask how it ended.
+local MOST_ENDED_STEPS = 32
+
+local function running_step(job, id)
+  for _, step in ipairs(job and ACTIVE[job.state] and job.steps or {}) do
+    if step.id == id and step.state == 'RUNNING' then return step end
+  end
+end
+
+local function drop_old_steps(job)
+  local kept, ended = {}, 0
+  for position = #job.steps, 1, -1 do
+    local step = job.steps[position]
+    local old = step.ended_at and (call.now - step.ended_at > ENDED_STEP_MS or ended >= MOST_ENDED_STEPS)
+    if not old or step.id == 'batch' then table.insert(kept, 1, step) end
+    ended = ended + (step.ended_at and 1 or 0)
+  end
+  job.steps = kept
+end
+
+local function stop_step(job, step, immediate)
+  local before = step.stop or { at = call.now }
+  step.stop = { outcome = 'CANCELLED', at = before.at, immediate = immediate or before.immediate }
+  wake(step.shares)
+  revise(job)
+end
+
+local function add_usage(total, more)
+  if not more then return total end
+  total = total or {}
+  return {
+    user_ms = (total.user_ms or 0) + (more.user_ms or 0),
+    system_ms = (total.system_ms or 0) + (more.system_ms or 0),
+    max_rss_kib = math.max(total.max_rss_kib or 0, more.max_rss_kib or 0),
+  }
+end
+
+local function higher(one, other)
+  return (other or 0) > (one or 0) and other or one
+end
+
+-- The ids of the job's running steps that this node has finished with.
+local function steps_done_on(job_id, node)
+  return redis.call('HGET', KEY.DONE .. job_id, 'on ' .. node) or '{}'
+end
+
+-- One node has nothing left of a step.
+local function leave_step(job, node, ending)
+  local step, key = running_step(job, ending.step), KEY.DONE .. int(job.id)
+  local done, has_share = cjson.decode(steps_done_on(int(job.id), node)), false
+  for _, share in ipairs(step and step.shares or {}) do has_share = has_share or share.node == node end
+  if not has_share or done[step.id] then return end
+
+  local sum = fetch(key, step.id) or { nodes = 0, state = 'COMPLETED' }
+  local by_itself = ending.state == 'COMPLETED' or ending.reason == 'NonZeroExitCode'
+  sum.nodes, sum.usage = sum.nodes + 1, add_usage(sum.usage, ending.usage)
+  sum.exit_code = higher(sum.exit_code, ending.exit_code)
+  sum.exit_signal = higher(sum.exit_signal, ending.exit_signal)
+  if ending.state ~= 'COMPLETED' and not sum.cut_short then
+    sum.state, sum.cut_short = ENDED[ending.state] and ending.state or 'FAILED', not by_itself
+  end
+  if sum.nodes < #step.shares then
+    for id in pairs(done) do done[id] = running_step(job, id) and true end
+    done[step.id] = true
+    redis.call('HSET', key, step.id, cjson.encode(sum), 'on ' .. node, cjson.encode(done))
+    -- Its other nodes would wait for this one for ever.
+    if not (by_itself or step.stop) then stop_step(job, step) end
+    return
+  end
+
+  redis.call('HDEL', key, step.id)
+  redis.call('ZREM', KEY.CLIENTS, int(job.id) .. '.' .. step.id)
+  drop_old_steps(job)
+  local cancelled = (step.stop or job.stop) and sum.state == 'FAILED' and not sum.cut_short
+  step.state, step.stop, step.signals = cancelled and 'CANCELLED' or sum.state, nil, nil
+  step.ended_at, step.usage = call.now, sum.usage
+  step.exit_code, step.exit_signal = sum.exit_code, sum.exit_signal
+  job.step_usage = add_usage(job.step_usage, sum.usage)
+  save_job(job)
+end
+
+-- False if the job is not running, or has had another step since this one was laid out.
+define('begin_step', nil, function(args)
+  if recall(args.request) then return true end
+  local job, step = load_job(args.job), args.step
+  local current = job and job.state == 'RUNNING' and job.attempt == args.attempt
+  if not current or int(job.next_step or 0) ~= step.id then return false end
+  job.steps, job.next_step, step.started_at = job.steps or {}, (job.next_step or 0) + 1, call.now
+  table.insert(job.steps, step)
+  drop_old_steps(job)
+  redis.call('ZADD', KEY.CLIENTS, int(call.now), int(job.id) .. '.' .. step.id)
+  revise(job)
+  remember(args.request, args.answer)
+  return true
+end)
+
+define('signal_step', 'allow-oom', function(args)
+  if recall(args.request) then return true end
+  local job = load_job(args.job)
+  local step = running_step(job, args.step)
+  if not step then return false end
+  if args.signal == 0 or args.signal == SIGKILL then
+    stop_step(job, step, args.signal == SIGKILL or nil)
+  else
+    add_signal(step, job.version, args.signal, 'steps')
+    revise(job)
+  end
+  remember(args.request, '{}')
+  return true
+end)
+
+-- The end of an interactive job, by its client's wish.
+define('let_go', 'allow-oom', function(args)
+  local job = load_job(args.job)
+  if job and job.client and job.state == 'RUNNING' then
+    local failed = args.exit_code + args.exit_signal > 0
+    job.exit_code, job.exit_signal = args.exit_code, args.exit_signal
+    job.reason = failed and 'NonZeroExitCode' or nil
+    stop(job, failed and 'FAILED' or 'COMPLETED', nil, true)
+  elseif job and job.client and job.state == 'PENDING' then
+    ACTIONS.cancel.act(job, args)
+  end
+  redis.call('ZREM', KEY.CLIENTS, int(args.job))
+end)
+
+local function abandon(job, step)
+  if step then
+    if not step.stop then stop_step(job, step) end
+  elseif job.state == 'PENDING' or job.state == 'RUNNING' then
+    job.detail = 'its client on ' .. job.client .. ' is gone'
+    ACTIONS.cancel.act(job, {})
+  end
+end
+
+-- The job, any step, and the host of their client. Nil if they are over.
+local function attended(name)
+  local id, step_id = name:match('^(%d+)%.?(%d*)$')
+  local job = load_job(id)
+  local step = running_step(job, step_id)
+  if step then return job, step, step.client[1] end
+  if job and step_id == '' and not ENDED[job.state] then return job, nil, job.client end
+end
+
+local function woken()
+  local names = {}
+  for name in pairs(call.woken) do names[#names + 1] = cjson.encode(name) end
+  return list(names)
+end
+
+-- Returns the nodes to wake.
+define('attend', 'allow-oom', function(args)
+  for _, client in ipairs(args.clients) do
+    local job, step, host = attended(client.name)
+    if host == args.host and cjson.decode(spec_text(job)).owner.uid == client.uid then
+      redis.call('ZADD', KEY.CLIENTS, int(call.now), client.name)
+      if client.gone then abandon(job, step) end
+    end
+  end
+  return woken()
+end)
+
+local function abandon_silent_clients(listening_since)
+  if call.now - listening_since < CLIENT_SILENCE_MS then return end
+  local before = int(call.now - CLIENT_SILENCE_MS)
+  for _, name in ipairs(redis.call('ZRANGE', KEY.CLIENTS, '-inf', before, 'BYSCORE', 'LIMIT', 0, 100)) do
+    redis.call('ZREM', KEY.CLIENTS, name)
+    local job, step, host = attended(name)
+    if host then abandon(job, step) end
+  end
+end

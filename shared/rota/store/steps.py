@@ -1,0 +1,32 @@
+"""Steps, interactive jobs, and their clients."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from rota.bus.messages import Client
+from rota.model.job import Job, Step
+from rota.store.connection import Store
+
+
+async def begin(store: Store, job: Job, step: Step, request: str, answer: object) -> bool:
+    """False if the job has moved on. The answer is remembered along with the step."""
+    argument = {"job": job.id, "attempt": job.status.attempt, "step": step, "request": request}
+    argument["answer"] = msgspec.json.encode(answer).decode()
+    return await store.write("begin_step", argument, bool)
+
+
+async def signal(store: Store, job: int, step: int, number: int, request: str) -> bool:
+    """The signal 0 cancels it. False if no such step is running."""
+    argument = {"job": job, "step": str(step), "signal": number, "request": request}
+    return await store.write("signal_step", argument, bool)
+
+
+async def let_go(store: Store, job: int, uid: int, exit_code: int, exit_signal: int) -> None:
+    argument = {"job": job, "uid": uid, "exit_code": exit_code, "exit_signal": exit_signal}
+    await store.write("let_go", argument, bool)
+
+
+async def attend(store: Store, host: str, clients: Sequence[Client]) -> list[str]:
+    """Returns the nodes to wake. A client counts only for its own user's jobs, on its own host."""
+    return await store.write("attend", {"host": host, "clients": clients}, list[str])

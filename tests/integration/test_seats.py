@@ -1,0 +1,34 @@
+"""Jobs on several nodes, and jobs with no script."""
+
+import os
+import signal
+
+from harness import until
+
+
+def interactive(cluster, **options):
+    body = {"options": {"workdir": "Lw==", **options}, "script": [], "interactive": True}
+    return cluster.client.call("submit", body)["job_id"]
+
+
+def test_a_job_is_booked_until_all_of_its_nodes_are_done(cluster):
+    job = cluster.start("-N2", "until [ -e go ]; do sleep 0.05; done; exit 3")
+    with cluster.frozen(*cluster.pids("agent", "cpu2")):
+        (cluster.cwd / "go").touch()
+        cluster.reaches(job, "COMPLETING")
+        cluster.out(f"scancel {job}")  # Too late to change how it ended.
+        assert cluster.client.call("audit")["breaches"] == []
+        assert "CPUAlloc=1" in cluster.out("scontrol show node cpu2")
+    assert cluster.finish(job) == ("FAILED", "3:0")
+    expected = ["FAILED|3:0", "FAILED|3:0"]
+    until(lambda: cluster.lines(f"sacct -nP -j {job} -o State,ExitCode"), expected)
+
+
+def test_an_interactive_job_ends_as_its_client_says(cluster):
+    job = interactive(cluster, min_nodes=2)
+    cluster.reaches(job, "RUNNING")
+    os.kill(*cluster.pids("agent", "cpu1"), signal.SIGKILL)
+    cluster.refuses(f"scontrol requeue {job}", "Only batch jobs")
+    cluster.client.call("release", {"job": job, "exit_code": 4, "exit_signal": 0})
+    assert cluster.finish(job) == ("FAILED", "4:0")
+    until(lambda: cluster.lines(f"sacct -nP -j {job} -o State,ExitCode"), ["FAILED|4:0"])
