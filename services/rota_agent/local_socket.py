@@ -10,6 +10,7 @@ import resource
 import socket
 import struct
 from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Annotated
 
 import msgspec
@@ -23,12 +24,16 @@ from rota.service.process import now_ms
 
 CONNECTIONS = 1024  # More wait in the backlog.
 CONNECTIONS_PER_USER = 256  # More are told to try again.
+HELD = 8192  # Connections that stay open, of which one user may have three quarters.
 TRANSFER_S = 10  # For reading a request, and for writing a reply.
 _RESERVED_DESCRIPTORS = 40  # For NATS, the keeper and the spool.
 _QUICK_S = 3  # Short, so that the client's next try may find another submit service.
 _SLOW_S = dict.fromkeys(("jobs", "history", "audit", "change", "reconfigure", "estimate"), 30)
 _SLOW_S |= dict.fromkeys(("priorities", "amend_accounts", "load_accounts"), 30)
 _CREDENTIALS = struct.Struct("iII")
+
+
+Holder = Callable[[socket.socket, int, bytes], Awaitable[None]]  # Connection, uid and body.
 
 
 class Request(msgspec.Struct):
@@ -38,16 +43,22 @@ class Request(msgspec.Struct):
 
 
 class LocalSocket:
-    """Listens from the moment it is made. Set `bus` once that has connected."""
+    """Listens from the moment it is made. Set `bus` once that has connected.
 
-    def __init__(self, path: str) -> None:
+    `holders` take over the connections of their verbs, and answer for themselves.
+    """
+
+    def __init__(self, path: str, holders: Mapping[str, Holder]) -> None:
         self.bus: Bus | None = None
         self._listener = _listen(path)
         spare = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _RESERVED_DESCRIPTORS
-        total = max(min(CONNECTIONS, spare), 2)
+        total = max(min(CONNECTIONS, spare // 2), 2)
         self._room = asyncio.Semaphore(total)
         self._per_user = min(CONNECTIONS_PER_USER, total // 2)
         self._open = Counter[int]()
+        self._holders = holders
+        self._most_held = min(HELD, spare - total)
+        self._held = Counter[int]()
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -66,35 +77,65 @@ class LocalSocket:
     async def _serve(self, connection: socket.socket) -> None:
         peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         _, uid, gid = _CREDENTIALS.unpack(peer)
-        self._open[uid] += 1
-        try:
-            with connection, contextlib.suppress(OSError):  # It hung up, or is too slow.
-                try:
-                    reply = await self._answer(connection, uid, gid)
-                except RotaError as error:
-                    reply = refusal(error.code, error.message)
-                async with asyncio.timeout(TRANSFER_S):
-                    await asyncio.get_running_loop().sock_sendall(connection, reply + b"\n")
-        finally:
-            self._open[uid] -= 1
-            if not self._open[uid]:
-                del self._open[uid]
-            self._room.release()
+        with connection, contextlib.suppress(OSError):  # It hung up, or is too slow.
+            try:
+                with _counted(self._open, uid):
+                    held = await self._answer(connection, uid, gid)
+            finally:
+                self._room.release()
+            if held:
+                await self._hold(connection, uid, held)
 
-    async def _answer(self, connection: socket.socket, uid: int, gid: int) -> bytes:
+    async def _answer(self, connection: socket.socket, uid: int, gid: int) -> Request | None:
+        """Returns a request that is for a holder."""
+        try:
+            request = await self._receive(connection, uid)
+            if request.verb in self._holders:
+                return request
+            if not self.bus:
+                raise RotaError("unavailable", "NATS is unreachable")
+            call = Call(id=request.id, uid=uid, gid=gid, sent_at=now_ms(), body=request.body)
+            timeout = _SLOW_S.get(request.verb, _QUICK_S)
+            reply = await self.bus.relay("submit", request.verb, call, timeout)
+        except RotaError as error:
+            reply = refusal(error.code, error.message)
+        await _send_line(connection, reply)
+        return None
+
+    async def _receive(self, connection: socket.socket, uid: int) -> Request:
         if self._open[uid] > self._per_user:
             with contextlib.suppress(BlockingIOError):
                 connection.recv(limits.MESSAGE_BYTES)  # Unread data would reset the connection.
             raise RotaError("unavailable", "too many of your requests are open on this host")
         try:
-            request = msgspec.json.decode(await _read_line(connection), type=Request)
+            return msgspec.json.decode(await _read_line(connection), type=Request)
         except (ValueError, RecursionError) as error:
             raise RotaError("invalid", f"malformed request: {error}") from None
-        if not self.bus:
-            raise RotaError("unavailable", "NATS is unreachable")
-        call = Call(id=request.id, uid=uid, gid=gid, sent_at=now_ms(), body=request.body)
-        timeout = _SLOW_S.get(request.verb, _QUICK_S)
-        return await self.bus.relay("submit", request.verb, call, timeout)
+
+    async def _hold(self, connection: socket.socket, uid: int, request: Request) -> None:
+        try:
+            if self._held.total() >= self._most_held or 4 * self._held[uid] >= 3 * self._most_held:
+                raise RotaError("unavailable", "too many steps are attached to this host")
+            with _counted(self._held, uid):
+                await self._holders[request.verb](connection, uid, bytes(request.body))
+        except RotaError as error:
+            await _send_line(connection, refusal(error.code, error.message))
+
+
+@contextlib.contextmanager
+def _counted(counts: Counter[int], uid: int) -> Iterator[None]:
+    counts[uid] += 1
+    try:
+        yield
+    finally:
+        counts[uid] -= 1
+        if not counts[uid]:
+            del counts[uid]
+
+
+async def _send_line(connection: socket.socket, line: bytes) -> None:
+    async with asyncio.timeout(TRANSFER_S):
+        await asyncio.get_running_loop().sock_sendall(connection, line + b"\n")
 
 
 async def _read_line(connection: socket.socket) -> bytearray:

@@ -15,6 +15,7 @@ from rota.bus.messages import Orders
 from rota.errors import RotaError
 from rota.service.process import together
 from rota.service.settings import Settings
+from rota_agent.attendance import Attendants
 from rota_agent.local_socket import LocalSocket
 from rota_agent.node import Node
 from rota_agent.parts import Parts
@@ -30,11 +31,16 @@ _SYNC_GAP_S = 0.01  # From one sync to the next, at least: a busy node reports i
 async def serve(settings: Settings) -> None:
     os.umask(0o022)  # Users must be able to reach the socket and their scripts.
     bus = Bus(settings, subjects.host(settings.node))
+    attendants = Attendants()
 
     async def connect(local: LocalSocket, node: Node | None) -> None:
         async with bus:
             local.bus = bus
-            await together(bus.run(), *([_keep_in_sync(settings, bus, node)] if node else []))
+            await together(
+                bus.run(),
+                attendants.run(bus),
+                *([_keep_in_sync(settings, bus, node)] if node else []),
+            )
 
     try:
         async with asyncio.TaskGroup() as tasks:
@@ -42,7 +48,7 @@ async def serve(settings: Settings) -> None:
             node = None
             if settings.runs_jobs:
                 node = Node(Spool(Path(settings.spool)), Parts(bus), settings.socket, tasks)
-            local = LocalSocket(settings.socket)
+            local = LocalSocket(settings.socket, {"attend": attendants.attend})
             await together(local.run(), connect(local, node))
     except* RotaError as errors:
         raise errors.exceptions[0] from None

@@ -1,7 +1,9 @@
 """Jobs on several nodes, and jobs with no script."""
 
+import json
 import os
 import signal
+import socket
 
 from harness import until
 
@@ -32,3 +34,16 @@ def test_an_interactive_job_ends_as_its_client_says(cluster):
     cluster.client.call("release", {"job": job, "exit_code": 4, "exit_signal": 0})
     assert cluster.finish(job) == ("FAILED", "4:0")
     until(lambda: cluster.lines(f"sacct -nP -j {job} -o State,ExitCode"), ["FAILED|4:0"])
+
+
+def test_an_allocation_goes_with_its_client(cluster):
+    job = interactive(cluster)
+    cluster.reaches(job, "RUNNING")
+    with socket.socket(socket.AF_UNIX) as held:
+        held.connect(cluster.env["ROTA_SOCKET"])
+        held.sendall(
+            json.dumps({"verb": "attend", "id": "a", "body": {"job": job}}).encode() + b"\n"
+        )
+        assert json.loads(held.recv(99)) == {"result": {}}
+    assert cluster.finish(job)[0] == "CANCELLED"
+    assert cluster.job(job)["reason_detail"] == "its client on rota-login is gone"
