@@ -71,6 +71,7 @@ class Home:
         self.spools = self.path / "spool"
         self.data = self.path / "data"
         self.env = self.path / "env"
+        self.own_site = self.path / "slurm.conf"  # With no --config: this machine as one node.
         system = os.getuid() == 0 and self.path == Path(default_directory()).resolve()
         self.socket = Path(SYSTEM_SOCKET) if system else self.path / SOCKET_NAME
 

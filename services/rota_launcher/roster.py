@@ -1,6 +1,7 @@
 """Which processes a local cluster has, and the settings of each."""
 
 import os
+import socket
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -25,6 +26,10 @@ class Member(NamedTuple):
     command: tuple[str, ...]
     directory: Path
     variables: dict[str, str] = {}
+
+
+def own_node() -> str:
+    return socket.gethostname().partition(".")[0]
 
 
 def shared_settings(home: Home, blueprint: Blueprint) -> Settings:
@@ -74,6 +79,7 @@ def members(home: Home, blueprint: Blueprint, nodes: Iterable[str]) -> Iterator[
                 _signed(shared, subjects.service(role), blueprint), watchdog_name=name
             )
             yield _service(home, role, name, settings)
+    real = own_node() if shared.site_file == str(home.own_site) else None
     for host in hosts:
         settings = Settings(
             nats_urls=shared.nats_urls,
@@ -83,6 +89,12 @@ def members(home: Home, blueprint: Blueprint, nodes: Iterable[str]) -> Iterator[
             runs_jobs=host != LOGIN,
             spool=str(home.spools / host),
             socket=str(home.socket if host == LOGIN else home.spools / f"{host}.sock"),
+            stand_in=shared.stand_in or host != real,
+            gres_file=shared.gres_file,
+            # Several nodes would each take this machine's CPUs for their own.
+            bind_cpus=shared.bind_cpus and len(hosts) == 2,
+            enforce_memory=shared.enforce_memory,
+            cgroup=shared.cgroup,
         )
         yield _service(home, "agent", host, _signed(settings, subjects.host(host), blueprint))
 

@@ -4,7 +4,6 @@ import os
 import secrets
 import shlex
 import signal
-import socket
 import subprocess
 import sys
 import sysconfig
@@ -12,12 +11,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-import psutil
 from msgspec.structs import replace
 
 from rota.client.local import LocalClient
 from rota.errors import RotaError
-from rota.limits import MIB
+from rota.hardware import gpus, machine
 from rota.service.settings import load_settings
 from rota.syntax.numbers import parse_number
 from rota.syntax.slurm_conf import load_site
@@ -99,12 +97,11 @@ def _blueprint(home: Home, values: dict[str, Any]) -> Blueprint:
 
 
 def _write_own_site(home: Home) -> str:
-    path, name = home.path / "slurm.conf", socket.gethostname().partition(".")[0]
-    cpus, memory = len(os.sched_getaffinity(0)), psutil.virtual_memory().total // MIB
+    path, name = home.own_site, roster.own_node()
     if not path.exists():
         path.write_text(
             "# This machine as one node. After an edit, run `scontrol reconfigure`.\n"
-            f"NodeName={name} CPUs={cpus} RealMemory={memory}\n"
+            f"{machine.node_line(name, machine.cores(), machine.memory(), gpus.detect())}\n"
             "PartitionName=batch Nodes=ALL Default=YES\n"
         )
     return str(path)

@@ -71,6 +71,11 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     socket: str = "/run/rota/rota.sock"
     spool: str = "/var/spool/rota"
     heartbeat_s: Seconds = 2
+    stand_in: bool = False
+    gres_file: str = ""
+    bind_cpus: bool = True
+    enforce_memory: bool = True
+    cgroup: str = ""
 
     # tracker
     silence_s: Seconds = 10

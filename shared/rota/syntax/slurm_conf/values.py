@@ -15,7 +15,7 @@ NO = ("no", "0", "false", "down")
 YES = ("yes", "1", "true", "up")
 MOST_CPUS = 65535
 PREEMPT_MODES = ("off", "cancel", "requeue")
-_MOST_GPUS = 1024
+MOST_GPUS = 1024
 _MOST_DEPTH = 200
 _BILLING_WEIGHT = re.compile(
     r"(cpu|mem|node|gres|license|bb)(/[^=]+)?=(\d{1,12}(?:\.\d*)?|\.\d+)([KMGTP]?)",
@@ -160,6 +160,6 @@ def cpu_ids(text: str) -> set[int]:
 def node_gres(text: str) -> tuple[Gres, ...]:
     """Socket affinity, as in `gpu:4(S:0-1)`, and `no_consume` are dropped."""
     gres = parse_gres(re.sub(r"\((?:S:[\d,-]+|null)\)|:no_consume", "", text, flags=re.IGNORECASE))
-    if sum(each.count for each in gres if each.name == GPU) > _MOST_GPUS:
-        raise ValueError(f"a node has at most {_MOST_GPUS} GPUs")
+    if sum(each.count for each in gres if each.name == GPU) > MOST_GPUS:
+        raise ValueError(f"a node has at most {MOST_GPUS} GPUs")
     return gres

@@ -1,0 +1,12 @@
+"""python -m rota.hardware: this machine as lines of slurm.conf and gres.conf."""
+
+import socket
+
+from rota.hardware import gpus, machine
+
+if __name__ == "__main__":
+    host, found = socket.gethostname().partition(".")[0], gpus.detect()
+    print(machine.node_line(host, machine.cores(), machine.memory(), found))
+    for gpu in found:
+        files = f" File={','.join(gpu.files)}" if gpu.files else ""
+        print(f"# gres.conf: NodeName={host} Name=gpu Type={gpu.type}{files}")
