@@ -7,6 +7,7 @@ the tracker simply sends the Run again.
 
 import asyncio
 import logging
+import math
 import os
 import sysconfig
 import time
@@ -17,8 +18,10 @@ from typing import cast, get_args
 from rota.bus.messages import Cause, EndReport, Heartbeat, Held, Orders, Run, StepRun
 from rota.errors import RotaError
 from rota.limits import TEXT_LENGTH
+from rota.model.hooks import Hooks
 from rota.model.job import Usage
-from rota_agent import instructions
+from rota_agent import instructions, variables
+from rota_agent.hooks import HookRunner
 from rota_agent.instructions import key_of
 from rota_agent.keeper import journal, protocol
 from rota_agent.keeper.child import LAUNCH_FAILED
@@ -52,6 +55,7 @@ class Attempt:
     keeper: int | None = None  # The version of the keeper that was given it.
     abandoned: bool = False  # That keeper died, and the agent is killing what is left.
     report: EndReport | None = None
+    epilog_due: bool = False  # Its report waits for that.
     ended: asyncio.Event = field(default_factory=asyncio.Event)
     key: str = field(init=False)
 
@@ -68,8 +72,13 @@ class Attempt:
 class Node:
     """`news` is set whenever the tracker should hear from us at once."""
 
-    def __init__(self, spool: Spool, parts: Parts, socket: str, tasks: asyncio.TaskGroup) -> None:
+    def __init__(
+        self, name: str, spool: Spool, parts: Parts, socket: str, tasks: asyncio.TaskGroup
+    ) -> None:
         self.news = asyncio.Event()
+        self._name = name
+        self._hooks = HookRunner(self.news)
+        self._briefed = asyncio.Event()  # The first orders have come.
         self._spool = spool
         self._parts = parts
         self._tasks = tasks
@@ -86,18 +95,19 @@ class Node:
         self._leftovers = Leftovers(spool)
         self._forgetting: asyncio.Task[None] | None = None
         self._open_spool()
+        tasks.create_task(self._check_health())
 
     def heartbeat(self) -> Heartbeat:
         held, ended = [], list[EndReport]()
         # A step's report counts only while its job's has yet to come.
         for attempt in sorted(self._attempts.values(), key=lambda attempt: not attempt.step):
-            if attempt.report and len(ended) < _REPORTS_PER_SYNC and not self._outlived(attempt):
+            if attempt.report and len(ended) < _REPORTS_PER_SYNC and not self._lingers(attempt):
                 ended.append(attempt.report)
             elif not attempt.step:
                 held.append(
                     Held(attempt.job, attempt.number, attempt.run.version if attempt.run else 0)
                 )
-        faults = [self._spool_fault, self._leftovers.fault]
+        faults = [self._hooks.fault, self._spool_fault, self._leftovers.fault]
         faults += (link.fault for link in self._links.values())
         return Heartbeat(
             incarnation=f"{self._spool_id}-{self._spool.boot_id}",
@@ -107,14 +117,17 @@ class Node:
             fault=journal.one_line(next(filter(None, faults), ""))[:TEXT_LENGTH],
         )
 
-    def _outlived(self, attempt: Attempt) -> bool:
-        """By one of its steps, as happens when their keeper dies."""
+    def _lingers(self, attempt: Attempt) -> bool:
+        """Its epilog has yet to end or, as when their keeper dies, one of its steps."""
         steps = () if attempt.step else self._steps.get((attempt.job, attempt.number), ())
-        return any(not step.report for step in steps)
+        return attempt.epilog_due or any(not step.report for step in steps)
 
     def obey(self, sent: Heartbeat, orders: Orders) -> None:
         """`orders` is the reply to `sent`."""
-        self._orders = orders
+        self._orders, self._hooks.hooks = orders, orders.hooks or Hooks()
+        self._briefed.set()
+        if sent.fault == journal.one_line(self._hooks.fault):
+            self._hooks.fault = ""
         self._host = self._host._replace(cluster=orders.cluster)
         for held in orders.strays:
             if attempt := self._attempts.get(key_of(held.job, held.attempt)):
@@ -183,6 +196,11 @@ class Node:
     async def _launch(self, attempt: Attempt, run: Run) -> None:
         try:
             await self._outlast_older(attempt)
+            if self._hooks.hooks.prolog and (
+                fault := await self._hooks.prolog(run.job, self._hook_variables(run))
+            ):
+                self._on_end(End(attempt.key, "refused", now_ms(), detail=fault))
+                return
             async with self._preparing:
                 strings = run.spec.script, run.spec.arguments, run.spec.environment
                 script, arguments, environment = [
@@ -253,13 +271,48 @@ class Node:
             detail=journal.one_line(end.detail),
             step=attempt.step,
         )
-        attempt.ended.set()
+        attempt.epilog_due = not attempt.step and bool(
+            self._hooks.hooks.epilog or not self._briefed.is_set()
+        )
+        if attempt.epilog_due:
+            self._tasks.create_task(self._run_epilog(attempt, attempt.report))
+        else:
+            attempt.ended.set()
         for step in (
             () if attempt.step else list(self._steps.get((attempt.job, attempt.number), ()))
         ):
             step.stray = True
             self._pursue(step)
         self.news.set()
+
+    async def _run_epilog(self, attempt: Attempt, report: EndReport) -> None:
+        await self._briefed.wait()
+        if self._hooks.hooks.epilog:
+            outcome = {
+                b"SLURM_JOB_ID": b"%d" % attempt.job,  # A stray may have no Run.
+                b"SLURM_JOB_EXIT_CODE": b"%d" % (report.exit_code << 8 | report.exit_signal),
+                b"SLURM_JOB_EXIT_CODE2": b"%d:%d" % (report.exit_code, report.exit_signal),
+            }
+            await self._hooks.epilog(attempt.job, self._hook_variables(attempt.run) | outcome)
+        attempt.epilog_due = False
+        attempt.ended.set()
+        self.news.set()
+
+    async def _check_health(self) -> None:
+        await self._briefed.wait()
+        checked_at = -math.inf
+        while True:
+            hooks = self._hooks.hooks
+            if (
+                hooks.health_check
+                and 0 < hooks.health_check_interval <= time.monotonic() - checked_at
+            ):
+                checked_at = time.monotonic()
+                await self._hooks.check_health(self._hook_variables(None))
+            await asyncio.sleep(1)
+
+    def _hook_variables(self, run: Run | None) -> dict[bytes, bytes]:
+        return variables.for_hook(run, self._name, self._host, int(time.time()))
 
     def _on_roll_call(self, keeper: int, keys: tuple[str, ...]) -> None:
         """The keeper has exactly these. The journals tell what became of the others."""

@@ -47,7 +47,9 @@ async def serve(settings: Settings) -> None:
             # The spool first: a second agent must fail before it takes over the socket.
             node = None
             if settings.runs_jobs:
-                node = Node(Spool(Path(settings.spool)), Parts(bus), settings.socket, tasks)
+                node = Node(
+                    settings.node, Spool(Path(settings.spool)), Parts(bus), settings.socket, tasks
+                )
             local = LocalSocket(settings.socket, {"attend": attendants.attend})
             await together(local.run(), connect(local, node))
     except* RotaError as errors:

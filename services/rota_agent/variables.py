@@ -69,6 +69,20 @@ def job_variables(
     return variables
 
 
+def for_hook(run: Run | None, node: str, host: Host, now: int) -> dict[bytes, bytes]:
+    """Nothing of the submitter's environment, since a hook runs as root."""
+    described = _describe(run, host, now) if run else {}
+    if run:
+        described[b"SLURM_JOB_WORK_DIR"] = run.spec.workdir
+    described |= {
+        b"PATH": ":".join(dict.fromkeys((host.commands, *SYSTEM_PATH))),
+        b"ROTA_SOCKET": host.socket,
+        b"SLURM_CLUSTER_NAME": host.cluster,
+        b"SLURMD_NODENAME": node,
+    }
+    return {name: _encode(value) for name, value in described.items() if value is not None}
+
+
 def for_step(of_job: Mapping[bytes, bytes], step: StepRun) -> dict[bytes, bytes]:
     """What stepd starts with: it sees only the step's GPUs."""
     devices = (b"SLURM_STEP_GPUS", *_DEVICE_LISTS[1:])

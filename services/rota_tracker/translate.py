@@ -51,6 +51,7 @@ def to_orders(node: str, heartbeat: Heartbeat, difference: Difference, site: Sit
         runs=tuple(_run(node, posted) for posted in difference.runs),
         strays=tuple(one for one in heartbeat.held if one.job in strays),
         more=difference.more,
+        hooks=site.hooks,
     )
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from rota import limits
+from rota.model.hooks import Hooks
 from rota.model.job import Signal, Spec, Stop, Usage
 from rota.model.record import Record
 from rota.model.resources import Share
@@ -121,6 +122,7 @@ class Orders(Record, frozen=True):
     runs: tuple[Run, ...] = ()  # Only those that differ from `held`.
     strays: tuple[Held, ...] = ()  # Kill these; their reports will be ignored.
     more: bool = False  # Not all runs fitted: ask again at once.
+    hooks: Hooks | None = None
 
 
 class Client(Record, frozen=True):

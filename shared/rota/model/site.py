@@ -3,6 +3,7 @@
 from typing import Literal
 
 from rota.limits import UNLIMITED
+from rota.model.hooks import Hooks
 from rota.model.node import Node
 from rota.model.policy import PreemptMode
 from rota.model.record import Record
@@ -76,6 +77,7 @@ class Site(Record, frozen=True):
     def_cpu_per_gpu: int | None = None
     max_mem_per_cpu: int | None = None
     max_mem_per_node: int | None = None
+    hooks: Hooks = Hooks()
     burst_buffer: int = 0  # MiB.
     backfill_depth: int = 8  # Waiting jobs that may be promised the same node.
     preempt_by: Literal["none", "qos", "partition_prio"] = "none"

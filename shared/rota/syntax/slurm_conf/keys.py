@@ -21,6 +21,7 @@ class Key(NamedTuple):
     parse: Callable[[str], object] = str
     replaces: str = ""  # A field that cannot be set along with this one.
     also: str = ""  # A second field that takes the value.
+    repeats: bool = False  # Each use adds to a tuple.
     honoured: tuple[str, ...] | None = None  # The words of its value that Rota acts on. None: all.
     restricts: bool = False  # Passing over the other words would let in people it keeps out.
 
@@ -58,7 +59,10 @@ class Table:
             key = self.key(pair)
             if key.field:
                 with pair.blame():
-                    fields[key.field] = key.parse(pair.value)
+                    value = key.parse(pair.value)
+                if key.repeats:
+                    value = (*fields.get(key.field, ()), *filter(None, [value]))
+                fields[key.field] = value
             if key.also:
                 fields[key.also] = fields[key.field]
             if key.replaces and fields[key.field] is not None:
@@ -111,6 +115,13 @@ SITE = Table(
     Key("PropagateResourceLimitsExcept", "propagate_rlimits", values.other_rlimits),
     Key("ReturnToService", "return_to_service", number(2)),
     Key("SlurmdTimeout", "slurmd_timeout", number(65535)),
+    Key("Epilog", "epilog", values.program, repeats=True),
+    Key("EpilogTimeout", "epilog_timeout", number(least=1)),
+    Key("HealthCheckInterval", "health_check_interval", number(65535)),
+    Key("HealthCheckProgram", "health_check", values.program),
+    Key("Prolog", "prolog", values.program, repeats=True),
+    Key("PrologEpilogTimeout", "prolog_timeout", number(least=1), also="epilog_timeout"),
+    Key("PrologTimeout", "prolog_timeout", number(least=1)),
     Key("BurstBufferCapacity", "burst_buffer", parse_capacity),
     Key("PreemptMode", "preempt_mode", values.preempt_mode, honoured=values.PREEMPT_MODES),
     Key("PreemptType", "preempt_by", values.preempt_type),

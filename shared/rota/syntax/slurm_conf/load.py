@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rota import limits
+from rota.model.hooks import Hooks
 from rota.model.node import Node
 from rota.model.site import Partition, Site
 from rota.syntax.hostlist import compress, expand, natural_key
@@ -42,7 +43,8 @@ def load_site(path: Path, waive: Collection[str] = ()) -> tuple[Site, list[str]]
         settings["kill_invalid_depend"] = True
     if not settings.pop("multifactor", True):
         settings |= dict.fromkeys(keys.WEIGHTS.values(), 0)
-    return Site(nodes=nodes, partitions=partitions, **settings), warnings
+    hooks = {key: settings.pop(key) for key in Hooks.__struct_fields__ if key in settings}
+    return Site(nodes=nodes, hooks=Hooks(**hooks), partitions=partitions, **settings), warnings
 
 
 def select_nodes(

@@ -91,6 +91,12 @@ def exclusive(text: str) -> bool:
     return choice("NO", "EXCLUSIVE", "YES", "FORCE")(text.partition(":")[0]) == "EXCLUSIVE"
 
 
+def program(text: str) -> str:
+    if text and not text.startswith("/") and text != "(null)":
+        raise ValueError(f"{quote(text)} is not an absolute path")
+    return text.removeprefix("(null)")
+
+
 def period(text: str) -> int:
     """Seconds, spelled like a time limit. 0 is 0."""
     return 0 if not text.strip("0:-") and text else 60 * parse_minutes(text)

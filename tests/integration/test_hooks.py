@@ -1,0 +1,92 @@
+"""Prolog, Epilog and HealthCheckProgram. Files beside them say what they do."""
+
+import os
+import signal
+
+import pytest
+
+from harness import Cluster, until
+
+HOOK = """#!/bin/sh
+cd "$(dirname "$0")"
+name=$(basename "$0")
+facts="$SLURMD_NODENAME $SLURM_JOB_USER $SLURM_JOB_EXIT_CODE2 $OWN"
+[ "$name" = health ] || echo "$name $facts" >>log
+while [ -e "$name.hangs.$SLURMD_NODENAME" ]; do sleep 0.05; done
+[ ! -e "$name.fails.$SLURMD_NODENAME" ] || { echo "disk is gone" >&2; exit 7; }
+"""
+
+
+@pytest.fixture(scope="module")
+def rig(tmp_path_factory):
+    home = tmp_path_factory.mktemp("hooks")
+    for name in ("prolog", "epilog", "health"):
+        (home / name).write_text(HOOK)
+        (home / name).chmod(0o755)
+    site = f"""
+        NodeName=n[1-2] CPUs=2
+        PartitionName=p Nodes=ALL Default=YES
+        Prolog={home}/prolo?
+        Epilog={home}/epilog
+        PrologTimeout=4
+        HealthCheckProgram={home}/health
+        HealthCheckInterval=1
+    """
+    with Cluster(site) as cluster:
+        cluster.home = home
+        cluster.log = lambda: [line.split() for line in (home / "log").read_text().splitlines()]
+        cluster.drains = lambda: cluster.lines("sinfo -hR -o %N:%E")
+        yield cluster
+
+
+@pytest.fixture
+def site(rig):
+    (rig.home / "log").write_text("")
+    yield rig
+    for switch in rig.home.glob("*.*"):
+        switch.unlink()
+    rig.clear()
+    until(lambda: rig.run("scontrol update NodeName=ALL State=RESUME").returncode, 1, interval=0.5)
+
+
+def test_they_run_around_the_job_on_every_node(site):
+    script = f"echo script n1 >>{site.home}/log; exit 3"
+    job = site.submit("-N2", script, env={"OWN": "secret"})
+    assert site.finish(job) == ("FAILED", "3:0")
+    user = site.job(job)["user"]
+    assert [[line for line in site.log() if line[1] == node] for node in ("n1", "n2")] == [
+        [["prolog", "n1", user], ["script", "n1"], ["epilog", "n1", user, "3:0"]],
+        [["prolog", "n2", user], ["epilog", "n2", user, "0:0"]],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("fails", "exited with 7: disk is gone"), ("hangs", "took more than 4 s")]
+)
+def test_a_bad_prolog_drains_the_node_and_the_job_runs_elsewhere(site, fault, cause):
+    (site.home / f"prolog.{fault}.n1").touch()
+    job = site.submit("--no-requeue", "echo $SLURMD_NODENAME")
+    assert site.output(job) == ["n2"]
+    assert site.drains() == [f"n1:Prolog error for job {job}: {site.home}/prolog {cause}"]
+
+
+def test_a_bad_epilog_drains_the_node_and_the_job_keeps_its_result(site):
+    (site.home / "epilog.fails.n1").touch()
+    assert site.finish(site.submit("-w n1", "true")) == ("COMPLETED", "0:0")
+    assert "Epilog error" in site.drains()[0]
+
+
+def test_an_epilog_keeps_the_booking_through_an_agents_restart(site):
+    (gate := site.home / "epilog.hangs.n1").touch()
+    job, following = (site.submit("-w n1 --exclusive", "true") for _ in range(2))
+    until(lambda: len(site.log()), 2)
+    os.kill(*site.pids("agent", "n1"), signal.SIGKILL)
+    until(lambda: [line[0] for line in site.log()], ["prolog", "epilog", "epilog"])
+    site.pends(following, "Resources")
+    gate.unlink()
+    assert [site.finish(one)[0] for one in (job, following)] == ["COMPLETED"] * 2
+
+
+def test_a_failed_health_check_drains_the_node(site):
+    (site.home / "health.fails.n2").touch()
+    until(site.drains, [f"n2:HealthCheck error: {site.home}/health exited with 7: disk is gone"])
