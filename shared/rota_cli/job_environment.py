@@ -10,6 +10,7 @@ from rota import limits
 from rota.client.local import encode
 from rota_cli.job_values import read_file
 from rota_cli.options import Option
+from rota_cli.step_values import checked, distribution, gpu_binding
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,25 +48,42 @@ ENVIRONMENT_OPTIONS = [
     Option("--propagate", "[LIMITS]", "resource limits to pass on: ALL, NONE or STACK,NOFILE,...",
            _rlimit_names),
 ]
+# These reach the job's `srun` as variables.
+STEP_DEFAULTS = [
+    Option("-m --distribution", "ORDER", "srun's ranks: block, cyclic, plane=N or arbitrary",
+           checked(distribution), env="SBATCH_DISTRIBUTION"),
+    Option("--gpu-bind", "RULE", "srun's GPUs: none, per_task:N, single:N, map_gpu:, mask_gpu:",
+           checked(gpu_binding), env="SBATCH_GPU_BIND"),
+]
 # fmt: on
 
 
 def job_environment(values: Values) -> Environment:
-    own = _own_variables()
+    own = own_variables()
     variables, login = export(values.get("export", b""), own, values.get("export_file"))
+    variables |= step_defaults(values)
     packed = b"".join(b"%s=%s\0" % pair for pair in variables.items())
     # The limit applies to the record as it is sent, in base64.
     if len(packed) > (most := limits.ENVIRONMENT_BYTES * 3 // 4 - limits.KIB):
         raise ValueError(f"The environment is larger than the limit of {most} bytes")
-    propagate = values.get("propagate", True)
     return {
         "variables": encode(packed),
-        "umask": _umask(own.get(b"SLURM_UMASK")),
-        "rlimits": {
-            name: resource.getrlimit(getattr(resource, f"RLIMIT_{name}"))[0]
-            for name in (_RLIMITS if propagate is True else propagate)
-        },
+        "umask": umask(own.get(b"SLURM_UMASK")),
+        "rlimits": rlimits(values),
         "login": login or "get_user_env" in values,
+    }
+
+
+def step_defaults(values: Values) -> Variables:
+    keys = (row.key for row in STEP_DEFAULTS if row.key in values)
+    return {f"SLURM_{key.upper()}".encode(): os.fsencode(values[key]) for key in keys}
+
+
+def rlimits(values: Values) -> dict[str, int]:
+    propagate = values.get("propagate", True)
+    return {
+        name: resource.getrlimit(getattr(resource, f"RLIMIT_{name}"))[0]
+        for name in (_RLIMITS if propagate is True else propagate)
     }
 
 
@@ -90,7 +108,7 @@ def export(asked: bytes, own: Variables, from_file: Variables | None) -> tuple[V
     return variables, not keywords & {b"ALL", b"NIL"}
 
 
-def _own_variables() -> Variables:
+def own_variables() -> Variables:
     """Not os.environ, to which Python adds an LC_CTYPE of its own in the C locale."""
     with open("/proc/self/environ", "rb") as file:
         return _variables(file.read().split(b"\0"))
@@ -101,7 +119,7 @@ def _variables(entries: list[bytes]) -> Variables:
     return {name: text for name, equals, text in parts if name and equals}
 
 
-def _umask(override: bytes | None) -> int:
+def umask(override: bytes | None) -> int:
     if override is None:
         current = os.umask(0o077)
         os.umask(current)

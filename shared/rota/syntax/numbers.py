@@ -18,3 +18,9 @@ def parse_number(text: str, most: int, least: int = 0) -> int:
 def quote(text: str) -> str:
     """Input as an error message shows it: on one line, and not at any length."""
     return repr(text if len(text) <= 80 else text[:77] + "...")
+
+
+def repeats(counts: Sequence[int]) -> str:
+    """(2, 2, 1) is "2(x2),1"."""
+    runs = ((count, len(list(same))) for count, same in groupby(counts))
+    return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)

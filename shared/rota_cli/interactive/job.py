@@ -1,0 +1,144 @@
+"""An interactive job, from its submission to its release."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import os
+import time
+
+from rota.errors import RotaError
+from rota_cli import job_values as value
+from rota_cli.command import CommandError, complain
+from rota_cli.interactive.attendance import Attendance
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from rota.api.jobs import JobOptions, JobView, Submission, Submitted
+    from rota.api.steps import AllocationView
+    from rota.client.local import LocalClient
+    from rota_cli.options import Values
+
+BUSY = "Requested nodes are busy"
+_ENDING_SIGNALS = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM)
+_SHORTEST_PAUSE_S = 0.005
+_LONGEST_PAUSE_S = 1
+# A new job's reason may be that of an earlier one like it, until the scheduler's next cycle.
+_SETTLED_S = 0.5
+_UNJUDGED_S = 5
+_FIELDS = [
+    "id", "name", "user", "account", "qos", "partition", "reservation", "array_id", "array_tasks",
+    "gpus_per_task", "mem_per_node", "mem_per_cpu", "mem_per_gpu",
+]  # fmt: skip
+
+
+class Interrupted(BaseException):
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def raise_on_signals() -> None:
+    """So that what is held is given back. One that is ignored, as under nohup, stays so."""
+
+    def interrupt(number: int, _: object) -> None:
+        _signal.signal(number, _signal.SIG_DFL)  # A second one does not wait for the cluster.
+        raise Interrupted(number)
+
+    for number in _ENDING_SIGNALS:
+        if _signal.getsignal(number) != _signal.SIG_IGN:
+            _signal.signal(number, interrupt)
+
+
+def pause(waited: float) -> None:
+    """Between polls. The news is then late by a tenth of the wait at most."""
+    time.sleep(min(max(waited / 10, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S))
+
+
+def notifier(program: str, values: Values) -> Callable[[str], None]:
+    return lambda text: None if "quiet" in values else complain(f"{program}: {text}")
+
+
+def submission(options: JobOptions, values: Values) -> Submission:
+    request: Submission = {
+        "options": options,
+        "script": [],
+        "interactive": True,
+        "hold": "hold" in values,
+        "submit_dir": value.directory("."),
+        "submit_host": value.text(os.uname().nodename),
+    }
+    if values.get("cluster", "all") not in ("", "all"):
+        request["cluster"] = values["cluster"]
+    return request
+
+
+def describe(client: LocalClient, job_id: int) -> JobView:
+    # An array's id is also that of one of its tasks, and lists them all.
+    query = {"filter": {"jobs": [{"id": job_id}]}, "fields": _FIELDS}
+    for row in client.rows("jobs", query):
+        if row["id"] == job_id:
+            job: JobView = row
+            return job
+    raise RotaError("not_found", "Invalid job id specified")
+
+
+class InteractiveJob:
+    """Submits when made. Leaving the `with` ends the job, as `ending` says."""
+
+    def __init__(self, program: str, client: LocalClient, request: Submission) -> None:
+        self._program, self._client = program, client
+        submitted: Submitted = client.call("submit", request)
+        self.id, self.cluster = submitted["job_id"], submitted["cluster"]
+        self.attendance = Attendance({"job": self.id})
+        self.ending = (1, 0)  # The exit code and the signal.
+
+    def __enter__(self) -> InteractiveJob:
+        self.attendance.__enter__()
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        code, signal = (0, error.number) if isinstance(error, Interrupted) else self.ending
+        try:
+            self._client.call("release", {"job": self.id, "exit_code": code, "exit_signal": signal})
+        except RotaError as refusal:
+            if refusal.retryable:  # Any other refusal means that it has ended.
+                complain(f"{self._program}: error: job {self.id} is not yet released: {refusal}")
+        finally:
+            self.attendance.__exit__()
+
+    def wait(self, patience: float, say: Callable[[str], None]) -> AllocationView:
+        """Until it runs, saying why it does not."""
+        began, told = time.monotonic(), ""
+        while (view := self._client.call("allocation", {"job": self.id}))["state"] == "PENDING":
+            waited, reason = time.monotonic() - began, view["reason"] or "None"
+            if waited > (_UNJUDGED_S if reason == "None" else _SETTLED_S):
+                if waited > patience:
+                    raise self._failure(f"{BUSY} ({_why(view)})")
+                if reason != told and patience > 1:
+                    self._tell(view, say, first=not told)
+                    told = reason
+            pause(waited)
+        if view["state"] != "RUNNING":
+            if view["outcome"] == "CANCELLED":
+                say("Job has been cancelled")
+            raise self._failure(f"Job/step already completing or completed ({view['outcome']})")
+        if told:
+            say(f"job {self.id} has been allocated resources")
+        granted: AllocationView = view
+        return granted
+
+    def _tell(self, view: AllocationView, say: Callable[[str], None], first: bool) -> None:
+        if first and self._program == "salloc":
+            say(f"Pending job allocation {self.id}")
+        if first:
+            say(f"job {self.id} queued and waiting for resources")
+        if view["reason"] not in ("", "None"):
+            say(f"job {self.id} is waiting: {_why(view)}")
+
+    def _failure(self, text: str) -> CommandError:
+        return CommandError(f"{self._program}: error: Unable to allocate resources: {text}")
+
+
+def _why(view: AllocationView) -> str:
+    return ": ".join(filter(None, (view["reason"], view["reason_detail"])))

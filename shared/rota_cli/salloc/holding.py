@@ -1,0 +1,137 @@
+"""What salloc does while it has its allocation.
+
+The command stays in salloc's process group, so the terminal's keys and job control reach both.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import termios
+import time
+
+from rota.client.local import LocalClient
+from rota.errors import RotaError
+from rota_cli.command import CommandError, complain
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Mapping
+
+    from rota_cli.interactive.job import InteractiveJob
+
+_POLL_S = 2
+_FORWARDED = {
+    signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2
+}  # fmt: skip
+_AWAITED = {*_FORWARDED, signal.SIGCHLD}
+_REVOKED = {
+    "TIMEOUT": "Job {} has exceeded its time limit and its allocation has been revoked.",
+    "NODE_FAIL": "Job allocation {} has been revoked: one of its nodes failed.",
+    "PREEMPTED": "Job allocation {} has been revoked: it was preempted.",
+}
+
+
+def during(
+    job: InteractiveJob,
+    command: list[str],
+    variables: Mapping[bytes, bytes],
+    kill_command: int | bool | None,
+    say: Callable[[str], None],
+) -> int:
+    """Runs the command, and returns salloc's exit status."""
+    # Left blocked, so that nothing cuts short the release that follows.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    with _terminal_kept() as interactive:
+        try:
+            child = os.posix_spawnp(
+                command[0], command, variables, setsigmask=mask, setsigdef=[signal.SIGXFSZ]
+            )
+        except OSError as error:
+            raise CommandError(
+                f'salloc: error: Unable to run command "{command[0]}": {error.strerror}'
+            ) from None
+        if kill_command is True:
+            kill_command = signal.SIGHUP if interactive else signal.SIGTERM
+        code, revoked = _supervise(job.id, child, kill_command)
+    job.ending = (code, 0) if code >= 0 else (0, -code)
+    if not revoked:
+        with contextlib.suppress(OSError):  # The terminal may have gone.
+            say(f"Relinquishing job allocation {job.id}")
+    return code if code >= 0 else 128 - code
+
+
+def _supervise(job_id: int, child: int, kill_command: int | None) -> tuple[int, bool]:
+    """The command's exit code, or minus its signal; and whether the job ended first."""
+    revoked = False
+    while True:
+        caught = signal.sigtimedwait(_AWAITED, _POLL_S)
+        ended, status = os.waitpid(child, os.WNOHANG)
+        if ended:
+            return os.waitstatus_to_exitcode(status), revoked or _report_revocation(job_id)
+        if caught and caught.si_signo == signal.SIGHUP:
+            os.kill(child, signal.SIGHUP)
+            return -signal.SIGHUP, revoked
+        # What the kernel sends for a key has no sender, and reaches the command by itself.
+        if caught and caught.si_signo in _FORWARDED and caught.si_pid:
+            os.kill(child, caught.si_signo)
+        if not caught and not revoked and (revoked := _report_revocation(job_id)) and kill_command:
+            os.kill(child, kill_command)
+
+
+def _report_revocation(job_id: int) -> bool:
+    if outcome := _outcome(job_id):
+        text = _REVOKED.get(outcome, "Job allocation {} has been revoked.")
+        complain(f"salloc: {text.format(job_id)}")
+    return bool(outcome)
+
+
+def _outcome(job_id: int) -> str:
+    """Empty while the job runs, as far as anyone can tell."""
+    try:
+        view = LocalClient(patience=0).call("allocation", {"job": job_id})
+    except RotaError as error:
+        return "UNKNOWN" if error.code == "not_found" else ""
+    return "" if view["state"] == "RUNNING" else str(view["outcome"])
+
+
+@contextlib.contextmanager
+def _terminal_kept() -> Iterator[bool]:
+    """A shell that is killed gives back neither the terminal nor its modes."""
+    try:
+        group, modes = os.tcgetpgrp(0), termios.tcgetattr(0)
+    except (OSError, termios.error):
+        group, modes = -1, []
+    ours = group == os.getpgrp()
+    try:
+        yield ours
+    finally:
+        with contextlib.suppress(OSError, termios.error):
+            if ours and not _has_members(os.tcgetpgrp(0)):
+                signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+                os.tcsetpgrp(0, group)
+                termios.tcsetattr(0, termios.TCSADRAIN, modes)
+
+
+def _has_members(group: int) -> bool:
+    try:
+        os.killpg(group, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+def in_background(job: InteractiveJob) -> None:
+    """--no-shell: the caller exits, and a child holds the allocation until the job has ended."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    if os.fork():
+        os._exit(0)  # Without releasing the job, or shutting the connection that the child shares.
+    os.setsid()
+    null = os.open(os.devnull, os.O_RDWR)
+    for stream in range(3):
+        os.dup2(null, stream)
+    job.attendance.keep()
+    while not _outcome(job.id):
+        time.sleep(_POLL_S)

@@ -1,0 +1,135 @@
+"""One step of a running job: wait for its place, and hand it to a session."""
+
+from __future__ import annotations
+
+import _socket
+import fcntl
+import os
+import time
+
+from rota.client.local import LocalClient, decode
+from rota.errors import RotaError
+from rota_cli import job_values as value
+from rota_cli.command import CommandError, complain
+from rota_cli.interactive import job as jobs
+from rota_cli.interactive.attendance import Attendance
+from rota_cli.interactive.options import patience
+from rota_cli.job_environment import export, own_variables, rlimits, umask
+from rota_cli.srun import tasks
+from rota_cli.srun.session import Session
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from rota.api.jobs import JobView
+    from rota.api.steps import ShareView, StepGrant, StepRequest
+    from rota.api.steps import StepOptions as Options
+    from rota_cli.options import Values
+    from rota_cli.srun.session.launch import Launch
+
+_SIOCGIFADDR = 0x8915
+
+
+class Step:
+    """Made before anything is asked of the cluster, so that a bad option costs no allocation.
+
+    `command` gives the words for a step of so many tasks.
+    """
+
+    def __init__(self, values: Values, name: str, command: Callable[[int], list[str]]) -> None:
+        self._values, self._name, self._command = values, name, command
+        self._say = jobs.notifier("srun", values)
+        own = own_variables()
+        self._environment = export(values.get("export", b""), own, None)[0]
+        self._umask = umask(own.get(b"SLURM_UMASK"))
+        self._cwd = decode(values.get("workdir") or value.directory("."))
+
+    def run(self, client: LocalClient, job: JobView, options: Options) -> tuple[int, int]:
+        """srun's exit status, and the signal that it stands for."""
+        with Session() as session:
+            request: StepRequest = {
+                "job": job["id"],
+                "name": self._name,
+                "port": session.port,
+                "options": options,
+            }
+            step, shares = self._begin(client, request)
+            with Attendance({"job": job["id"], "step": step}):
+                return session.run(self._launch(job, step, shares)), session.signal
+
+    def _begin(self, client: LocalClient, request: StepRequest) -> tuple[int, list[ShareView]]:
+        job_id, began, told = request["job"], time.monotonic(), False
+        try:
+            grant: StepGrant = client.call("begin_step", request)
+            while grant["step"] is None:
+                waited = time.monotonic() - began
+                if waited >= patience(self._values):
+                    raise RotaError("conflict", jobs.BUSY)
+                if not told:
+                    told = True
+                    disabled = "step creation temporarily disabled"
+                    self._say(f"Job {job_id} {disabled}, retrying ({jobs.BUSY})")
+                jobs.pause(waited + 0.5)
+                grant = client.call("begin_step", request)
+        except RotaError as error:
+            text = f"srun: error: Unable to create step for job {job_id}: {error}"
+            raise CommandError(text) from None
+        except jobs.Interrupted as interruption:
+            complain(f"srun: Cancelled pending job step with signal {interruption.number}")
+            raise
+        if told:
+            self._say(f"Step created for job {job_id}")
+        if "verbose" in self._values:
+            for share in grant["shares"]:
+                place = f"on host {share['node']}, {share['tasks']} tasks"
+                self._say(f"launching StepId={job_id}.{grant['step']} {place}")
+        return grant["step"], grant["shares"]
+
+    def _launch(self, job: JobView, step: int, shares: list[ShareView]) -> Launch:
+        values, job_id, client = self._values, job["id"], LocalClient()
+        nodes = tasks.node_tasks(values, job, shares, os.environ)
+        variables = tasks.step_variables(values, step, nodes)
+        variables[b"SLURM_LAUNCH_NODE_IPADDR"] = _own_address().encode()
+        array, task = job["array_id"], job["array_tasks"]
+        return {
+            "job": job_id,
+            "step": step,
+            "nodes": nodes,
+            "argv": list(map(os.fsencode, self._command(sum(len(n["tasks"]) for n in nodes)))),
+            "environment": self._environment,
+            "variables": variables,
+            "cwd": self._cwd,
+            "umask": self._umask,
+            "rlimits": rlimits(values),
+            "label": "label" in values,
+            "unbuffered": "unbuffered" in values,
+            "input": values.get("input"),
+            "output": values.get("output"),
+            "error": values.get("error"),
+            "append": values.get("open_mode", False),
+            "pty": "pty" in values,
+            "mpi": values.get("mpi", "none"),
+            "kill_on_bad_exit": bool(values.get("kill_on_bad_exit")),
+            "wait": values.get("wait", 0),
+            "quiet": "quiet" in values,
+            "quit_on_interrupt": "quit_on_interrupt" in values,
+            "job_name": job["name"],
+            "user": job["user"],
+            "array": (array, int(task)) if array and task else None,
+            "allocation": lambda: client.call("allocation", {"job": job_id}),
+            "cancel": lambda: client.call("signal_step", {"job": {"id": job_id}, "step": step}),
+        }
+
+
+def _own_address() -> str:
+    """That of the default route's interface. A name look-up could block, or answer 127.0.1.1."""
+    probe = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
+    try:
+        with open("/proc/net/route", "rb") as routes:
+            name = next(row[0] for row in map(bytes.split, routes) if row[1] == b"00000000")
+        return _socket.inet_ntoa(fcntl.ioctl(probe, _SIOCGIFADDR, name.ljust(40, b"\0"))[20:24])
+    except (OSError, StopIteration):
+        return "127.0.0.1"
+    finally:
+        probe.close()

@@ -1,0 +1,36 @@
+"""What sbatch, srun and salloc say alike about a submission."""
+
+from __future__ import annotations
+
+from rota.errors import RotaError
+from rota_cli.command import CommandError, complain
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.api.jobs import Estimate, Submission
+    from rota.client.local import LocalClient
+
+HETEROGENEOUS = "heterogeneous jobs are not supported by Rota"
+_UNKNOWN_PARTITION = "Invalid partition name specified: "
+
+
+def estimate(program: str, client: LocalClient, submission: Submission) -> int:
+    from rota.syntax.times import format_instant
+
+    try:
+        guess: Estimate = client.call("estimate", submission)
+    except RotaError as error:
+        raise refusal(program, error, "allocation failure") from None
+    complain(
+        f"{program}: Job {guess['job_id']} to start at {format_instant(guess['start'])} "
+        f"using {guess['cpus']} processors on nodes {guess['nodelist']} "
+        f"in partition {guess['partition']}"
+    )
+    return 0
+
+
+def refusal(program: str, error: RotaError, heading: str) -> CommandError:
+    if error.message.startswith(_UNKNOWN_PARTITION):  # Workflow tools look for this line.
+        name = error.message.removeprefix(_UNKNOWN_PARTITION)
+        complain(f"{program}: error: invalid partition specified: {name}")
+    return CommandError(f"{heading}: {error}")
