@@ -22,7 +22,9 @@ from rota_launcher.home import Home
 
 SMALL_SITE = (Path(__file__).parent / "sites" / "small.conf").read_text()
 ENDED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED"}
-_AMBIENT = re.compile(r"(ROTA|SLURM|SBATCH|SQUEUE|SINFO|SCANCEL|SCONTROL|SACCT)_|(?i:.*_proxy)")
+_AMBIENT = re.compile(
+    r"(ROTA|SLURM|SBATCH|SQUEUE|SINFO|SCANCEL|SCONTROL|SACCT|SRUN|SALLOC)_|(?i:.*_proxy)"
+)
 
 
 def until(probe, expected=True, timeout=30, interval=0.05):

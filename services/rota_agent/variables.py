@@ -1,12 +1,12 @@
 """A job's environment: what it inherits, under what Slurm's users expect to find. Pure."""
 
 from collections.abc import Mapping, Sequence
-from itertools import groupby
 from typing import NamedTuple
 
 from rota.bus.messages import Run, StepRun
 from rota.limits import UNLIMITED
 from rota.model.resources import GPU, Gres
+from rota.syntax.numbers import repeats
 
 MARK = b"ROTA_ATTEMPT"
 SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
@@ -164,12 +164,6 @@ def _describe(run: Run, host: Host, now: int) -> dict[bytes, Value]:
         b"SLURM_LOCALID": 0,
         b"SLURM_GTIDS": 0,
     }
-
-
-def repeats(counts: Sequence[int]) -> str:
-    """(2, 2, 1) is "2(x2),1"."""
-    runs = ((count, len(list(same))) for count, same in groupby(counts))
-    return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)
 
 
 def _gpus(asked: Sequence[Gres | None]) -> str | None:

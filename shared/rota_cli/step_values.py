@@ -42,7 +42,9 @@ def gpu_binding(word: str) -> tuple[str, list[int]]:
     if rule in ("per_task", "single"):
         return rule, [value.count(rest)]
     if rule == "map_gpu":
-        return "mask_gpu", [1 << value.integer(item, 0, 1023) for item in _repeated(rest.split(","))]
+        return "mask_gpu", [
+            1 << value.integer(item, 0, 1023) for item in _repeated(rest.split(","))
+        ]
     if rule == "mask_gpu":
         return rule, [_mask(item) for item in _repeated(rest.split(","))]
     raise ValueError(f'"{word}" is not none, closest, per_task:N, single:N, map_gpu: or mask_gpu:')

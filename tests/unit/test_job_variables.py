@@ -10,8 +10,9 @@ from rota.bus.messages import Run
 from rota.limits import UNLIMITED
 from rota.model.job import Array, Owner, Spec
 from rota.model.resources import Gres, Request, Share
+from rota.syntax.numbers import repeats
 from rota_agent.instructions import inheritance
-from rota_agent.variables import Host, job_variables, parse, repeats
+from rota_agent.variables import Host, job_variables, parse
 
 HOST = Host("test", b"/run/rota.sock", "/opt/rota/bin")
 SPEC = Spec("fit", Owner(1000, 100, "ann", "users"), ("batch",), Request(), b"/work", ("digest",))

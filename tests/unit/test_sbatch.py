@@ -93,8 +93,8 @@ def test_fewer_tasks_than_nodes_lowers_the_nodes():
 
 
 def test_a_harmless_option_that_rota_lacks_draws_a_warning(capsys):
-    assert options("-m cyclic") == {}
-    assert "--distribution is ignored" in capsys.readouterr().err
+    assert options("--contiguous") == {}
+    assert "--contiguous is ignored" in capsys.readouterr().err
 
 
 def test_paths_are_bytes():

@@ -1,5 +1,8 @@
 """Whole numbers, strictly: int() alone would take "1_0", " 1", "+1" and other scripts' digits."""
 
+from collections.abc import Sequence
+from itertools import groupby
+
 _MOST_DIGITS = 20
 
 

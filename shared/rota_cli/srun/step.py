@@ -23,8 +23,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from rota.api.jobs import JobView
-    from rota.api.steps import ShareView, StepGrant, StepRequest
-    from rota.api.steps import StepOptions as Options
+    from rota.api.steps import ShareView, StepGrant, StepOptions, StepRequest
     from rota_cli.options import Values
     from rota_cli.srun.session.launch import Launch
 
@@ -45,7 +44,7 @@ class Step:
         self._umask = umask(own.get(b"SLURM_UMASK"))
         self._cwd = decode(values.get("workdir") or value.directory("."))
 
-    def run(self, client: LocalClient, job: JobView, options: Options) -> tuple[int, int]:
+    def run(self, client: LocalClient, job: JobView, options: StepOptions) -> tuple[int, int]:
         """srun's exit status, and the signal that it stands for."""
         with Session() as session:
             request: StepRequest = {
@@ -91,6 +90,7 @@ class Step:
         nodes = tasks.node_tasks(values, job, shares, os.environ)
         variables = tasks.step_variables(values, step, nodes)
         variables[b"SLURM_LAUNCH_NODE_IPADDR"] = _own_address().encode()
+        variables[b"ENVIRONMENT"] = self._environment.get(b"ENVIRONMENT")  # BATCH, under sbatch.
         array, task = job["array_id"], job["array_tasks"]
         return {
             "job": job_id,

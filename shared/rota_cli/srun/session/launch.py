@@ -1,9 +1,12 @@
 """What a session needs to know of its step. TypedDicts, which cost nothing at run time."""
 
-from collections.abc import Callable
-from typing import TypedDict
+from __future__ import annotations
 
-from rota.api.steps import AllocationView
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypedDict
+
+if TYPE_CHECKING:
+    from rota.api.steps import AllocationView
 
 
 class Task(TypedDict):

@@ -1,0 +1,137 @@
+"""From srun's and salloc's command lines to requests, ranks, GPUs and variables."""
+
+import shlex
+import subprocess
+
+import pytest
+
+from rota_cli import salloc
+from rota_cli.command import CommandError
+from rota_cli.srun import multi_prog, options, tasks
+
+JOB = {"SLURM_JOB_ID": "7", "SLURM_JOB_NUM_NODES": "2", "SLURM_MEM_PER_NODE": "900"}
+COUNTED = JOB | {"SLURM_NTASKS": "6"}
+PER_NODE = JOB | {"SLURM_NTASKS": "8", "SLURM_NTASKS_PER_NODE": "4", "SLURM_GPUS_PER_NODE": "2"}
+
+
+def parse(line, environ=None):
+    given, _ = options.PARSER.parse(shlex.split(line), permute=False)
+    environ = environ or {}
+    return options.with_variables(given, environ, options.enclosing_job(given, environ))
+
+
+def shares(*counts, gpus=()):
+    return [
+        {"node": node, "tasks": count, "cpus": count, "memory": 1, "gpus": list(gpus)}
+        for node, count in zip("abc", counts, strict=False)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("environ", "line", "step"),
+    [
+        ({"SLURM_JOB_ID": "7"}, "", {"tasks_per_node": 1}),
+        (JOB, "", {"min_nodes": 2, "tasks_per_node": 1}),
+        (JOB, "-w b", {"nodelist": "b", "tasks_per_node": 1}),
+        (COUNTED, "", {"tasks": 6}),
+        (COUNTED, "-n1 --exclusive", {"tasks": 1, "exact": True}),
+        (COUNTED, "-N1", {"min_nodes": 1, "tasks": 6}),
+        (COUNTED, "-w b", {"min_nodes": 2, "tasks": 6, "nodelist": "b"}),
+        (COUNTED, "--ntasks-per-node=1", {"tasks_per_node": 1}),
+        (COUNTED, "--jobid 8 --overlap", {"tasks_per_node": 1, "overlap": True}),
+        (COUNTED | {"SLURM_EXACT": "1"}, "--whole -t5", {"tasks": 6, "time_limit": 5}),
+        (COUNTED | {"SRUN_CPUS_PER_TASK": "2"}, "", {"tasks": 6, "cpus_per_task": 2}),
+        (PER_NODE, "-N1", {"min_nodes": 1, "tasks_per_node": 4}),
+        (PER_NODE, "-n3 --gres=none", {"tasks": 3, "gres": "none"}),
+        (
+            PER_NODE,
+            "--mem-per-cpu=1G -r1",
+            {"tasks_per_node": 4, "mem_per_cpu": 1024, "relative": 1},
+        ),
+        (PER_NODE, "-m arbitrary -w b,a,b", {"tasks": 3, "nodelist": "b,a"}),
+    ],
+)
+def test_a_step_s_options_replace_the_job_s_variables(environ, line, step):
+    assert options.for_step(parse(line, environ)) == step
+
+
+def test_outside_a_job_variables_describe_the_allocation():
+    environ = {"SLURM_PARTITION": "gpu", "SLURM_MEM_PER_CPU": "5", "SBATCH_QOS": "high"}
+    asked = options.for_job(parse("-n2 --mem=1G -D /x -o out -l", environ), "a.out")
+    del asked["workdir"]
+    assert asked == {"partition": "gpu", "tasks": 2, "mem_per_node": 1024, "name": "a.out"}
+
+
+def test_salloc_has_variables_of_its_own():
+    environ = {"SALLOC_PARTITION": "gpu", "SALLOC_TIMELIMIT": "5", "SBATCH_QOS": "high"}
+    assert salloc.PARSER.environment(environ) == {"partition": "gpu", "time_limit": 5}
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("--mpi=pmix", "pmix is not supported"),
+        ("--x11", "--x11 is not supported"),
+        ("-m sideways", "is not block, cyclic"),
+        ("-m plane=0", "Invalid --distribution"),
+        ("--gpu-bind=mask_gpu:0", "at least one GPU"),
+        ("--gpu-bind=map_gpu:1*99999999", "Invalid --gpu-bind"),
+        ("--jobid=x", "Invalid --jobid"),
+        ("--requeue", "unrecognized option"),
+    ],
+)
+def test_bad_options(line, complaint):
+    with pytest.raises(CommandError, match=complaint):
+        parse(line)
+
+
+def column(line, key, granted, job_gpus=""):
+    nodes = tasks.node_tasks(parse(line), {"gpus_per_task": job_gpus}, granted, {})
+    return [[task[key] for task in node["tasks"]] for node in nodes]
+
+
+@pytest.mark.parametrize(
+    ("line", "counts", "ranks"),
+    [
+        ("", (3, 1), [[0, 1, 2], [3]]),
+        ("-m cyclic:block", (3, 1), [[0, 2, 3], [1]]),
+        ("-m plane=2", (5, 1), [[0, 1, 3, 4, 5], [2]]),
+        ("-m arbitrary -w b,a,b,b", (2, 2), [[1], [0, 2, 3]]),
+    ],
+)
+def test_ranks(line, counts, ranks):
+    assert column(line, "rank", shares(*counts)) == ranks
+
+
+@pytest.mark.parametrize(
+    ("line", "job_gpus", "gpus"),
+    [
+        ("", "", [None] * 3),
+        ("", "gpu:mi355x:1", [[4], [5], [6]]),
+        ("--gpus=4", "gpu:1", [None] * 3),
+        ("--gpus-per-task=1 --gpu-bind=none", "", [None] * 3),
+        ("--gpu-bind=verbose,per_task:2", "", [[4, 5], [6, 7], [4, 5]]),
+        ("--ntasks-per-gpu=2", "", [[4], [4], [5]]),
+        ("--gpu-bind=map_gpu:1*2,0", "", [[5], [5], [4]]),
+        ("--gpu-bind=mask_gpu:0x3,c", "", [[4, 5], [6, 7], [4, 5]]),
+    ],
+)
+def test_each_task_s_gpus(line, job_gpus, gpus):
+    assert column(line, "gpus", shares(3, gpus=range(4, 8)), job_gpus) == [gpus]
+
+
+def test_multi_prog(tmp_path):
+    file = tmp_path / "programs"
+    file.write_text("# ranks\n0 echo 'the $first'\n3,1 echo %t %o\n\n* echo rest\n")
+    lines = multi_prog.read(str(file))
+    command = multi_prog.command(lines, 4, ["x"])
+    printed = [
+        subprocess.check_output(command, env={"SLURM_PROCID": str(rank)}, text=True).strip()
+        for rank in range(4)
+    ]
+    assert printed == ["the $first x", "1 1 x", "rest x", "3 0 x"]
+    assert (multi_prog.task_count(lines), multi_prog.task_count(lines[:2])) == (None, 4)
+    with pytest.raises(ValueError, match="No executable program specified for task 2"):
+        multi_prog.command(lines[:2], 4, [])
+    with pytest.raises(ValueError, match="rank 3 in a step of 2"):
+        multi_prog.command(lines, 2, [])
