@@ -32,12 +32,12 @@ if sys.orig_argv[-1] == "scheduler":
             pass
         return planning.Plan() if fault() == "blind" else real_plan(state, now)
 
-    def start(self, job, group):
+    def start(self, job, *rest):
         if job.spec.name == "raises":
             raise KeyError("bad record")
         while job.spec.name == "hangs":
             pass
-        return real_start(self, job, group)
+        return real_start(self, job, *rest)
 
     lease.commit, planning.plan, planning._Cycle._start = commit, plan, start
 """

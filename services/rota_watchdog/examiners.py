@@ -68,13 +68,14 @@ class Examiners:
                 continue
             began = time.monotonic()
             status, output = await _run("rota_watchdog.opinion", timeout=_OPINION_S)
+            work_ms = int(1000 * (time.monotonic() - began))
             if status == 0 and output:
-                judged_seq, (job, due_at) = vitals.seq, map(int, output.split())
+                judged_seq, (job, due_at, work_ms) = vitals.seq, map(int, output.split())
                 finding = Finding("StartsStalled", f"job {job} fits free nodes, but nothing starts")
                 self._stuck = (finding, vitals.last_start_at) if job else None
             else:
                 log.warning("got no second opinion on the queue: %s", output or f"status {status}")
-            await asyncio.sleep(max(patience, _REST_PER_WORK * (time.monotonic() - began)))
+            await asyncio.sleep(max(patience, _REST_PER_WORK * work_ms / 1000))
 
     async def probe(self) -> None:
         settings = self._settings

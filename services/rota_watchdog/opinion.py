@@ -4,6 +4,7 @@ It runs as a process of its own, since the state may be large and the planner ma
 """
 
 import asyncio
+from time import process_time
 
 from rota.planner.plan import Budget, plan
 from rota.planner.state import PlannerState
@@ -16,14 +17,15 @@ _CONFIRM_S = 2
 
 
 async def consult(settings: Settings) -> None:
-    """Prints a job that could start and does not, or 0; then when time alone may change that."""
+    """Prints a job that could start and does not, or 0; when time alone may change that; and the
+    milliseconds of CPU time that this took."""
     async with Store(settings) as store:
         mirror = Mirror(store, PlannerState)
         stuck = await _first_start(mirror)
         if stuck:  # The leader may be about to start it.
             await asyncio.sleep(_CONFIRM_S)
             stuck = stuck if await _first_start(mirror) == stuck else None
-        print(stuck[0] if stuck else 0, mirror.state.next_timer() or 0)
+        print(stuck[0] if stuck else 0, mirror.state.next_timer() or 0, int(1000 * process_time()))
 
 
 async def _first_start(mirror: Mirror[PlannerState]) -> tuple[int, int | None] | None:
@@ -31,7 +33,7 @@ async def _first_start(mirror: Mirror[PlannerState]) -> tuple[int, int | None] |
     state, now = mirror.state, now_ms()
     while not state.advance(now):
         pass
-    starts = plan(state, now, Budget(starts=1, judgements=len(state.groups) + 1)).starts
+    starts = plan(state, now, Budget(starts=1, judgements=len(state.cluster.jobs) + 1)).starts
     return (starts[0].id, starts[0].task) if starts else None
 
 

@@ -202,7 +202,7 @@ def test_starts_that_no_node_fetches_are_noticed(site):
 
 
 def test_jobs_that_rightly_wait_raise_no_alert(site):
-    site.start("-c2")
+    site.start("-c2 -t1")
     site.submit("-N2 --exclusive")
     site.pends(site.submit(), "Priority")  # It fits, but on a node that is held for the wide one.
     site.submit("-H")

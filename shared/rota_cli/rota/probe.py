@@ -19,7 +19,11 @@ if TYPE_CHECKING:
     from rota.api.jobs import JobView
 
 STUCK, BUSY = 1, 2
-_IN_LINE = ("Resources", "Priority", "SchedulingPaused")  # The cluster works; it is just full.
+# How the reasons begin for which the cluster works, and is only full or spoken for.
+_IN_LINE = (
+    "Resources", "Priority", "SchedulingPaused", "QOS", "Assoc", "Max", "ReqNodeNotAvail, Reserved",
+    "ReqNodeNotAvail, May be reserved",
+)  # fmt: skip
 _FIELDS = ["state", "reason", "reason_detail", "batch_host"]
 
 PARSER = Parser(
@@ -114,7 +118,7 @@ def main(words: list[str]) -> int:
             print(f"{name:<9}{1000 * took:8.1f} ms")
         through = f"job {probe.job_id} got through in {1000 * sum(seconds.values()):.1f} ms"
         print(f"stuck at {stuck_at}: {cause}" if stuck_at else through)
-    in_line = stuck_at == "schedule" and probe.job.get("reason") in _IN_LINE
+    in_line = stuck_at == "schedule" and probe.job.get("reason", "").startswith(_IN_LINE)
     return BUSY if in_line else STUCK if stuck_at else 0
 
 
