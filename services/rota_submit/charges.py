@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from rota.errors import RotaError
+from rota.model import tres
 from rota.model.cluster import Cluster
 from rota.model.job import Spec
 from rota.model.ledger import Excess
@@ -23,23 +24,35 @@ def with_defaults(spec: Spec, policy: Policy) -> Spec:
 
 
 def within_limits(spec: Spec, cluster: Cluster, now: int) -> Spec:
-    """A job with no time limit gets its MaxWall. DenyOnLimit refuses one that could never start."""
-    site, ledger = cluster.site, cluster.ledger
+    """DenyOnLimit refuses a job that could never start."""
     if spec.time_limit is None:
-        default = site.partitions[spec.partitions[0]].time_limit(None)
-        for rule in ledger.rules(spec.charge(spec.partitions[0])):
-            if rule.name == "MaxWall" and 0 < rule.cap < default:
-                spec = replace(spec, time_limit=rule.cap)
-    each = (qos_for(spec.charge(name), cluster.policy, site) for name in spec.partitions)
+        spec = replace(spec, time_limit=_time_allowed(spec, cluster))
+    each = (qos_for(spec.charge(name), cluster.policy, cluster.site) for name in spec.partitions)
     if all(any("DenyOnLimit" in qos.flags for qos in found) for found in each):
         refuse_if_hopeless(spec, cluster, now)
     return spec
 
 
+def _time_allowed(spec: Spec, cluster: Cluster) -> int | None:
+    """By MaxWall and MaxTRESMins. None if they allow the partition's default."""
+    partition = cluster.site.partitions[spec.partitions[0]]
+    size, default = tres.asked(spec.request, partition, cluster.site), partition.time_limit(None)
+    allowed = (
+        rule.cap // size[rule.tres]
+        for rule in cluster.ledger.rules(spec.charge(partition.name))
+        if rule.measure is Measure.MINUTES and not rule.meter and rule.tres in size
+    )
+    return min((minutes for minutes in allowed if 0 < minutes < default), default=None)
+
+
 def refuse_if_hopeless(spec: Spec, cluster: Cluster, now: int) -> None:
+    """As in Slurm, not for a limit of 0 jobs, with which administrators make jobs wait."""
     site, ledger = cluster.site, cluster.ledger
     each = (excesses(spec, site.partitions[name], site, ledger, now) for name in spec.partitions)
-    hopeless = [next((excess for excess in found if excess.alone), None) for found in each]
+    hopeless = [
+        next((one for one in found if one.alone and not one.rule.counts_jobs), None)
+        for found in each
+    ]
     if all(hopeless) and hopeless[0]:
         raise _refusal(hopeless[0])
 

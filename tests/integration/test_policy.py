@@ -119,3 +119,11 @@ def test_test_only_counts_the_slots_ahead(site):
     until(lambda: site.job(head)["start_time"])
     start = time.strftime("%FT%T", time.localtime(site.job(head)["end_time"]))
     assert f"to start at {start}" in site.run("sbatch --test-only --wrap true").stderr
+
+
+def test_deny_on_limit_spares_a_job_that_names_no_time_or_waits_for_a_count(site):
+    site.out("sacctmgr -i add qos strict Flags=DenyOnLimit MaxTRESMins=cpu=100 GrpJobs=0")
+    site.out("sacctmgr -i modify account root set qos+=strict")
+    site.refuses("sbatch -q strict -c4 -t 26 --wrap true", "QOSMaxCpuMinutesPerJobLimit")
+    site.pends(job := site.submit("-q strict -c4"), "QOSGrpJobsLimit")
+    assert site.lines(f"squeue -h -j {job} -o %l") == ["25:00"]

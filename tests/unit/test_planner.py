@@ -221,6 +221,26 @@ def test_jobs_follow_a_policy_that_changes_under_them():
     assert reasons(bench, *jobs) == ["RUNNING"] * 2
 
 
+def test_a_partition_that_opens_takes_the_jobs_that_named_it():
+    bench = Bench(SITE + "PartitionName=a Nodes=n1\nPartitionName=b Nodes=n2 QOS=later")
+    bench.start(partition="a", exclusive=True)
+    jobs = bench.submit(partition="a"), bench.submit(partition="a,b")
+    assert reasons(bench, *jobs) == ["Resources", "Priority"]
+    bench.put(Qos("later"))
+    assert reasons(bench, *jobs) == ["Resources", "RUNNING"]
+
+
+@pytest.mark.parametrize("spreading", [{"tasks": 4}, {"min_nodes": 1, "max_nodes": 2}])
+def test_a_job_that_spreads_beyond_its_nodelist_keeps_off_a_slot(spreading):
+    bench = Bench(SITE)
+    bench.start(nodelist="n1", cpus_per_task=6), bench.start(nodelist="n2", time_limit=10)
+    leader = bench.submit(nodelist="n2", exclusive=True)
+    bench.submit(nodelist="n1", **spreading)
+    bench.settle()
+    bench.wait(10)
+    assert bench.why(leader) == "RUNNING"
+
+
 def test_an_idle_cluster_with_blocked_jobs_decides_nothing():
     bench = Bench(SITE + "PriorityWeightAge=100", *granting(Qos("q", limits={"GrpJobs": 0})))
     bench.put(Reservation("r", bench.now, bench.now + 90 * MINUTE, ("n1",), (4,)))
@@ -327,8 +347,8 @@ def test_a_running_job_counts_against_its_user():
 # Preemption.
 
 
-def preempting(grace_time=0, site=SITE):
-    low, high = Qos("low", grace_time=grace_time), Qos("high", preempts=("low",))
+def preempting(grace_time=0, site=SITE, **high):
+    low, high = Qos("low", grace_time=grace_time), Qos("high", preempts=("low",), **high)
     return Bench(site + "PreemptType=preempt/qos PreemptMode=REQUEUE", *granting(low, high))
 
 
@@ -420,3 +440,75 @@ def test_jobs_that_wait_for_maintenance_to_pass_starve_nobody():
     found = reasons(bench, long, wide, bench.submit(time_limit=15))
     assert found == ["ReqNodeNotAvail, Reserved for maintenance", "Resources", "Priority"]
     assert bench.slot(long).start == start + 60 * MINUTE
+
+
+@pytest.mark.parametrize(
+    ("limits", "expected"),
+    [({"GrpJobs": 1}, 1), ({"GrpJobs": 2}, 2), ({"GrpTRES/node": 1}, 1), ({"GrpTRES/cpu": 13}, 3)],
+)
+def test_a_wave_preempts_no_more_than_its_limits_let_start(limits, expected):
+    bench = preempting(limits=limits)
+    for _ in range(4):
+        bench.start(qos="low", cpus_per_task=4)
+    high = [bench.submit(qos="high", cpus_per_task=4) for _ in range(4)]
+    bench.end(*(chosen := victims(bench)))
+    assert len(chosen) == reasons(bench, *high).count("RUNNING") == expected
+
+
+def test_nobody_gives_way_to_a_job_that_must_leave_room_under_a_limit():
+    bench = preempting(limits={"GrpJobs": 1})
+    bench.start(nodelist="n1"), bench.start(qos="low", nodelist="n2", exclusive=True)
+    bench.submit(qos="high", **WHOLE), bench.submit(qos="high", exclusive=True, time_limit=5)
+    assert victims(bench) == []
+
+
+def test_nobody_gives_up_a_node_that_is_too_large_for_a_limit():
+    bench = preempting(
+        site=SITE + "NodeName=big CPUs=64 RealMemory=16000 Weight=9\n", limits={"MaxTRES/cpu": 8}
+    )
+    bench.start(nodelist="n[1-2]"), bench.start(qos="low", nodelist="big")
+    bench.submit(qos="high", exclusive=True)
+    assert victims(bench) == []
+
+
+OWNERS = (
+    SITE
+    + """
+    PreemptType=preempt/partition_prio PreemptMode=REQUEUE
+    PartitionName=mine Nodes=n1 PriorityTier=2 DefaultTime=60
+    PartitionName=yours Nodes=n2 PriorityTier=2 DefaultTime=60
+    """
+)
+
+
+def test_a_victim_does_not_come_back_by_its_other_partitions_tier():
+    bench = Bench(OWNERS)
+    guests = [bench.submit(partition="mine,p", exclusive=True) for _ in range(4)]
+    assert reasons(bench, *guests) == ["RUNNING", "RUNNING", "Resources", "Priority"]
+    owner = bench.submit(partition="yours")
+    assert victims(bench) == [guests[1]]
+    bench.end(guests[1])
+    assert reasons(bench, owner, guests[1]) == ["RUNNING", "Resources"]
+
+
+def test_a_job_does_not_jump_one_partitions_queue_by_anothers_tier():
+    bench = Bench(OWNERS)
+    _, leaving = (bench.start(partition=name, exclusive=True) for name in ("mine", "yours"))
+    jobs = [bench.submit(partition=names, exclusive=True) for names in ("p", "mine,p")]
+    bench.end(leaving)
+    assert reasons(bench, *jobs) == ["RUNNING", "Resources"]
+
+
+def test_a_slot_in_one_tier_leaves_room_to_start_in_the_next():
+    bench = Bench(OWNERS, *granting(Qos("q", limits={"GrpJobs": 1})))
+    bench.start(partition="mine", exclusive=True)
+    jobs = [bench.submit(partition="mine,p", qos="q") for _ in range(2)]
+    assert reasons(bench, *jobs) == ["RUNNING", "QOSGrpJobsLimit"]
+
+
+def test_a_job_in_a_reservation_gives_way_to_none_outside():
+    bench = Bench(OWNERS)
+    bench.put(Reservation("r", bench.now, bench.now + 90 * MINUTE, ("n1",), (4,)))
+    bench.start(reservation="r", gres="gpu:4")
+    bench.submit(partition="mine", gres="gpu:1")
+    assert victims(bench) == []

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from hashlib import blake2b
-from itertools import chain
+from itertools import chain, groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -13,6 +14,7 @@ from rota.model.site import Partition
 from rota.model.sizing import requested
 
 _MOST_ROUTES = 100_000
+_TIER = attrgetter("priority_tier")
 
 
 class Blocker(NamedTuple):
@@ -24,7 +26,8 @@ class Blocker(NamedTuple):
 class Route(NamedTuple):
     partitions: list[Partition]  # Those open to the job: by tier, then as the user listed them.
     blockers: tuple[Blocker, ...]  # Of them all, if none is open.
-    shape: str  # Jobs of one shape can start on the same nodes, and so share a verdict.
+    # The same, tier by tier. Jobs of one shape can start on the same nodes, and so share a verdict.
+    shapes: dict[str, list[Partition]]
 
     @property
     def blocker(self) -> Blocker | None:
@@ -36,15 +39,19 @@ def route(spec: Spec, cluster: Cluster) -> Route:
     key = (*traits, spec.partitions, spec.account, spec.owner.user)
     if (known := cluster.routes.get(key)) is None:
         found = {name: [*partition_blockers(spec, name, cluster)] for name in spec.partitions}
-        names = [name for name, blockers in found.items() if not blockers]
-        names.sort(key=lambda name: -cluster.site.partitions[name].priority_tier)
-        shape = blake2b(msgspec.json.encode((names, traits)), digest_size=8).hexdigest()
-        partitions = [cluster.site.partitions[name] for name in names]
+        partitions = [cluster.site.partitions[name] for name in found if not found[name]]
+        partitions.sort(key=_TIER, reverse=True)
+        tiers = ([*tier] for _, tier in groupby(partitions, _TIER))
+        shapes = {_digest([one.name for one in tier], traits): tier for tier in tiers}
         if len(cluster.routes) >= _MOST_ROUTES:
             cluster.routes.clear()
-        blockers = () if names else tuple(dict.fromkeys(chain(*found.values())))
-        known = cluster.routes[key] = Route(partitions, blockers, shape)
+        blockers = () if partitions else tuple(dict.fromkeys(chain(*found.values())))
+        known = cluster.routes[key] = Route(partitions, blockers, shapes)
     return known
+
+
+def _digest(*parts: object) -> str:
+    return blake2b(msgspec.json.encode(parts), digest_size=8).hexdigest()
 
 
 def partition_blockers(spec: Spec, name: str, cluster: Cluster) -> Iterator[Blocker]:

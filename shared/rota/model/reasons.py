@@ -117,15 +117,22 @@ def limit_blockers(spec: Spec, cluster: Cluster, now: int) -> list[Blocker]:
 
 def expected_slot(job: Job, cluster: Cluster, now: int) -> Slot | None:
     """None for a job that has been blocked since the scheduler gave it one."""
-    verdict = cluster.verdicts.get(route(job.spec, cluster).shape)
-    slot = next((one for one in verdict.slots if one.job == job.id), None) if verdict else None
+    verdicts = filter(None, map(cluster.verdicts.get, route(job.spec, cluster).shapes))
+    own = (slot for verdict in verdicts for slot in verdict.slots if slot.job == job.id)
+    slot = min(own, key=lambda slot: slot.start, default=None)
     blocked = slot and (any(blockers(job, cluster, now)) or limit_blockers(job.spec, cluster, now))
     return None if blocked else slot
 
 
 def planner_blocker(job: Job, cluster: Cluster, stalled: bool) -> Blocker:
-    shape, verdicts = route(job.spec, cluster).shape, cluster.verdicts
-    verdict = verdicts.get(own_verdict_key(shape, job.spec)) or verdicts.get(shape)
+    """Of several tiers, the best in which the job has only to wait its turn."""
+    shapes, stored = route(job.spec, cluster).shapes, cluster.verdicts
+    each = (stored.get(own_verdict_key(shape, job.spec)) or stored.get(shape) for shape in shapes)
+    verdict = min(
+        filter(None, each),
+        key=lambda one: one.reason not in ("Resources", "Priority"),
+        default=None,
+    )
     if verdict is None:
         return Blocker("SchedulerStalled" if stalled else "WaitingForScheduling")
     if verdict.first and verdict.first != job.id:

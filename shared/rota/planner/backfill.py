@@ -5,7 +5,7 @@ the way, or an estimate is due. A job keeps the slot that it had unless it can d
 that outranks it has taken it: what is backfilled never moves it.
 """
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 from functools import partial
 from itertools import islice
@@ -65,7 +65,7 @@ class Backfill:
         self._available = available
         self._depth = depth
         self._verdicts = verdicts
-        self._admitted = defaultdict[int, int](int)  # By job: an array may have several slots.
+        self._admitted = Counter[tuple[str, int]]()  # By shape and job: an array may have several.
         self._count = 0
         # For each kind of wait, the nodes that at least 1, 2, ... of its leaders could use.
         self._layers: dict[object, list[int]] = {}
@@ -88,7 +88,7 @@ class Backfill:
     def _previous(self, leader: Leader) -> Slot | None:
         verdict = self._verdicts.get(leader.group.shape)
         own = (slot for slot in verdict.slots if slot.job == leader.job) if verdict else iter(())
-        return next(islice(own, self._admitted[leader.job], None), None)
+        return next(islice(own, self._admitted[leader.group.shape, leader.job], None), None)
 
     def admit(self, leader: Leader, kind: object) -> None:
         group, carried = leader.group, leader.group.bits
@@ -100,7 +100,7 @@ class Backfill:
         previous = self._previous(leader)
         self._newcomers |= 0 if previous else group.bits
         self.unplaced.append(leader._replace(previous=previous))
-        self._admitted[leader.job] += 1
+        self._admitted[group.shape, leader.job] += 1
         self._count += 1
 
     def concerns(self, group: Group) -> bool:

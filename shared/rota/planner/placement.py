@@ -47,6 +47,8 @@ class Placer:
         self._exclusive = request.exclusive or partition.exclusive
         self.min_nodes = max(wanted.min_nodes, partition.min_nodes)
         self._max_nodes = min(wanted.max_nodes, partition.max_nodes)
+        # Given a range of node counts, Slurm takes as many as it can get.
+        self._greedy = (request.max_nodes or 0) > self.min_nodes
         self._required = [fleet.row.get(name, -1) for name in wanted.required]
         self._other_gres = [gres for gres in request.gres if gres.name != GPU]
 
@@ -59,16 +61,17 @@ class Placer:
             allowed &= fleet.mask(reserved.terms.nodes)
         if wanted.among:
             allowed &= fleet.mask(wanted.among)
+        spreads = self._greedy or wanted.tasks or wanted.gpus
+        if wanted.required and len(wanted.required) >= (
+            self._max_nodes if spreads else self.min_nodes
+        ):
+            allowed &= fleet.mask(wanted.required)
         self._alternatives = [allowed & mask for mask in _matching(request.constraint, fleet)]
 
     @cached_property
     def capable(self) -> Mask:
         """The nodes that could take part, were they idle."""
-        fleet, wanted = self.fleet, self._demand
-        mask: Mask = np.logical_or.reduce(self._alternatives) & self.room(fleet.idle).fits
-        # If the nodes named by -w suffice, the job has no use for others.
-        if wanted.required and self.shares(fleet.idle, named := fleet.mask(wanted.required)):
-            return mask & named
+        mask: Mask = np.logical_or.reduce(self._alternatives) & self.room(self.fleet.idle).fits
         return mask
 
     def place(
@@ -133,9 +136,7 @@ class Placer:
         if not all(row >= 0 and candidates[row] for row in required):
             return []
         rows = np.flatnonzero(candidates)
-        # Given a range of node counts, Slurm takes as many as it can get.
-        greedy = (self._request.max_nodes or 0) > self.min_nodes
-        count = max(self.min_nodes, min(self._max_nodes, len(rows), enough) if greedy else 0)
+        count = max(self.min_nodes, min(self._max_nodes, len(rows), enough) if self._greedy else 0)
         if not count <= min(len(rows), self._max_nodes):
             return []
         if required:

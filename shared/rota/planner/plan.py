@@ -86,7 +86,9 @@ class _Cycle:
         self.no_room: set[Group] = set()
         self.held_back: set[Group] = set()
         self.contested = defaultdict[str, int](int)  # The nodes that jobs wait for, by reservation.
-        self.started = Counter[int]()  # By array.
+        # The tasks that have been started, or for which room is being made.
+        self.served = defaultdict[int, int](int)  # By job, as a mask.
+        self.served_count = Counter[int]()  # By array.
         self.judgements = 0
 
     def run(self) -> Plan:
@@ -133,11 +135,15 @@ class _Cycle:
         status = job.status
         met = dependencies.standing(job, self.cluster, self.now).met
         room = throttle_room(job, self.cluster)
-        if room is not None:
-            room = max(room - self.started[status.array_id], 0)
         if status.dependency and any(term.kind == "singleton" for term in status.dependency.terms):
             room = 1 if room is None else min(room, 1)
-        return islice(tasks.indices(dependencies.task_mask(job) & met), room)
+        if room is not None:
+            room = max(room - self.served_count[status.array_id or job.id], 0)
+        return islice(tasks.indices(dependencies.task_mask(job) & met & ~self.served[job.id]), room)
+
+    def _serve(self, job: Job, task: int) -> None:
+        self.served[job.id] |= 1 << task
+        self.served_count[job.status.array_id or job.id] += 1
 
     def _try(self, job: Job, task: int, lane: Lane, rank: Rank) -> _Next:
         group = lane.group
@@ -154,7 +160,7 @@ class _Cycle:
             self._start(job, task, group, replace(placed, priority=-rank.minus_priority))
             return _Next.JOB
         if limits.clear:
-            step = self._wait(job, lane, limits.clear, placed)
+            step = self._wait(job, task, lane, limits.clear, placed)
             in_all_partitions = len(limits.clear) == len(group.placers)
             return self._rest(lane, None) if step is _Next.GROUP and not in_all_partitions else step
         # Readers find these limits in the ledger, so there is no verdict to give.
@@ -199,7 +205,7 @@ class _Cycle:
         placer = next(one for one in group.placers if one.partition.name == allocation.partition)
         self.backfill.timeline.start(allocation, group.end(placer, self.now))
         self.quota.charge(job.spec, allocation)
-        self.started[status.array_id] += 1
+        self._serve(job, task)
         allocation = replace(allocation, usage_factor=qos.usage_factor)
         self.plan.starts.append(
             Start(job.id, status.version, allocation, task if status.array_id else None)
@@ -211,7 +217,9 @@ class _Cycle:
             self.verdicts[own_verdict_key(lane.group.shape, lane.spec)] = verdict
         return _Next.LANE
 
-    def _wait(self, job: Job, lane: Lane, placers: list[Placer], limit: Verdict | None) -> _Next:
+    def _wait(
+        self, job: Job, task: int, lane: Lane, placers: list[Placer], limit: Verdict | None
+    ) -> _Next:
         group, state = lane.group, self.state
         if group.outlook is None:
             group.outlook = obstacles.outlook(group, state.fleet, state.available, self.now)
@@ -225,12 +233,15 @@ class _Cycle:
         reason = self.verdicts[group.shape].reason
         kind = group.spec.reservation, "Resources" if reason == "Priority" else reason
         leader = Leader(job.id, group, placers)
-        if least and (self._preempt(leader) or self.backfill.has_depth_for(leader, kind)):
-            self.backfill.admit(leader, kind)
-            if sized:
-                self.quota.promise(job.id, lane.spec, sized)
-            return _Next.JOB
-        return _Next.GROUP
+        if least and self._preempt(job, leader):
+            self._serve(job, task)
+        elif not (least and self.backfill.has_depth_for(leader, kind)):
+            return _Next.GROUP
+        self.backfill.admit(leader, kind)
+        # Room that is kept in a higher tier would stop the job itself in the lower.
+        if sized and group.shape == lane.shapes[-1]:
+            self.quota.promise(job.id, lane.spec, sized)
+        return _Next.JOB
 
     def _verdict(self, job: Job, group: Group, lasting: Verdict | None) -> Verdict:
         spec = group.spec
@@ -243,17 +254,17 @@ class _Cycle:
         self.contested[spec.reservation] |= group.bits
         return Verdict("Priority") if behind else Verdict("Resources", first=job.id)
 
-    def _preempt(self, leader: Leader) -> bool:
+    def _preempt(self, job: Job, leader: Leader) -> bool:
         """True if room is being made for it."""
         backfill, state = self.backfill, self.state
         if self.cluster.site.preempt_by == "none" or backfill.is_full:
             return False
         for placer in leader.placers:
-            preemptor = Preemptor(leader.job, leader.group, placer, state.available, self.cluster)
+            preemptor = Preemptor(job, leader.group, placer, state.available, self.cluster)
             if not preemptor.survey(state.running, {e.id for e in self.plan.evictions}, self.now):
                 continue
             backfill.place_all()
-            if (evictions := preemptor.evictions(backfill.timeline)) is not None:
+            if (evictions := preemptor.evictions(backfill.timeline, self.quota)) is not None:
                 self.plan.evictions += evictions
                 ends = {one.id: one.preemption.due for one in evictions if one.preemption}
                 backfill.timeline = backfill.timeline.hastened(ends)

@@ -21,6 +21,7 @@ from rota.model.states import State
 from rota.planner.fleet import Free, Mask
 from rota.planner.placement import Placer
 from rota.planner.queues import Group
+from rota.planner.quota import Quota
 from rota.planner.timeline import Timeline
 
 Class = tuple[str, str]  # The QOS and partition of running jobs.
@@ -44,7 +45,7 @@ class Preemptor:
     """One job's search in one partition."""
 
     def __init__(
-        self, job: int, group: Group, placer: Placer, available: Mask, cluster: Cluster
+        self, job: Job, group: Group, placer: Placer, available: Mask, cluster: Cluster
     ) -> None:
         self._job, self._group, self._placer = job, group, placer
         self._available, self._cluster, self._fleet = available, cluster, placer.fleet
@@ -52,12 +53,16 @@ class Preemptor:
         self._horizon = 0
         self._notices: dict[int, Preemption] = {}
 
-    def evictions(self, timeline: Timeline) -> list[Evict] | None:
-        """None if preemption would not help; empty if enough jobs are leaving already."""
+    def evictions(self, timeline: Timeline, quota: Quota) -> list[Evict] | None:
+        """None if the job could not start even so; empty if enough jobs are leaving already."""
         self._timeline, self._horizon = timeline, max(self._horizon, timeline.soon)
         victims = [] if self._fit(()) else self._choose()
-        if victims is None:
+        if victims is None or self._group.end(self._placer, self._horizon) <= self._horizon:
             return None
+        placed = quota.place(self._job.spec, self._placer, self._without(victims), self._available)
+        if not isinstance(placed, Allocation):
+            return None
+        quota.expect(self._job.spec, placed)
         jobs = self._cluster.jobs
         return [Evict(one, jobs[one].status.attempt, self._notices[one]) for one in victims]
 
@@ -73,12 +78,14 @@ class Preemptor:
                     gone = cluster.latest_end(job)
                 elif job.id not in taken:
                     requeue = mode == "REQUEUE" and job.spec.requeue
-                    self._notices[job.id] = Preemption(self._job, gone, requeue)
+                    self._notices[job.id] = Preemption(self._job.id, gone, requeue)
                 self._horizon = max(self._horizon, gone)
         return found
 
     def _is_in_the_way(self, job: Job) -> bool:
         allocation = self._allocation(job.id)
+        if job.spec.reservation and not self._job.spec.reservation:
+            return False  # It would outrank the job that it gave way to.
         return any(name in self._pools for name, _ in allocation.pools) or any(
             self._placer.capable[self._fleet.row[node]] for node in allocation.nodes
         )

@@ -1,7 +1,9 @@
 """The jobs that have passed every gate, kept so that a cycle can merge them lazily.
 
 A group is the jobs of one shape, whose fit is judged once. A lane is those of a group that share
-their limits and every factor of priority but age, so that their order never changes.
+their limits and every factor of priority but age, so that their order never changes. A job
+whose partitions differ in tier waits in a group for each tier, or a job that was preempted in the
+lower would come back by its rank in the higher.
 """
 
 from bisect import bisect_left, insort
@@ -46,9 +48,11 @@ class Outlook(NamedTuple):
 
 
 class Group:
-    def __init__(self, spec: Spec, cluster: Cluster, fleet: Fleet) -> None:
-        self.shape, self.spec = route(spec, cluster).shape, spec
-        self.placers = [Placer(spec, one, fleet) for one in route(spec, cluster).partitions]
+    def __init__(self, spec: Spec, cluster: Cluster, fleet: Fleet, shape: str = "") -> None:
+        """With no shape, it spans all of the job's tiers."""
+        self.shape, self.spec, known = shape, spec, route(spec, cluster)
+        self.partitions = known.shapes[shape] if shape else known.partitions
+        self.placers = [Placer(spec, one, fleet) for one in self.partitions]
         self.scope = fleet.mask()  # The nodes that any placer could use.
         for placer in self.placers:
             self.scope |= placer.capable
@@ -69,6 +73,7 @@ class Group:
 class Lane:
     group: Group
     spec: Spec
+    shapes: tuple[str, ...]  # All in which its jobs wait, from the highest tier.
     tickets: list[Ticket] = field(default_factory=list)
     head: Rank = field(init=False)
     precedence: tuple[int, int, int] = (0, 0, 0)
@@ -78,7 +83,10 @@ class Lane:
     verdict: Verdict | None = None  # Its own, from that pass.
 
 
-Place = tuple[str, object, Ticket]  # Shape, lane and ticket.
+class Place(NamedTuple):
+    shapes: tuple[str, ...]
+    lane: object
+    ticket: Ticket
 
 
 class Queues:
@@ -114,8 +122,9 @@ class Queues:
         return ranked > 0
 
     def _weigh(self, lane: Lane) -> None:
-        lane.precedence = self.priorities.precedence(lane.spec)
-        lane.ageless = self.priorities.ageless(lane.spec)
+        partitions = lane.group.partitions
+        lane.precedence = self.priorities.precedence(lane.spec, partitions)
+        lane.ageless = self.priorities.ageless(lane.spec, (one.name for one in partitions))
 
     def _place_of(self, job: Job) -> Place:
         spec, status, cluster = job.spec, job.status, self._cluster
@@ -125,22 +134,30 @@ class Queues:
             status.tasks[0][0] if status.tasks else 0,
             job.id,
         )
-        return (
-            route(spec, cluster).shape,
-            (spec.account, spec.owner.uid, spec.nice, spec.priority),
-            ticket,
-        )
+        shapes = tuple(route(spec, cluster).shapes)
+        lane = shapes, spec.partitions, spec.account, spec.owner.uid, spec.nice, spec.priority
+        return Place(shapes, lane, ticket)
 
     def put(self, job: Job) -> None:
         """The new place is taken first, so that a group outlives the move of its only job."""
-        shape, key, ticket = place = self._place_of(job)
-        if self._places.get(job.id) == place:
-            return
+        if (place := self._place_of(job)) != self._places.get(job.id):
+            for shape in place.shapes:
+                self._join(shape, place, job.spec)
+            self.remove(job.id)
+            self._places[job.id] = place
+
+    def remove(self, job_id: int) -> None:
+        if place := self._places.pop(job_id, None):
+            for shape in place.shapes:
+                self._leave(shape, place)
+
+    def _join(self, shape: str, place: Place, spec: Spec) -> None:
+        shapes, key, ticket = place
         if shape not in self.groups:
-            self.groups[shape] = Group(job.spec, self._cluster, self._fleet)
+            self.groups[shape] = Group(spec, self._cluster, self._fleet, shape)
         group = self.groups[shape]
         if key not in group.lanes:
-            group.lanes[key] = Lane(group, job.spec)
+            group.lanes[key] = Lane(group, spec, shapes)
             self._weigh(group.lanes[key])
         lane = group.lanes[key]
         if leads := not lane.tickets or ticket < lane.tickets[0]:
@@ -148,13 +165,9 @@ class Queues:
         insort(lane.tickets, ticket)
         if leads:
             self._enlist(lane)
-        self.remove(job.id)
-        self._places[job.id] = place
 
-    def remove(self, job_id: int) -> None:
-        if job_id not in self._places:
-            return
-        shape, key, ticket = self._places.pop(job_id)
+    def _leave(self, shape: str, place: Place) -> None:
+        _, key, ticket = place
         group = self.groups[shape]
         lane = group.lanes[key]
         if (position := bisect_left(lane.tickets, ticket)) == 0:

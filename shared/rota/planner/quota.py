@@ -42,6 +42,8 @@ class Quota:
     ) -> None:
         self._ledger, self._fleet, self._now = ledger.fork(), fleet, now
         self._has_slot = has_slot
+        self._expected = ledger.fork()  # Counts those too for which room is being made.
+        self._expects = False
         self._promised: list[tuple[int, Charge, Ask]] = []
 
     def standing(self, spec: Spec, placers: list[Placer]) -> Standing:
@@ -82,14 +84,26 @@ class Quota:
             self._promised.append((job, charge, _anywhere(spec, allocation)))
 
     def charge(self, spec: Spec, allocation: Allocation) -> None:
+        for ledger in (self._ledger, self._expected):
+            ledger.count_running(
+                spec.charge(allocation.partition), Ask.placed(allocation), self._now
+            )
+
+    def expect(self, spec: Spec, allocation: Allocation) -> None:
+        """Keep all of a preemptor's room, or its victims would be in vain."""
+        self._expects = True
         charge = spec.charge(allocation.partition)
-        self._ledger.count_running(charge, Ask.placed(allocation), self._now)
+        self._expected.count_running(charge, Ask.placed(allocation), self._now)
 
     def _over(self, charge: Charge, ask: Ask) -> Verdict | None:
         excess = next(self._ledger.excesses(charge, ask, self._now), None)
         return Verdict(excess.rule.reason, str(excess)) if excess else None
 
     def _in_the_way(self, charge: Charge, ask: Ask) -> Verdict | None:
+        if self._expects and (
+            excess := next(self._expected.excesses(charge, ask, self._now), None)
+        ):
+            return _behind("a job that preempts", excess)
         meters = self._ledger.meters(charge)
         if not (rivals := [one for one in self._promised if meters & self._ledger.meters(one[1])]):
             return None
@@ -98,8 +112,7 @@ class Quota:
         for job, theirs, wanted in rivals:
             excess = next(trial.excesses(theirs, wanted, self._now), None)
             if excess and self._has_slot(job):
-                limit = f"{excess.rule.name} of {excess.rule.holder}"
-                return Verdict("Priority", f"job {job} is ahead, and needs the room under {limit}")
+                return _behind(f"job {job}", excess)
         return None
 
     def _attempts(
@@ -121,6 +134,11 @@ class Quota:
             yield placer.place(free, usable, cost, placer.min_nodes)
         if wanted and cost is not None:
             yield placer.place(free, usable & (cost == 0), None, placer.min_nodes)
+
+
+def _behind(whom: str, excess: Excess) -> Verdict:
+    limit = f"{excess.rule.name} of {excess.rule.holder}"
+    return Verdict("Priority", f"{whom} is ahead, and needs the room under {limit}")
 
 
 def _anywhere(spec: Spec, allocation: Allocation) -> Ask:

@@ -174,7 +174,7 @@ class PlannerState:
         cluster = self.cluster
         for group in self.groups.values():
             for lane in group.order if self._policy_changed or group.reservation else ():
-                moved = route(lane.spec, cluster).shape != group.shape
+                moved = tuple(route(lane.spec, cluster).shapes) != lane.shapes
                 if moved or reservation_blocker(lane.spec, cluster, now):
                     self._to_gate.update(ticket.job for ticket in lane.tickets)
         if self._policy_changed:
