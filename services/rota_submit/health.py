@@ -8,7 +8,7 @@ from rota.errors import RotaError
 from rota.model.states import State
 from rota.service.process import now_ms
 from rota.store import audit as store_audit
-from rota.store import lease, totals
+from rota.store import keys, lease, totals
 from rota_submit.context import Context
 from rota_submit.identity import Caller
 from rota_submit.inventory import node_state
@@ -24,10 +24,12 @@ async def refresh(context: Context) -> None:
 
 
 async def diag(context: Context, caller: Caller, _: object) -> Diagnosis:
-    store_error = None
+    store_error, unaccounted = None, 0
     try:
         async with asyncio.timeout(_PATIENCE_S):
             await refresh(context)
+            (accounted,) = await context.store.execute(("HGET", keys.META, "accounted"))
+            unaccounted = max(context.mirror.position.seq - int(accounted or 0), 0)
     except (RotaError, TimeoutError) as error:
         store_error = str(error) or "Redis does not answer"
     current, cluster = context.last_lease, context.cluster
@@ -51,6 +53,9 @@ async def diag(context: Context, caller: Caller, _: object) -> Diagnosis:
         "last_cycle_s": current.cycle_us / 1e6,
         "jobs_started_last": current.started,
         "commits_refused": current.refused,
+        "slots": sum(len(verdict.slots) for verdict in cluster.verdicts.values()),
+        "open_requests": context.bus.open_requests,
+        "unaccounted": unaccounted,
         "jobs": {s.lower(): cluster.census[s] for s in State if s is not State.REQUEUED},
         "nodes": {key: int(count) for key, count in nodes.items()},
         "totals": context.last_totals.jobs,

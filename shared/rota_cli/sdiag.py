@@ -61,6 +61,11 @@ def render(diagnosis: Diagnosis) -> str:
         "Leader": "{host} (pid {pid}, epoch {epoch})".format_map(leader) if leader else "none",
         "Warm standbys": diagnosis["standbys"],
     }
+    queues = {
+        "Server thread count": diagnosis["open_requests"],
+        "Agent queue size": jobs.get("completing", 0),
+        "DBD Agent queue size": diagnosis["unaccounted"],
+    }
     history = {
         "Jobs submitted": totals.get("submitted", 0),
         "Jobs started": totals.get("started", 0),
@@ -74,19 +79,28 @@ def render(diagnosis: Diagnosis) -> str:
         "Jobs running": jobs.get("running", 0) + jobs.get("completing", 0),
     }
     nodes = {f"Nodes {key.replace('_', ' ')}": count for key, count in diagnosis["nodes"].items()}
-    cycles = {
+    minutes = max((diagnosis["server_time"] - diagnosis["since"]) / 60, 1)
+    shared = {  # Every cycle also backfills.
         "Last cycle": round(diagnosis["last_cycle_s"] * 1e6),
         "Total cycles": diagnosis["cycles"],
+        "Last queue length": jobs.get("pending", 0),
+    }
+    backfill = shared | {"Last depth cycle": diagnosis["slots"]}
+    cycles = {
+        **shared,
+        "Cycles per minute": round(diagnosis["cycles"] / minutes),
         "Seconds since last cycle": "N/A" if age is None else f"{age:.1f}",
         "Jobs started in last cycle": diagnosis["jobs_started_last"],
         "Commits refused": diagnosis["commits_refused"],
     }
     sections = [
         "\n".join([*heading, _RULE, _section(scheduler, 15)]),
+        _section(queues, 21),
         _section(history, 15),
         _section(present, 15),
         _section(nodes, 21),
         "Main schedule statistics (microseconds):\n" + _section(cycles, 13, indent="\t"),
+        "Backfilling stats\n" + _section(backfill, 0, indent="\t"),
     ]
     return "\n\n".join([*_alarms(diagnosis), *sections])
 
@@ -103,7 +117,9 @@ def _alarms(diagnosis: Diagnosis) -> Iterator[str]:
 
 
 def _section(figures: Mapping[str, object], width: int, indent: str = "") -> str:
-    return "\n".join(f"{indent}{label + ':':<{width}} {value}" for label, value in figures.items())
+    return "\n".join(
+        f"{indent}{(label + ':').ljust(width)} {value}" for label, value in figures.items()
+    )
 
 
 def _stamp(seconds: int) -> str:

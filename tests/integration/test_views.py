@@ -175,3 +175,8 @@ def test_sdiag_counts(cluster):
     )
     assert int(after["Jobs started"]) == int(before["Jobs started"]) + 1
     assert int(after["Total cycles"]) > int(before["Total cycles"])
+    assert int(after["Server thread count"]) >= 1
+    cluster.submit("-N2 --exclusive")
+    until(
+        lambda: [figures()[key] for key in ("Last depth cycle", "DBD Agent queue size")], ["1", "0"]
+    )

@@ -207,6 +207,7 @@ def test_gres_in_use():
 
 def test_sdiag_says_first_that_the_scheduler_has_stalled():
     counts = dict.fromkeys(("server_time", "since", "standbys", "commits_refused"), 0)
+    counts |= dict.fromkeys(("slots", "open_requests", "unaccounted"), 0)
     diagnosis = {
         **counts,
         "stalled": True,

@@ -147,6 +147,9 @@ class Diagnosis(TypedDict):
     last_cycle_s: float
     jobs_started_last: int
     commits_refused: int
+    slots: int  # Waiting jobs that have been promised a start.
+    open_requests: int  # In the submit service that answers.
+    unaccounted: int  # Log entries that the history database has yet to take.
     jobs: dict[str, int]  # Now, by state in lower case. Array tasks count singly.
     nodes: dict[str, int]  # total, idle, mixed, allocated, down, unknown, drain, not_responding
     totals: dict[str, int]  # Ever: submitted, started, and each final state in lower case.

@@ -121,6 +121,10 @@ class Bus:
         except nats.errors.Error as error:
             log.debug("dropped a message to %s: %s", subject, error)
 
+    @property
+    def open_requests(self) -> int:
+        return len(self._answering)
+
     async def wake(self, nodes: set[str]) -> None:
         for node in nodes:
             await self.publish(subjects.wake(self.sender, node))
