@@ -51,13 +51,13 @@ class LocalSocket:
     def __init__(self, path: str, holders: Mapping[str, Holder]) -> None:
         self.bus: Bus | None = None
         self._listener = _listen(path)
-        spare = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _RESERVED_DESCRIPTORS
-        total = max(min(CONNECTIONS, spare // 2), 2)
+        soft, hard = (n - _RESERVED_DESCRIPTORS for n in resource.getrlimit(resource.RLIMIT_NOFILE))
+        total = max(min(CONNECTIONS, soft, hard // 2), 2)
         self._room = asyncio.Semaphore(total)
         self._per_user = min(CONNECTIONS_PER_USER, total // 2)
         self._open = Counter[int]()
         self._holders = holders
-        self._most_held = min(HELD, spare - total)
+        self._most_held = min(HELD, hard - total)
         self._held = Counter[int]()
 
     async def run(self) -> None:
@@ -117,6 +117,7 @@ class LocalSocket:
             if self._held.total() >= self._most_held or 4 * self._held[uid] >= 3 * self._most_held:
                 raise RotaError("unavailable", "too many steps are attached to this host")
             with _counted(self._held, uid):
+                _allow_descriptors(_RESERVED_DESCRIPTORS + CONNECTIONS + self._held.total())
                 await self._holders[request.verb](connection, uid, bytes(request.body))
         except RotaError as error:
             await _send_line(connection, refusal(error.code, error.message))
@@ -131,6 +132,13 @@ def _counted(counts: Counter[int], uid: int) -> Iterator[None]:
         counts[uid] -= 1
         if not counts[uid]:
             del counts[uid]
+
+
+def _allow_descriptors(count: int) -> None:
+    """The usual soft limit of 1024 would do for about a hundred steps."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < min(count, hard):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(count, hard), hard))
 
 
 async def _send_line(connection: socket.socket, line: bytes) -> None:

@@ -19,6 +19,7 @@ from rota_agent.attendance import Attendants
 from rota_agent.local_socket import LocalSocket
 from rota_agent.node import Node
 from rota_agent.parts import Parts
+from rota_agent.ports import Ports
 from rota_agent.spool import Spool
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,7 @@ _SYNC_GAP_S = 0.01  # From one sync to the next, at least: a busy node reports i
 async def serve(settings: Settings) -> None:
     os.umask(0o022)  # Users must be able to reach the socket and their scripts.
     bus = Bus(settings, subjects.host(settings.node))
-    attendants = Attendants()
+    attendants, ports = Attendants(), Ports(settings)
 
     async def connect(local: LocalSocket, node: Node | None) -> None:
         async with bus:
@@ -50,8 +51,8 @@ async def serve(settings: Settings) -> None:
                 node = Node(
                     settings.node, Spool(Path(settings.spool)), Parts(bus), settings.socket, tasks
                 )
-            local = LocalSocket(settings.socket, {"attend": attendants.attend})
-            await together(local.run(), connect(local, node))
+            local = LocalSocket(settings.socket, {"attend": attendants.attend, "port": ports.serve})
+            await together(local.run(), ports.run(), connect(local, node))
     except* RotaError as errors:
         raise errors.exceptions[0] from None
 

@@ -135,6 +135,20 @@ class Bus:
 
         await self._client.subscribe(subject, cb=deliver, pending_msgs_limit=IN_FLIGHT)
 
+    async def listen(self, subject: str, callback: Callable[[str, bytes], None], most: int) -> None:
+        """For bulk: tells the subject too, and drops messages while `most` bytes are waiting."""
+
+        async def deliver(message: Msg) -> None:
+            callback(message.subject, message.data)
+
+        await self._client.subscribe(
+            subject, cb=deliver, pending_msgs_limit=4 * IN_FLIGHT, pending_bytes_limit=most
+        )
+
+    def backlog(self) -> int:
+        """Bytes that were published, and wait for the server to take what came before."""
+        return self._client.pending_data_size if self._client.is_connected else 0
+
     async def relay(self, service: str, verb: str, body: object, timeout: float) -> bytes:
         """Ask a service, and return its Reply undecoded."""
         data = msgspec.json.encode(body)

@@ -42,7 +42,8 @@ SERVICES = {
 def of(sender: str) -> Permissions:
     if node := subjects.host_name(sender):
         asks = tuple(subjects.request(to, sender, ">") for to in ("submit", "tracker"))
-        granted = Permissions(asks, (subjects.wake("*", node),))
+        ports = f"{subjects.INTERNAL}.port.{sender}.*"
+        granted = Permissions((*asks, ports), (subjects.wake("*", node), subjects.port("*", node)))
     else:
         granted = SERVICES[sender.partition(":")[2]]
     own = f"{subjects.inbox(sender)}.>"  # Also published to: that is how contact is measured.

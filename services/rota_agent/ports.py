@@ -1,0 +1,129 @@
+"""Carries datagrams between this host's ports and any other's. rota.client.port has the protocol.
+
+Ports have a NATS connection of their own, so that no flood delays a heartbeat or gets the
+heartbeat's connection dropped. It is made when the first port opens.
+"""
+
+import asyncio
+import socket
+import struct
+from collections import Counter
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from rota import limits
+from rota.api.steps import Port
+from rota.bus import subjects
+from rota.bus.connection import Bus
+from rota.client.port import DATAGRAM_BYTES, unwrap, wrap
+from rota.errors import RotaError
+from rota.service.process import together
+from rota.service.settings import Settings
+
+PORT_BYTES = 8 * limits.MIB  # Waiting for one port's process to read them. More are dropped.
+USER_BYTES = 32 * limits.MIB  # For all of a user's ports, but for one datagram each.
+_UPLINK_BYTES = 2 * limits.MIB  # Waiting for NATS to take them. Senders wait.
+_DOWNLINK_BYTES = 32 * limits.MIB
+_UPLINK_PAUSE_S = 0.002
+_CONNECTING_S = 1
+_HEADER = struct.Struct("!I16s16s")  # The uid, the destination and the source.
+
+
+class Opening(msgspec.Struct):
+    port: Port
+
+
+class Inbox:
+    def __init__(self) -> None:
+        self.queue = asyncio.Queue[bytes]()
+        self.size = 0
+
+
+class Ports:
+    def __init__(self, settings: Settings) -> None:
+        self._host = settings.node
+        self._bus = Bus(settings, subjects.host(settings.node))
+        self._wanted = asyncio.Event()
+        self._connected = asyncio.Event()
+        # A port's name counts only with its owner's uid, so no user can reach or take another's.
+        self._inboxes: dict[tuple[int, bytes], Inbox] = {}
+        self._queued = Counter[int]()
+        self._uplink = asyncio.Lock()
+        self._turns = WeakValueDictionary[int, asyncio.Lock]()
+
+    async def run(self) -> None:
+        await self._wanted.wait()
+        async with self._bus as bus:
+            await bus.listen(subjects.port("*", self._host), self._on_message, _DOWNLINK_BYTES)
+            self._connected.set()
+            await bus.run()
+
+    async def serve(self, connection: socket.socket, uid: int, body: bytes) -> None:
+        try:
+            name = bytes.fromhex(msgspec.json.decode(body, type=Opening).port)
+        except (ValueError, RecursionError) as error:
+            raise RotaError("invalid", f"malformed request: {error}") from None
+        self._wanted.set()
+        try:
+            await asyncio.wait_for(self._connected.wait(), _CONNECTING_S)
+        except TimeoutError:
+            raise RotaError("unavailable", "NATS is unreachable") from None
+        if (uid, name) in self._inboxes:
+            raise RotaError("conflict", "that port is open already")
+        inbox = self._inboxes[uid, name] = Inbox()
+        try:
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2 * DATAGRAM_BYTES)
+            await asyncio.get_running_loop().sock_sendall(connection, b'{"result":{}}\n')
+            await together(self._take(connection, uid, name), self._give(connection, uid, inbox))
+        finally:
+            del self._inboxes[uid, name]
+            self._queued[uid] -= inbox.size
+
+    async def _take(self, connection: socket.socket, uid: int, name: bytes) -> None:
+        """Until the process hangs up, or breaks the protocol."""
+        loop, buffer = asyncio.get_running_loop(), bytearray()
+        try:
+            while data := await loop.sock_recv(connection, DATAGRAM_BYTES):
+                buffer += data
+                for (host, port), datagram in unwrap(buffer):
+                    await self._send(uid, host, _HEADER.pack(uid, port, name) + datagram)
+        except (OSError, ValueError):
+            pass
+
+    async def _send(self, uid: int, host: str, message: bytes) -> None:
+        # Locks are fair: users take turns, however many ports each has.
+        async with self._turns.setdefault(uid, asyncio.Lock()), self._uplink:
+            await asyncio.sleep(0)  # Heartbeats and requests get their turn too.
+            if host == self._host:
+                self._deliver(host, message)
+            elif subjects.is_host_name(host):
+                while self._bus.backlog() > _UPLINK_BYTES:  # noqa: ASYNC110 - it has no event.
+                    await asyncio.sleep(_UPLINK_PAUSE_S)
+                await self._bus.publish(subjects.port(self._bus.sender, host), message)
+
+    def _on_message(self, subject: str, message: bytes) -> None:
+        host = subjects.host_name(subjects.port_sender(subject))
+        if host and 0 <= len(message) - _HEADER.size <= DATAGRAM_BYTES:
+            self._deliver(host, message)
+
+    def _deliver(self, host: str, message: bytes) -> None:
+        uid, port, source = _HEADER.unpack_from(message)
+        if not (inbox := self._inboxes.get((uid, port))):
+            return
+        if inbox.size and (inbox.size >= PORT_BYTES or self._queued[uid] >= USER_BYTES):
+            return
+        datagram = wrap((host, source), message[_HEADER.size :])
+        inbox.queue.put_nowait(datagram)
+        inbox.size += len(datagram)
+        self._queued[uid] += len(datagram)
+
+    async def _give(self, connection: socket.socket, uid: int, inbox: Inbox) -> None:
+        while True:
+            datagram = await inbox.queue.get()
+            try:
+                await asyncio.get_running_loop().sock_sendall(connection, datagram)
+            except OSError:
+                return
+            inbox.size -= len(datagram)
+            self._queued[uid] -= len(datagram)
