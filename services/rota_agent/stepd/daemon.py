@@ -1,0 +1,198 @@
+"""The daemon's life: greet srun, start the tasks, relay, and end as the worst of them did."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import json
+import os
+import resource
+import time
+
+from rota import limits
+from rota.client import step_messages as messages
+from rota.client.polling import Bell, Poll
+from rota.client.port import Port
+from rota.client.step_messages import Peer, severity
+from rota_agent.stepd import spawn
+from rota_agent.stepd.pmi import Pmi
+from rota_agent.stepd.streams import Streams
+from rota_agent.stepd.variables import step_variables, task_variables
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, NoReturn
+
+    from rota.api.stepd import Start
+
+GREETING_S = 60
+_ABANDONED_S = 3  # After a cancellation, an srun that has been silent for this long is gone.
+_GATHER_S = 0.05  # Tasks that end about together are reported together.
+_WINDOW_BYTES = 512 * limits.KIB
+_FAILED = 1 << 8  # The wait status of a task that could not be started.
+_NEVER = float("inf")
+# Whatever is sent to all of a step's processes is meant for the tasks. Faults are our own.
+_CAUGHT = spawn.SIGNALS - {_signal.SIGSEGV, _signal.SIGBUS, _signal.SIGFPE, _signal.SIGILL}
+
+
+def main() -> NoReturn:
+    host, name, index = os.environ["ROTA_STEP"].split()
+    with Bell(_CAUGHT) as bell:
+        link = Link(Peer(_WINDOW_BYTES, (host, bytes.fromhex(name))), bell)
+        start = link.greet()
+        if start["version"] != messages.VERSION:
+            link.warn("srun and this node run versions of Rota that cannot share a step")
+            link.linger(_ABANDONED_S)
+            _end(_FAILED)
+        _end(Step(link, start, int(index)).run())
+
+
+def _end(status: int) -> NoReturn:
+    if os.WIFSIGNALED(status):
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        if (number := os.WTERMSIG(status)) in spawn.SIGNALS:
+            _signal.signal(number, _signal.SIG_DFL)
+        os.kill(os.getpid(), number)
+    os._exit(os.WEXITSTATUS(status) if os.WIFEXITED(status) else 1)
+
+
+class Link:
+    """srun, and word of a cancellation."""
+
+    def __init__(self, srun: Peer, bell: Bell) -> None:
+        self.srun = srun
+        self.cancelled = False
+        self._bell = bell
+        self._port = Port()
+
+    def turn(self, poll: Poll) -> None:
+        self.srun.flush(self._port, poll)
+        self._port.watch(poll, self.srun.accept)
+        self._bell.watch(poll)
+        poll.wait()
+        self.cancelled |= _signal.SIGTERM in self._bell.signals()
+
+    def greet(self) -> Start:
+        self.srun.tell(messages.HELLO)
+        deadline = time.monotonic() + GREETING_S
+        while not (message := self.srun.told()):
+            if self.cancelled or time.monotonic() >= deadline:
+                _end(_signal.SIGTERM if self.cancelled else _FAILED)
+            self.turn(Poll(deadline))
+        start: Start = message[1]
+        return start
+
+    def warn(self, text: str) -> None:
+        self.srun.data.write(messages.NOTICE, spawn.complaint(text))
+
+    def linger(self, patience: float = _NEVER) -> None:
+        """Until srun has everything. If it has died, the cluster cancels the step."""
+        while self.srun.data.backlog or self.srun.control.backlog:
+            deadline = self.srun.heard_at + (_ABANDONED_S if self.cancelled else patience)
+            if time.monotonic() >= deadline:
+                return
+            self.turn(Poll(deadline))
+
+
+class Step:
+    def __init__(self, link: Link, start: Start, node_index: int) -> None:
+        self._link, self._srun, self._start, self._node_index = link, link.srun, start, node_index
+        self._streams = Streams(start, link.srun.data, link.warn)
+        self._pmi = Pmi(start, link.srun.tell, link.warn)
+        self._running: dict[int, int] = {}  # Ranks by pid.
+        self._unreported: list[tuple[int, int]] = []
+        self._report_at = _NEVER
+        self._worst = 0
+        self._announced = False
+        self._orders: dict[int, Callable[[Any], None]] = {
+            messages.SIGNAL: self._signal,
+            messages.RESIZE: self._streams.resize,
+            messages.FENCED: self._pmi.fenced,
+            messages.BROKEN: self._streams.close,
+        }
+
+    def run(self) -> int:
+        self._start_tasks()
+        while True:
+            while message := self._srun.told():
+                self._orders[message[0]](message[1])
+            if self._link.cancelled and not self._announced:
+                self._announce()
+            self._reap()
+            if not self._running:
+                break
+            if time.monotonic() >= self._report_at:
+                self._report()
+            poll = Poll(self._report_at)
+            self._streams.watch(poll)
+            self._pmi.watch(poll)
+            self._link.turn(poll)
+        self._streams.close()
+        self._report()
+        self._link.linger()
+        return self._worst
+
+    def _start_tasks(self) -> None:
+        start = self._start
+        common = step_variables(start, os.environb, self._node_index)
+        spawner = spawn.Spawner(start, common)
+        for text in spawner.warnings:
+            self._link.warn(text)
+        pmi_fd = None if start["pmi"] is None else spawn.PMI_FD
+        for local_id, task in enumerate(start["tasks"]):
+            rank, fds = task["rank"], dict[int, int]()
+            try:
+                self._streams.open(task, fds)
+                if pmi_fd:
+                    fds[pmi_fd] = self._pmi.open(rank)
+                variables = task_variables(start, common, local_id, pmi_fd)
+                self._running[spawner.spawn(fds, bool(task["terminal"]), variables)] = rank
+            except OSError as error:
+                what = f"Could not open {os.fsdecode(error.filename)}: " if error.filename else ""
+                self._link.warn(f"task {rank} launch failed: {what}{error.strerror}")
+                self._ended(rank, _FAILED)
+            finally:
+                for fd in fds.values():
+                    os.close(fd)
+
+    def _signal(self, number: int) -> None:
+        for pid in self._running:
+            for target in (-pid, pid):  # It may not have made its group yet.
+                try:
+                    os.kill(target, number)
+                    break
+                except (ProcessLookupError, PermissionError):
+                    continue
+
+    def _announce(self) -> None:
+        self._announced = True
+        self._srun.tell(messages.CANCELLED)
+        if self._node_index:
+            return
+        where = f"STEP {self._start['step']} ON {os.environ.get('SLURMD_NODENAME')}"
+        notice = spawn.complaint(f"*** {where} CANCELLED AT {time.strftime('%FT%T')} ***")
+        first = self._start["tasks"][0]
+        try:
+            self._streams.sink(first["stderr"], messages.STDERR)(notice)
+        except OSError:
+            self._srun.data.write(messages.NOTICE, notice)
+
+    def _reap(self) -> None:
+        """The tasks' orphans become our children too."""
+        while self._running:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+            if not pid:
+                return
+            if pid in self._running:
+                self._ended(self._running.pop(pid), status)
+
+    def _ended(self, rank: int, status: int) -> None:
+        self._streams.finish(rank)
+        self._unreported.append((rank, status))
+        self._report_at = min(self._report_at, time.monotonic() + _GATHER_S)
+        self._worst = max(self._worst, status, key=severity)
+
+    def _report(self) -> None:
+        self._srun.tell(messages.ENDED, self._unreported)
+        self._srun.data.write(messages.FLUSHED, json.dumps(self._unreported).encode())
+        self._unreported, self._report_at = [], _NEVER

@@ -1,0 +1,193 @@
+"""Serves PMI to a node's tasks, by which an MPI library's ranks find each other.
+
+A put stays on the node until all of its tasks are at the barrier. srun gathers every node's, and
+gives each node all of them, so a get is answered here.
+"""
+
+from __future__ import annotations
+
+import _socket
+import os
+
+from rota.client.step_messages import ABORT, FENCE
+from rota_agent.stepd import pmi_wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from rota.api.stepd import Start
+    from rota.client.polling import Poll
+    from rota_agent.stepd.pmi_wire import Fields
+
+    Answer = dict[str, object] | None  # None: later, or never.
+
+_FAILED = -1
+_MAXES = {"kvsname_max": 256, "keylen_max": 64, "vallen_max": 1024}
+# What PMI-1 calls each reply. PMI-2 adds "-response" to the request.
+_REPLIES = {
+    "init": "response_to_init",
+    "get_maxes": "maxes",
+    "get_appnum": "appnum",
+    "get_my_kvsname": "my_kvsname",
+    "get_universe_size": "universe_size",
+    "barrier_in": "barrier_out",
+    "finalize": "finalize_ack",
+}
+
+
+class Client:
+    def __init__(self, rank: int, fd: int) -> None:
+        os.set_blocking(fd, False)
+        self.rank = rank
+        self.fd: int | None = fd
+        self.version = 1
+        self.incoming = bytearray()
+        self.outgoing = bytearray()
+
+    def reply(self, request: Fields, answer: dict[str, object]) -> None:
+        command = request.get("cmd", "")
+        fields: dict[str, object] = {"cmd": f"{command}-response"}
+        if self.version == 1:
+            fields["cmd"] = _REPLIES.get(command, f"{command.removesuffix('_name')}_result")
+        elif "thrid" in request:
+            fields["thrid"] = request["thrid"]
+        self.outgoing += pmi_wire.render(fields | {"rc": 0} | answer, self.version)
+        if command == "init" and answer["pmi_version"] == 2:
+            self.version = 2
+
+    def write(self) -> None:
+        try:
+            if self.fd is not None:
+                del self.outgoing[: os.write(self.fd, self.outgoing)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self.outgoing.clear()  # Its last request may still be there to read.
+
+    def close(self) -> None:
+        if self.fd is not None:
+            os.close(self.fd)
+            self.fd = None
+
+
+class Pmi:
+    def __init__(
+        self, start: Start, tell: Callable[[int, object], None], warn: Callable[[str], None]
+    ) -> None:
+        self._step, self._size, self._local = start["step"], start["size"], len(start["tasks"])
+        self._tell, self._warn = tell, warn
+        self._clients: list[Client] = []
+        self._job_attributes = start["pmi"] or {}
+        self._node_attributes: dict[str, str] = {}
+        self._values = dict(self._job_attributes)  # PMI-1 has no other place for those.
+        self._unshared: dict[str, str] = {}
+        self._at_barrier: dict[Client, Fields] = {}
+        self._awaiting: list[tuple[Client, Fields]] = []  # A node attribute.
+        self._handlers: dict[str, Callable[[Client, Fields], Answer]] = {
+            "init": self._init,
+            "fullinit": self._full_init,
+            "get_maxes": lambda *_: {**_MAXES},
+            "get_appnum": lambda *_: {"appnum": 0},
+            "get_universe_size": lambda *_: {"size": self._size},
+            "get_my_kvsname": lambda *_: {"kvsname": self._step},
+            "job-getid": lambda *_: {"jobid": self._step},
+            "put": self._put,
+            "kvs-put": self._put,
+            "get": self._get,
+            "kvs-get": lambda _, request: _look_up(self._values, request),
+            "barrier_in": self._barrier,
+            "kvs-fence": self._barrier,
+            "info-getjobattr": lambda _, request: _look_up(self._job_attributes, request),
+            "info-putnodeattr": self._put_node_attribute,
+            "info-getnodeattr": self._get_node_attribute,
+            "finalize": lambda *_: {},
+            "abort": lambda client, _: self._tell(ABORT, client.rank),
+        }
+
+    def open(self, rank: int) -> int:
+        """Returns the task's end of its connection."""
+        ours, theirs = _socket.socketpair()
+        self._clients.append(Client(rank, ours.detach()))
+        return int(theirs.detach())
+
+    def watch(self, poll: Poll) -> None:
+        for client in self._clients:
+            self._watch(poll, client)
+
+    def fenced(self, values: dict[str, str]) -> None:
+        self._values |= values
+        waiting, self._at_barrier = self._at_barrier, {}
+        for client, request in waiting.items():
+            client.reply(request, {})
+
+    def _watch(self, poll: Poll, client: Client) -> None:
+        if client.fd is not None and client.outgoing:
+            poll.write(client.fd, client.write)
+        elif client.fd is not None:
+            poll.read(client.fd, lambda fd=client.fd: self._read(client, fd))  # type: ignore[misc]
+
+    def _read(self, client: Client, fd: int) -> None:
+        try:
+            if not (data := os.read(fd, pmi_wire.LONGEST)):
+                client.close()
+            client.incoming += data
+            while (request := pmi_wire.take(client.incoming, client.version)) is not None:
+                handler = self._handlers.get(request.get("cmd", ""), _refuse)
+                if (answer := handler(client, request)) is not None:
+                    client.reply(request, answer)
+        except BlockingIOError:
+            pass
+        except OSError:
+            client.close()
+        except (ValueError, KeyError) as error:
+            self._warn(f"task {client.rank} sent a malformed PMI request: {error}")
+            client.close()
+
+    def _init(self, _: Client, request: Fields) -> Answer:
+        if request.get("pmi_version") == "2":
+            return {"pmi_version": 2, "pmi_subversion": 0}
+        return {"pmi_version": 1, "pmi_subversion": 1}
+
+    def _full_init(self, client: Client, _: Fields) -> Answer:
+        version = {"pmi-version": 2, "pmi-subversion": 0}
+        flags = {"debugged": "FALSE", "pmiverbose": "FALSE"}
+        return {**version, "rank": client.rank, "size": self._size, "appnum": 0, **flags}
+
+    def _put(self, _: Client, request: Fields) -> Answer:
+        self._values[request["key"]] = self._unshared[request["key"]] = request["value"]
+        return {}
+
+    def _get(self, _: Client, request: Fields) -> Answer:
+        value = self._values.get(request["key"])
+        return {"rc": _FAILED, "msg": "no_such_key"} if value is None else {"value": value}
+
+    def _barrier(self, client: Client, request: Fields) -> Answer:
+        self._at_barrier[client] = request
+        if len(self._at_barrier) == self._local:
+            self._tell(FENCE, self._unshared)
+            self._unshared = {}
+        return None
+
+    def _put_node_attribute(self, _: Client, request: Fields) -> Answer:
+        self._node_attributes[request["key"]] = request["value"]
+        awaiting, self._awaiting = self._awaiting, []
+        for client, asked in awaiting:
+            if answer := self._get_node_attribute(client, asked):
+                client.reply(asked, answer)
+        return {}
+
+    def _get_node_attribute(self, client: Client, request: Fields) -> Answer:
+        if request["key"] not in self._node_attributes and request.get("wait") == "TRUE":
+            self._awaiting.append((client, request))
+            return None
+        return _look_up(self._node_attributes, request)
+
+
+def _refuse(*_: object) -> Answer:
+    return {"rc": _FAILED, "msg": "not_supported"}
+
+
+def _look_up(values: dict[str, str], request: Fields) -> Answer:
+    value = values.get(request["key"])
+    return {"found": "FALSE"} if value is None else {"found": "TRUE", "value": value}

@@ -1,0 +1,227 @@
+"""The standard streams of a node's tasks: files, pipes to and from srun, or a terminal."""
+
+from __future__ import annotations
+
+import os
+import termios
+from collections import deque
+
+from rota import limits
+from rota.client.step_messages import STDERR, STDOUT, to_bytes
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from rota.api.stepd import Start, TaskStart
+    from rota.client.channel import Channel
+    from rota.client.polling import Poll
+
+    Sink = Callable[[bytes], object]
+
+LONGEST_LINE = 64 * limits.KIB  # A longer one is passed on in pieces.
+BACKLOG_BYTES = limits.MIB  # Output that srun has yet to take. Beyond it, the tasks wait.
+UNREAD_BYTES = 4 * limits.MIB  # Input that a task has yet to take. Beyond it, srun waits.
+_READ_BYTES = 64 * limits.KIB
+_DRAIN_BYTES = limits.MIB  # The most that a pipe holds. What is left of a task may write for ever.
+
+
+class Lines:
+    """Holds an unfinished line back, so that tasks' lines do not mix, and labels each. Pure."""
+
+    def __init__(self, label: bytes, unbuffered: bool) -> None:
+        self._label = label
+        self._unbuffered = unbuffered
+        self._held = b""
+
+    def feed(self, data: bytes) -> bytes:
+        """Returns what is ready. With no `data`, that is everything."""
+        text = self._held + data
+        end = text.rfind(b"\n") + 1
+        if self._unbuffered or not data or len(text) - end >= LONGEST_LINE:
+            end = len(text)
+        ready, self._held = text[:end], text[end:]
+        if not (ready and self._label):
+            return ready
+        return self._label + ready.removesuffix(b"\n").replace(b"\n", b"\n" + self._label) + b"\n"
+
+
+class Output:
+    def __init__(self, fd: int, kind: int | None, lines: Lines, sink: Sink) -> None:
+        os.set_blocking(fd, False)
+        self.fd: int | None = fd
+        self.kind = kind  # None if it goes to a file.
+        self._lines = lines
+        self._sink = sink
+
+    def read(self) -> int:
+        if self.fd is None:
+            return 0
+        try:
+            data = os.read(self.fd, _READ_BYTES)
+        except BlockingIOError:
+            return 0
+        except OSError:  # How a terminal says that it has ended.
+            data = b""
+        if data:
+            self._pass_on(data)
+        else:
+            self.close()
+        return len(data)
+
+    def drain(self) -> None:
+        left = _DRAIN_BYTES
+        while left > 0 and (count := self.read()):
+            left -= count
+        self._pass_on(b"")
+
+    def close(self) -> None:
+        if self.fd is not None:
+            os.close(self.fd)
+            self.fd = None
+            self._pass_on(b"")
+
+    def _pass_on(self, data: bytes) -> None:
+        if ready := self._lines.feed(data):
+            self._sink(ready)
+
+
+class Input:
+    def __init__(self, fd: int) -> None:
+        os.set_blocking(fd, False)
+        self.fd: int | None = fd
+        self.unread = 0
+        self.pieces = deque[bytes]()  # Tasks share them. An empty one is the end.
+
+    def add(self, data: bytes) -> None:
+        if self.fd is not None:
+            self.pieces.append(data)
+            self.unread += len(data)
+
+    def write(self) -> None:
+        while self.fd is not None and self.pieces:
+            piece = self.pieces[0]
+            try:
+                count = os.write(self.fd, piece)
+            except BlockingIOError:
+                return
+            except OSError:
+                count = 0
+            if not count:
+                self.close()
+            elif count < len(piece):
+                self.pieces[0], self.unread = piece[count:], self.unread - count
+            else:
+                self.unread -= len(self.pieces.popleft())
+
+    def close(self) -> None:
+        if self.fd is not None:
+            os.close(self.fd)
+        self.fd, self.unread = None, 0
+        self.pieces.clear()
+
+
+class Streams:
+    def __init__(self, start: Start, channel: Channel, warn: Callable[[str], None]) -> None:
+        self._start = start
+        self._channel = channel
+        self._warn = warn
+        self._inputs: dict[int, Input] = {}  # By rank.
+        self._outputs: dict[int, list[Output]] = {}
+        self._files: dict[str, int] = {}  # Each is opened once, or tasks would truncate it again.
+        self._terminal: Output | None = None
+
+    def open(self, task: TaskStart, fds: dict[int, int]) -> None:
+        """Puts the task's ends into `fds`, for the caller to close even after an OSError."""
+        outputs = self._outputs[task["rank"]] = []
+        if task["terminal"]:
+            master, fds[0] = os.openpty()
+            termios.tcsetwinsize(master, task["terminal"])
+            fds[1], fds[2] = os.dup(fds[0]), os.dup(fds[0])
+            self._terminal = Output(master, STDOUT, Lines(b"", True), self.sink(None, STDOUT))
+            outputs.append(self._terminal)
+            self._inputs[task["rank"]] = Input(os.dup(master))
+            return
+        if task["stdin"] is None:
+            fds[0], ours = os.pipe()
+            self._inputs[task["rank"]] = Input(ours)
+        else:
+            fds[0] = os.open(to_bytes(task["stdin"]), os.O_RDONLY | os.O_NOCTTY)
+        width = len(str(self._start["size"] - 1))
+        label = b"%*d: " % (width, task["rank"]) if self._start["label"] else b""
+        unbuffered = self._start["unbuffered"]
+        for fd, kind, path in ((1, STDOUT, task["stdout"]), (2, STDERR, task["stderr"])):
+            if path is not None and (path == os.devnull or not label):
+                fds[fd] = os.dup(self._file(path))
+                continue
+            sink = self.sink(path, kind)
+            ours, fds[fd] = _unbuffered_pipe() if unbuffered and kind == STDOUT else os.pipe()
+            outputs.append(Output(ours, None if path else kind, Lines(label, unbuffered), sink))
+
+    def sink(self, path: str | None, kind: int) -> Sink:
+        if path is None:
+            return lambda data: self._channel.write(kind, data)
+        self._file(path)
+        return lambda data: self._write(path, data)
+
+    def watch(self, poll: Poll) -> None:
+        while all(each.unread < UNREAD_BYTES for each in self._inputs.values()):
+            if not (message := self._channel.read()):
+                break
+            for each in self._inputs.values():
+                each.add(message[1])
+        for each in self._inputs.values():
+            if each.fd is not None and each.pieces:
+                poll.write(each.fd, each.write)
+        if self._channel.backlog < BACKLOG_BYTES:
+            for outputs in self._outputs.values():
+                for output in outputs:
+                    if output.fd is not None:
+                        poll.read(output.fd, output.read)
+
+    def finish(self, rank: int) -> None:
+        """The task has ended. Its children may go on writing while other tasks run."""
+        if each := self._inputs.pop(rank, None):
+            each.close()
+        for output in self._outputs.get(rank, ()):
+            output.drain()
+
+    def close(self, kind: int | None = None) -> None:
+        """The outputs of one kind, whose writers will get SIGPIPE, or all."""
+        for outputs in self._outputs.values():
+            for output in outputs:
+                if kind is None:
+                    output.drain()
+                if kind in (None, output.kind):
+                    output.close()
+
+    def resize(self, size: tuple[int, int]) -> None:
+        if self._terminal and self._terminal.fd is not None:
+            termios.tcsetwinsize(self._terminal.fd, size)
+
+    def _file(self, path: str) -> int:
+        if path not in self._files:
+            flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY
+            flags |= 0 if self._start["append"] else os.O_TRUNC
+            self._files[path] = os.open(to_bytes(path), flags, 0o666)
+        return self._files[path]
+
+    def _write(self, path: str, data: bytes) -> None:
+        try:
+            while data:
+                data = data[os.write(self._files[path], data) :]
+        except OSError as error:
+            self._warn(f"cannot write to {os.fsdecode(to_bytes(path))}: {error.strerror}")
+            os.dup2(self._file(os.devnull), self._files[path], inheritable=False)
+
+
+def _unbuffered_pipe() -> tuple[int, int]:
+    """A terminal that changes nothing, since programs buffer less when they write to one."""
+    try:
+        master, slave = os.openpty()
+    except OSError:
+        return os.pipe()
+    modes = termios.tcgetattr(slave)
+    modes[1] &= ~termios.OPOST
+    termios.tcsetattr(slave, termios.TCSANOW, modes)
+    return master, slave

@@ -1,0 +1,30 @@
+"""What `srun` tells a step's daemon to start. Bytes are Latin-1 text: see step_messages.py."""
+
+from typing import TypedDict
+
+
+class TaskStart(TypedDict):
+    rank: int
+    gpus: list[int] | None
+    # A file on the node, or None for a stream to or from srun.
+    stdin: str | None
+    stdout: str | None
+    stderr: str | None
+    terminal: tuple[int, int] | None  # Rows and columns of the terminal that is all three.
+
+
+class Start(TypedDict):
+    version: int
+    step: str  # JOB.STEP
+    size: int  # Tasks on all nodes.
+    tasks: list[TaskStart]
+    argv: list[str]
+    environment: dict[str, str]
+    variables: dict[str, str | None]
+    cwd: str
+    umask: int
+    rlimits: dict[str, int]
+    label: bool
+    unbuffered: bool
+    append: bool
+    pmi: dict[str, str] | None  # The job's attributes, if the tasks are to have PMI.

@@ -1,0 +1,178 @@
+"""srun's own streams, or the files that stand in for them, and its terminal."""
+
+from __future__ import annotations
+
+import errno
+import os
+import select
+import termios
+import threading
+import time
+from collections import deque
+
+from rota import limits
+from rota.client.step_messages import NOTICE, STDERR, STDOUT
+from rota_cli.command import CommandError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from rota.client.polling import Poll
+
+_BACKLOG_BYTES = limits.MIB
+_READ_BYTES = 64 * limits.KIB
+_BACKGROUND_S = 0.5
+
+
+class Writer:
+    """Writes from a thread. Other processes share our streams, so those must stay blocking."""
+
+    def __init__(self, ring: Callable[[], None]) -> None:
+        self.failures: dict[int, OSError] = {}  # By descriptor. Nothing more is written to it.
+        self._ring = ring
+        self._queue = deque[tuple[int, bytes]]()
+        self._waiting = threading.Semaphore(0)
+        self._queued = self._written = 0  # Each is changed by one thread only.
+
+    @property
+    def backlog(self) -> int:
+        return self._queued - self._written
+
+    def write(self, fd: int, data: bytes) -> None:
+        if data and not self._queued:
+            threading.Thread(target=self._run, daemon=True).start()
+        self._queued += len(data)
+        self._queue.append((fd, data))
+        self._waiting.release()
+
+    def _run(self) -> None:
+        while self._waiting.acquire():
+            fd, data = self._queue.popleft()
+            rest = memoryview(data)
+            while rest and fd not in self.failures:
+                try:
+                    rest = rest[os.write(fd, rest) :]
+                except BlockingIOError:
+                    select.select([], [fd], [], 1)
+                except OSError as error:
+                    self.failures[fd] = error
+            self._written += len(data)
+            self._ring()
+
+
+class Console:
+    """Use it as a context. `files` are those of input, output and error, where there are any."""
+
+    def __init__(self, files: list[bytes | None], append: bool, ring: Callable[[], None]) -> None:
+        source, output, error = files
+        writing = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if append else os.O_TRUNC)
+        self._input: int | None = _open(source, os.O_RDONLY, "stdin") if source else 0
+        self._fds = {
+            STDOUT: _open(output, writing, "stdout") if output else 1,
+            STDERR: 2,
+            NOTICE: 2,
+        }
+        if error:
+            same = error == output
+            self._fds[STDERR] = self._fds[STDOUT] if same else _open(error, writing, "stderr")
+        self._ordered, self._urgent = Writer(ring), Writer(ring)
+        self._broken: set[int] = set()
+        self._modes: list[Any] | None = None
+
+    def __enter__(self) -> Console:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            if self._modes:
+                termios.tcsetattr(0, termios.TCSANOW, self._modes)
+        except termios.error:  # It has hung up.
+            pass
+
+    def make_raw(self) -> None:
+        """Every key goes to the task's terminal, which does the echoing and the signals."""
+        import tty
+
+        self._modes = termios.tcgetattr(0)
+        tty.setraw(0, termios.TCSADRAIN)
+
+    @property
+    def full(self) -> bool:
+        return self._ordered.backlog >= _BACKLOG_BYTES
+
+    @property
+    def flushed(self) -> bool:
+        return not (self._ordered.backlog or self._urgent.backlog)
+
+    def write(self, kind: int, data: bytes) -> None:
+        self._ordered.write(self._fds[kind], data if kind == STDOUT else self._lines(data))
+
+    def say(self, text: str, urgent: bool = False) -> None:
+        """Behind the tasks' output so far, unless it is urgent."""
+        writer = self._urgent if urgent else self._ordered
+        writer.write(2, self._lines(os.fsencode(f"srun: {text}\n")))
+
+    def newly_broken(self) -> list[tuple[int, OSError]]:
+        failures = self._ordered.failures
+        kinds = [kind for kind in {STDOUT, STDERR} - self._broken if self._fds[kind] in failures]
+        self._broken.update(kinds)
+        return [(kind, failures[self._fds[kind]]) for kind in kinds]
+
+    def watch_input(self, poll: Poll, deliver: Callable[[bytes], None]) -> None:
+        """Delivers nothing, once, at its end."""
+        if (fd := self._input) is None:
+            return
+        if _in_background(fd):  # Reading would stop us.
+            poll.until(time.monotonic() + _BACKGROUND_S)
+        else:
+            poll.read(fd, lambda: self._read(fd, deliver))
+
+    def _read(self, fd: int, deliver: Callable[[bytes], None]) -> None:
+        if _in_background(fd):
+            return
+        try:
+            data = os.read(fd, _READ_BYTES)
+        except BlockingIOError:
+            return
+        except OSError as error:
+            if error.errno not in (errno.EIO, errno.EBADF):  # A hang-up; nohup's input.
+                self.say(f"error: cannot read stdin: {error.strerror}")
+            data = b""
+        if not data:
+            self._input = None
+        deliver(data)
+
+    def _lines(self, data: bytes) -> bytes:
+        return data.replace(b"\n", b"\r\n") if self._modes else data
+
+
+def window_size() -> tuple[int, int] | None:
+    """Rows and columns, if standard input is a terminal."""
+    try:
+        return termios.tcgetwinsize(0)
+    except termios.error:
+        return None
+
+
+def fill_standard_descriptors() -> None:
+    """Or a socket would take the place of a closed one, and be read or written as such."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(fd)
+
+
+def _in_background(fd: int) -> bool:
+    try:
+        return os.tcgetpgrp(fd) != os.getpgrp()
+    except OSError:
+        return False
+
+
+def _open(path: bytes, flags: int, stream: str) -> int:
+    try:
+        return os.open(path, flags | os.O_NOCTTY, 0o666)
+    except OSError as error:
+        text = f"Could not open {stream} file: {error.strerror}: {os.fsdecode(path)}"
+        raise CommandError(f"srun: error: {text}") from None

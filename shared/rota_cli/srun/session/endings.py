@@ -1,0 +1,50 @@
+"""How srun speaks of tasks and their ends. Pure."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import os
+from itertools import groupby
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from rota.api.steps import StepState
+
+
+def name_tasks(ranks: Iterable[int]) -> str:
+    """Such as "task 3" or "tasks 0-2,5"."""
+    ordered = sorted(ranks)
+    grouped = groupby(enumerate(ordered), lambda pair: pair[1] - pair[0])
+    runs = [[rank for _, rank in run] for _, run in grouped]
+    spans = (f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+    return f"task{'s' if ordered[1:] else ''} {','.join(spans)}"
+
+
+def describe(status: int) -> str:
+    if os.WIFEXITED(status):
+        return f"Exited with exit code {os.WEXITSTATUS(status)}"
+    number = os.WTERMSIG(status)
+    dumped = " (core dumped)" if os.WCOREDUMP(status) else ""
+    return f"{_signal.strsignal(number) or f'Signal {number}'}{dumped}"
+
+
+def failures(node: str, ends: Iterable[tuple[int, int]]) -> list[str]:
+    """A line for each way in which tasks failed."""
+    ranks: dict[int, list[int]] = {}
+    for rank, status in ends:
+        if status:
+            ranks.setdefault(status, []).append(rank)
+    return [f"error: {node}: {name_tasks(same)}: {describe(how)}" for how, same in ranks.items()]
+
+
+def presumed(end: StepState | None) -> tuple[int, str]:
+    """A wait status and its words, for tasks whose node said nothing before the step ended."""
+    known = {"OUT_OF_MEMORY": "Out Of Memory", "NODE_FAIL": "Node failure"}
+    if end and end["state"] in known:
+        return 1 << 8, known[end["state"]]
+    if end and end["exit_code"] and not end["exit_signal"]:
+        return end["exit_code"] << 8, "Lost without a report from the node"
+    status = (end and end["exit_signal"]) or int(_signal.SIGKILL)
+    return status, describe(status)

@@ -1,0 +1,128 @@
+"""What each node is told to start, and where each task's streams go. Pure."""
+
+from __future__ import annotations
+
+from itertools import groupby
+
+from rota.client.step_messages import VERSION, to_text
+from rota.syntax import filenames
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from rota.api.stepd import Start, TaskStart
+    from rota_cli.srun.session.launch import Launch
+
+_NULL = "/dev/null"
+_LONGEST_PMI_VALUE = 1023
+
+
+class Route:
+    """What -i, -o or -e asks for."""
+
+    def __init__(self, asked: bytes | None, launch: Launch) -> None:
+        self.file: bytes | None = None  # srun opens it, in place of its own stream.
+        self._relayed: range = range(size(launch))
+        self._pattern: bytes | None = None  # Each node opens its own.
+        job, step = launch["job"], launch["step"]
+        array_id, index = launch["array"] or (job, filenames.NO_TASK)
+        self._values: dict[bytes, int | str] = {
+            b"A": array_id,
+            b"a": index,
+            b"b": index % 10,
+            b"J": f"{job}.{step}",
+            b"j": job,
+            b"s": step,
+            b"u": launch["user"],
+            b"x": launch["job_name"],
+        }
+        if asked is None or asked.lower() in (b"all", b"-"):
+            return
+        if asked.lower() in (b"none", _NULL.encode()):
+            self._relayed = range(0)
+        elif asked.isdigit() and len(asked) < 10 and int(asked) in self._relayed:
+            self._relayed = range(int(asked), int(asked) + 1)
+        elif filenames.letters(asked) & {b"t", b"n", b"N"}:
+            self._pattern = asked
+        else:
+            self.file = filenames.expand(asked, self._values)
+
+    def path(self, rank: int, node_index: int, node: str) -> str | None:
+        """The file that the node opens for a task, if any."""
+        if self._pattern is None:
+            return None if rank in self._relayed else _NULL
+        own: dict[bytes, int | str] = {b"t": rank, b"n": node_index, b"N": node}
+        return to_text(filenames.expand(self._pattern, self._values | own))
+
+
+def routes(launch: Launch, terminal: bool) -> list[Route]:
+    """Of input, output and error. A terminal is task 0's, and the other tasks get nothing."""
+    error = launch["output"] if launch["error"] is None else launch["error"]
+    asked = [b"0"] * 3 if terminal else [launch["input"], launch["output"], error]
+    return [Route(each, launch) for each in asked]
+
+
+def size(launch: Launch) -> int:
+    return sum(len(node["tasks"]) for node in launch["nodes"])
+
+
+def starts(launch: Launch, streams: list[Route], window: tuple[int, int] | None) -> Iterator[Start]:
+    """For each node in turn. `window` is the size of the terminal, if there is to be one."""
+    environment = {to_text(name): to_text(text) for name, text in launch["environment"].items()}
+    pmi = _pmi_attributes(launch) if launch["mpi"] == "pmi2" else None
+    count = size(launch)
+    for index, node in enumerate(launch["nodes"]):
+        tasks: list[TaskStart] = []
+        for task in node["tasks"]:
+            rank = task["rank"]
+            stdin, stdout, stderr = (route.path(rank, index, node["node"]) for route in streams)
+            tasks.append(
+                {
+                    "rank": rank,
+                    "gpus": task["gpus"],
+                    "stdin": stdin,
+                    "stdout": stdout,
+                    "stderr": stderr,
+                    "terminal": None if rank else window,
+                }
+            )
+        yield {
+            "version": VERSION,
+            "step": f"{launch['job']}.{launch['step']}",
+            "size": count,
+            "tasks": tasks,
+            "argv": [to_text(word) for word in launch["argv"]],
+            "environment": environment,
+            "variables": {
+                to_text(name): None if value is None else to_text(value)
+                for name, value in (launch["variables"] | node["variables"]).items()
+            },
+            "cwd": to_text(launch["cwd"]),
+            "umask": launch["umask"],
+            "rlimits": launch["rlimits"],
+            "label": launch["label"],
+            "unbuffered": launch["unbuffered"],
+            "append": launch["append"],
+            "pmi": pmi,
+        }
+
+
+def _pmi_attributes(launch: Launch) -> dict[str, str]:
+    places = {t["rank"]: n for n, node in enumerate(launch["nodes"]) for t in node["tasks"]}
+    mapping = process_mapping([places[rank] for rank in sorted(places)])
+    # Without it a library finds out for itself which ranks share a node.
+    known = {"PMI_process_mapping": mapping} if len(mapping) <= _LONGEST_PMI_VALUE else {}
+    return known | {"universeSize": str(len(places))}
+
+
+def process_mapping(node_of_rank: list[int]) -> str:
+    """PMI's blocks of (first node, nodes, ranks on each)."""
+    blocks: list[list[int]] = []
+    for node, ranks in groupby(node_of_rank):
+        each = len(list(ranks))
+        if blocks and (node, each) == (blocks[-1][0] + blocks[-1][1], blocks[-1][2]):
+            blocks[-1][1] += 1
+        else:
+            blocks.append([node, 1, each])
+    return f"(vector,{','.join(f'({first},{nodes},{each})' for first, nodes, each in blocks)})"
