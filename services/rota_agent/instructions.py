@@ -32,6 +32,7 @@ _NOTICES = {
     State.NODE_FAIL: " DUE TO NODE FAILURE",
     State.PREEMPTED: " DUE TO PREEMPTION",
     State.TIMEOUT: " DUE TO TIME LIMIT",
+    State.OUT_OF_MEMORY: " DUE TO MEMORY LIMIT",  # On another of its nodes.
 }
 
 

@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Collection, Container
 
 import tenacity
 
 from rota_agent import survivors
-from rota_agent.keeper import journal, protocol
+from rota_agent.delegation import Subtree
+from rota_agent.keeper import cgroups, journal, protocol
 from rota_agent.keeper.jobs import SHORTAGES
 from rota_agent.keeper.journal import Journal
 from rota_agent.keeper.protocol import End, now_ms
@@ -18,6 +19,7 @@ from rota_agent.survivors import Survivors
 
 log = logging.getLogger(__name__)
 
+_AGAIN_S = 0.05
 _patiently = tenacity.retry(
     retry=tenacity.retry_if_exception(lambda e: isinstance(e, OSError) and e.errno in SHORTAGES),
     wait=tenacity.wait_fixed(0.1),
@@ -29,9 +31,10 @@ _patiently = tenacity.retry(
 class Leftovers:
     """`fault` stands for as long as one of them will not die."""
 
-    def __init__(self, spool: Spool) -> None:
+    def __init__(self, spool: Spool, subtree: Subtree | None) -> None:
         self.fault = ""
         self._spool = spool
+        self._subtree = subtree
 
     @_patiently
     async def end_abandoned(
@@ -39,7 +42,8 @@ class Leftovers:
     ) -> None:
         log.warning("the keeper died: ending its %d jobs", len(journals))
         tops = [written.top for written in journals.values() if written.top]
-        await self._kill(Survivors(tops, map(self._spool.mark, journals)), "whose keeper died")
+        doomed = Survivors(tops, map(self._spool.mark, journals))
+        await self._kill(doomed, journals, "whose keeper died")
         for key in journals:
             end = End(key, "lost", now_ms(), detail="its keeper died")
             with contextlib.suppress(OSError):  # The next agent would come to the same end.
@@ -51,14 +55,21 @@ class Leftovers:
         """Attempts that came from this spool and have no journal in it. Nothing else would ever
         stop them, while the tracker gives their resources to others."""
         marks = set((await asyncio.to_thread(survivors.marks)).values())
-        keys = filter(None, map(self._spool.key_in, marks))
+        keys = set(filter(None, map(self._spool.key_in, marks)))
+        keys.update(self._subtree.attempts() if self._subtree else ())
         if forgotten := [key for key in keys if key not in known]:
             log.warning("killing %d jobs whose journals were lost", len(forgotten))
-            await self._kill(Survivors((), map(self._spool.mark, forgotten)), "that was forgotten")
+            doomed = Survivors((), map(self._spool.mark, forgotten))
+            await self._kill(doomed, forgotten, "that was forgotten")
 
-    async def _kill(self, doomed: Survivors, which: str) -> None:
+    async def _kill(self, doomed: Survivors, keys: Collection[str], which: str) -> None:
         deadline = time.monotonic() + protocol.UNKILLABLE_S
-        while not await asyncio.to_thread(doomed.kill, 1):
+        paths = [f"{self._subtree.path}/{key}" for key in keys] if self._subtree else []
+        while True:
+            paths = [path for path in paths if not cgroups.remove(path)]
+            if await asyncio.to_thread(doomed.kill, 1) and not paths:
+                break
             if time.monotonic() > deadline:
                 self.fault = f"a process of a job {which} cannot be killed"
+            await asyncio.sleep(_AGAIN_S)
         self.fault = ""

@@ -21,9 +21,10 @@ from rota.limits import TEXT_LENGTH
 from rota.model.hooks import Hooks
 from rota.model.job import Usage
 from rota_agent import instructions, variables
+from rota_agent.containment import Containment
 from rota_agent.hooks import HookRunner
 from rota_agent.instructions import key_of
-from rota_agent.keeper import journal, protocol
+from rota_agent.keeper import cgroups, journal, protocol
 from rota_agent.keeper.child import LAUNCH_FAILED
 from rota_agent.keeper.jobs import SHORTAGES
 from rota_agent.keeper.journal import Journal
@@ -73,7 +74,13 @@ class Node:
     """`news` is set whenever the tracker should hear from us at once."""
 
     def __init__(
-        self, name: str, spool: Spool, parts: Parts, socket: str, tasks: asyncio.TaskGroup
+        self,
+        name: str,
+        spool: Spool,
+        parts: Parts,
+        socket: str,
+        containment: Containment,
+        tasks: asyncio.TaskGroup,
     ) -> None:
         self.news = asyncio.Event()
         self._name = name
@@ -81,6 +88,7 @@ class Node:
         self._briefed = asyncio.Event()  # The first orders have come.
         self._spool = spool
         self._parts = parts
+        self._containment = containment
         self._tasks = tasks
         self._host = Host("", os.fsencode(os.path.abspath(socket)), sysconfig.get_path("scripts"))
         self._orders = Orders("", 0, ())
@@ -92,7 +100,7 @@ class Node:
         self._spool_id = os.urandom(8).hex()  # An agent without a spool remembers nothing.
         self._booted_at = int(time.time() - time.clock_gettime(time.CLOCK_BOOTTIME))
         self._spool_fault = ""
-        self._leftovers = Leftovers(spool)
+        self._leftovers = Leftovers(spool, containment.subtree)
         self._forgetting: asyncio.Task[None] | None = None
         self._open_spool()
         tasks.create_task(self._check_health())
@@ -115,6 +123,8 @@ class Node:
             held=tuple(held),
             ended=tuple(ended),
             fault=journal.one_line(next(filter(None, faults), ""))[:TEXT_LENGTH],
+            hardware=self._containment.hardware,
+            containment=self._containment.mode,
         )
 
     def _lingers(self, attempt: Attempt) -> bool:
@@ -129,6 +139,8 @@ class Node:
         if sent.fault == journal.one_line(self._hooks.fault):
             self._hooks.fault = ""
         self._host = self._host._replace(cluster=orders.cluster)
+        if self._containment.learn(orders.node):
+            self.news.set()
         for held in orders.strays:
             if attempt := self._attempts.get(key_of(held.job, held.attempt)):
                 attempt.stray = True
@@ -190,6 +202,7 @@ class Node:
         async with self._writing:
             now = int(time.time())
             launch = instructions.step_launch(run, step, self._orders, self._host, self._spool, now)
+            launch = self._containment.number_gpus(launch, run, step.share.gpus)
             await self._hand_over(attempt, launch, instructions.STEP_SCRIPT)
         self._pursue(attempt)
 
@@ -214,7 +227,7 @@ class Node:
                     launch = instructions.launch(
                         run, self._orders, inherited, arguments, self._host, self._spool, now
                     )
-                    await self._hand_over(attempt, launch, script)
+                    await self._hand_over(attempt, self._containment.confine(launch, run), script)
         except (RotaError, ValueError) as error:
             end = End(attempt.key, "launch_failed", now_ms(), 0, LAUNCH_FAILED, detail=str(error))
             self._on_end(end)
@@ -361,6 +374,8 @@ class Node:
     def _on_spool_error(self, cause: OSError | str) -> None:
         text = cause.strerror if isinstance(cause, OSError) else cause
         fault = f"the spool {self._spool.path} is unusable: {text}"
+        if text and text.startswith(cgroups.FAULT):  # The keeper's other reason to refuse a job.
+            fault = text
         if fault != self._spool_fault:
             log.error("%s", fault)
             self.news.set()

@@ -16,6 +16,7 @@ from rota.errors import RotaError
 from rota.service.process import together
 from rota.service.settings import Settings
 from rota_agent.attendance import Attendants
+from rota_agent.containment import Containment
 from rota_agent.local_socket import LocalSocket
 from rota_agent.node import Node
 from rota_agent.parts import Parts
@@ -48,13 +49,12 @@ async def serve(settings: Settings) -> None:
             # The spool first: a second agent must fail before it takes over the socket.
             node = None
             if settings.runs_jobs:
-                node = Node(
-                    settings.node, Spool(Path(settings.spool)), Parts(bus), settings.socket, tasks
-                )
+                spool, containment = Spool(Path(settings.spool)), Containment(settings)
+                node = Node(settings.node, spool, Parts(bus), settings.socket, containment, tasks)
             local = LocalSocket(settings.socket, {"attend": attendants.attend, "port": ports.serve})
             await together(local.run(), ports.run(), connect(local, node))
-    except* RotaError as errors:
-        raise errors.exceptions[0] from None
+    except ExceptionGroup as errors:  # Not `except*`: Python 3.11.2 wraps what that raises.
+        raise (errors.exceptions[0] if not errors.split(RotaError)[1] else errors) from None
 
 
 async def _keep_in_sync(settings: Settings, bus: Bus, node: Node) -> None:

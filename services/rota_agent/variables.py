@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rota.bus.messages import Run, StepRun
+from rota.client.step_messages import DEVICE_LISTS
 from rota.limits import UNLIMITED
 from rota.model.resources import GPU, Gres
 from rota.syntax.numbers import repeats
@@ -11,13 +12,6 @@ from rota.syntax.numbers import repeats
 MARK = b"ROTA_ATTEMPT"
 SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 
-_DEVICE_LISTS = (
-    b"SLURM_JOB_GPUS",
-    b"CUDA_VISIBLE_DEVICES",
-    b"ROCR_VISIBLE_DEVICES",
-    b"GPU_DEVICE_ORDINAL",
-    b"ZE_AFFINITY_MASK",
-)
 # These describe the job or step from which a job was submitted, as do those in `_describe`.
 _STALE = (
     b"SLURM_JOB_",
@@ -85,7 +79,7 @@ def for_hook(run: Run | None, node: str, host: Host, now: int) -> dict[bytes, by
 
 def for_step(of_job: Mapping[bytes, bytes], step: StepRun) -> dict[bytes, bytes]:
     """What stepd starts with: it sees only the step's GPUs."""
-    devices = (b"SLURM_STEP_GPUS", *_DEVICE_LISTS[1:])
+    devices = (b"SLURM_STEP_GPUS", *DEVICE_LISTS)
     variables = {name: text for name, text in of_job.items() if name not in devices}
     if step.share.gpus:
         variables |= dict.fromkeys(devices, _encode(",".join(map(str, step.share.gpus))))
@@ -139,7 +133,7 @@ def _describe(run: Run, host: Host, now: int) -> dict[bytes, Value]:
         b"SLURM_TASKS_PER_NODE": repeats(run.tasks_per_node),
         b"SLURM_CPUS_ON_NODE": share.cpus,
         b"SLURM_GPUS_ON_NODE": len(share.gpus) or None,
-        **dict.fromkeys(_DEVICE_LISTS, ",".join(map(str, share.gpus)) or None),
+        **dict.fromkeys((b"SLURM_JOB_GPUS", *DEVICE_LISTS), ",".join(map(str, share.gpus)) or None),
         # What it asked for.
         b"SLURM_NTASKS": tasks,
         b"SLURM_NPROCS": tasks,

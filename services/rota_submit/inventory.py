@@ -86,6 +86,7 @@ def _node(node: Node, cluster: Catalog, reservations: list[Reservation]) -> Node
         "tmp_disk": node.tmp_disk,
         "weight": node.weight,
         "gres": _gres(node, shares),
+        "containment": status.containment,
         "boot_time": status.booted_at or None,
     }
 

@@ -7,7 +7,7 @@ import msgspec
 
 from rota.bus import subjects
 from rota.bus.connection import Bus
-from rota.bus.messages import Client, Heartbeat, Orders, PartData, PartQuery
+from rota.bus.messages import Client, Hardware, Heartbeat, Orders, PartData, PartQuery
 from rota.errors import RotaError
 from rota.model.site import Site
 from rota.service.batcher import Batcher
@@ -15,6 +15,7 @@ from rota.service.process import Outage, together
 from rota.service.settings import Settings
 from rota.store import jobs, nodes, sites, steps
 from rota.store.connection import Store
+from rota_tracker.fitness import shortfall
 from rota_tracker.translate import to_beat, to_orders
 
 log = logging.getLogger(__name__)
@@ -41,10 +42,20 @@ class Tracker:
 
     async def sync(self, sender: str, body: bytes) -> Orders:
         node, heartbeat = _node_of(sender), msgspec.json.decode(body, type=Heartbeat)
-        difference = await self.beats(to_beat(node, heartbeat))
+        lacking = await self._shortfall(node, heartbeat.hardware) if heartbeat.hardware else ""
+        difference = await self.beats(to_beat(node, heartbeat, lacking))
         if difference is None:
             raise RotaError("not_found", f"the site has no node named {node}")
         return to_orders(node, heartbeat, difference, self._site)
+
+    async def _shortfall(self, name: str, hardware: Hardware) -> str:
+        node = self._site.nodes.get(name)
+        # A stale site would drain again a node that has just been corrected and resumed.
+        doubtful = not node or shortfall(hardware, node)
+        if doubtful and await sites.version(self._store) != self._site_version:
+            self._site_version, self._site = await sites.load(self._store)
+            node = self._site.nodes.get(name)
+        return shortfall(hardware, node) if node and doubtful else ""
 
     async def attend(self, sender: str, body: bytes) -> None:
         clients = msgspec.json.decode(body, type=list[Client])

@@ -7,6 +7,7 @@ from rota.model.site import RLIMITS, Site
 from rota.model.states import State
 from rota.store.nodes import Beat, Difference, Ending, Posted
 from rota.syntax import hostlist
+from rota_tracker.fitness import is_default_memory
 
 _OUTCOMES: dict[Cause, tuple[State, str]] = {
     "exited": (State.FAILED, "NonZeroExitCode"),
@@ -18,11 +19,19 @@ _OUTCOMES: dict[Cause, tuple[State, str]] = {
 }
 
 
-def to_beat(node: str, heartbeat: Heartbeat) -> Beat:
+def to_beat(node: str, heartbeat: Heartbeat, shortfall: str) -> Beat:
     # Of two attempts of one job, the later has the higher version.
     held = {one.job: one.version for one in sorted(heartbeat.held, key=lambda one: one.version)}
     endings = [_ending(report) for report in heartbeat.ended]
-    return Beat(node, heartbeat.incarnation, heartbeat.booted_at, held, endings, heartbeat.fault)
+    return Beat(
+        node,
+        heartbeat.incarnation,
+        heartbeat.booted_at,
+        held,
+        endings,
+        heartbeat.fault or shortfall,
+        heartbeat.containment,
+    )
 
 
 def _ending(report: EndReport) -> Ending:
@@ -48,14 +57,15 @@ def to_orders(node: str, heartbeat: Heartbeat, difference: Difference, site: Sit
         cluster=site.cluster,
         kill_wait=site.kill_wait,
         propagate_rlimits=RLIMITS if site.propagate_rlimits is None else site.propagate_rlimits,
-        runs=tuple(_run(node, posted) for posted in difference.runs),
+        runs=tuple(_run(node, posted, site) for posted in difference.runs),
         strays=tuple(one for one in heartbeat.held if one.job in strays),
         more=difference.more,
+        node=site.nodes.get(node),
         hooks=site.hooks,
     )
 
 
-def _run(node: str, posted: Posted) -> Run:
+def _run(node: str, posted: Posted, site: Site) -> Run:
     spec, status = posted.spec, posted.status
     job = Job(spec, status)
     allocation, request = status.allocation, spec.request
@@ -83,6 +93,7 @@ def _run(node: str, posted: Posted) -> Run:
         signals=status.signals,
         stop=status.stop,
         has_script=not status.client and allocation.shares[0].node == node,
+        default_memory=is_default_memory(request, spec.partitions[0], site),
         steps=tuple(
             StepRun(
                 step.id,

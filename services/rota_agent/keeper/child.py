@@ -13,7 +13,7 @@ import signal
 import time
 from typing import NoReturn
 
-from rota_agent.keeper import journal
+from rota_agent.keeper import cgroups, journal
 from rota_agent.keeper.processes import Process
 from rota_agent.keeper.protocol import Launch
 
@@ -41,11 +41,13 @@ def adopt_orphans() -> None:
 def run_script(launch: Launch, journal_fd: int) -> NoReturn:
     exit_code = 0
     try:
+        if launch.cgroup:
+            cgroups.join(launch.cgroup)
         # This process holds the keeper's lock until the line is written, so an agent that gets
         # the lock can trust a journal without it: nothing ran, and nothing will.
         os.write(journal_fd, journal.started(Process.now(os.getpid())))
         os.dup2(journal_fd, _JOURNAL_FD, inheritable=False)
-        _leave_keeper(_JOURNAL_FD + 1)
+        leave_keeper(_JOURNAL_FD + 1)
         try:
             _launch(launch)
         except Exception as error:
@@ -59,18 +61,20 @@ def run_script(launch: Launch, journal_fd: int) -> NoReturn:
         os._exit(exit_code or 1)
 
 
-def announce_stop(launch: Launch, notice: str) -> NoReturn:
+def announce_stop(launch: Launch, notice: str, causes: tuple[str, ...]) -> NoReturn:
     try:
-        _leave_keeper(_JOURNAL_FD)
+        leave_keeper(_JOURNAL_FD)
         _become_user(launch)
         os.dup2(os.open(launch.stderr, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY), 2)
         now = time.strftime("%Y-%m-%dT%H:%M:%S")
+        for cause in causes:
+            _complain(cause)
         _complain(f"*** {launch.label} CANCELLED AT {now}{notice} ***")
     finally:
         os._exit(0)
 
 
-def _leave_keeper(first_fd: int) -> None:
+def leave_keeper(first_fd: int) -> None:
     signal.set_wakeup_fd(-1)
     os.closerange(first_fd, 0x7FFFFFFF)
     os.dup2(1, 2)  # Or `-o /dev/stderr` would be the agent's log.
@@ -93,6 +97,8 @@ def _launch(launch: Launch) -> NoReturn:
     script = launch.script
     if not os.access(script, os.X_OK):  # A directory above the spool is closed to the user.
         script = f"/proc/{os.getpid()}/fd/{fcntl.fcntl(script_fd, fcntl.F_DUPFD, _SCRIPT_FD)}"
+    if launch.cpu_pool:
+        _bind(launch.cpu_pool)
     _set_limits(launch.rlimits)
     try:
         os.execve(script, (script, *launch.arguments), variables)
@@ -162,6 +168,13 @@ def _add_login_variables(uid: int, variables: dict[bytes, bytes]) -> None:
         home = shell = ""
     variables.setdefault(b"HOME", os.fsencode(home or "/"))
     variables.setdefault(b"SHELL", os.fsencode(shell or "/bin/sh"))
+
+
+def _bind(units: tuple[tuple[int, ...], ...]) -> None:
+    try:
+        os.sched_setaffinity(0, [thread for unit in units for thread in unit])
+    except OSError as error:  # They have gone offline, which is no reason to fail every job.
+        _complain(f"cannot bind the job to its CPUs: {error.strerror}")
 
 
 def _set_limits(limits: tuple[tuple[int, int], ...]) -> None:

@@ -13,10 +13,11 @@ import resource
 import signal
 from enum import Enum, auto
 
-from rota_agent.keeper import child, journal, processes
+from rota_agent.keeper import cgroups, child, journal, processes
 from rota_agent.keeper.protocol import UNKILLABLE_S, End, Launch, Update, now_ms
 
 LAUNCH_TIMEOUT_S = 60
+OUT_OF_MEMORY = 125  # In place of a signal, as Slurm shows it.
 _ANNOUNCE_S = 1
 _KILL_AGAIN_S = 1
 _EARLIEST_WARNING_S = 10  # A script needs time to set its trap.
@@ -90,6 +91,34 @@ class Job:
             if notice is None or not self._announce(notice):
                 self._terminate(now)
 
+    def overflow(self, detail: str, now: float) -> None:
+        """It is over its memory. The notice comes after KILL, as it may still be growing."""
+        if self._stopped or self._cause != "exited":
+            return
+        for job in (self, *self.steps):
+            job._cause, job._detail = "out_of_memory", detail
+        self._stopped = self._immediate = True
+        if not self.top:
+            self.status = 0
+        self._kill(now)
+        if self._announce("", detail, "Exceeded job memory limit"):
+            self.phase, self._phase_ends = Phase.ANNOUNCING, now + _ANNOUNCE_S
+
+    def payload(self) -> list[int]:
+        """The processes whose memory is the user's doing: its steps' too, but for each stepd."""
+        own = self._processes() if self.top else []
+        if self.parent:
+            return own[self.status is None :]
+        return own + [pid for step in self.steps for pid in step.payload()]
+
+    @property
+    def id(self) -> str:
+        return self.launch.key.partition(".")[0]
+
+    @property
+    def kernel_limits_memory(self) -> bool:
+        return bool(self.launch.memory_limit) and "memory" in self.launch.controllers
+
     @property
     def spares_steps(self) -> bool:
         """Whether, as it ends, its steps get their time between TERM and KILL."""
@@ -149,6 +178,8 @@ class Job:
         cause, detail, status = self._cause, self._detail, self.status or 0
         if cause == "launch_failed":
             status = child.LAUNCH_FAILED
+        elif cause == "out_of_memory":
+            status = OUT_OF_MEMORY
         elif status and not self._stopped:
             cause, detail = self._explain_failure()
         return End(
@@ -169,7 +200,8 @@ class Job:
         except OSError:
             return "exited", ""
         if written.top is None and self.status == child.LAUNCH_FAILED:
-            return "refused", f"cannot write to {self.launch.journal}"
+            cgroup = f", or join {self.launch.cgroup}" if self.launch.cgroup else ""
+            return "refused", f"cannot write to {self.launch.journal}{cgroup}"
         return ("launch_failed", written.failure) if written.failure else ("exited", "")
 
     def _warning_at(self) -> float:
@@ -186,7 +218,7 @@ class Job:
 
     def _signal(self, number: int, target: str) -> None:
         if self.parent:  # The top process only attends to the tasks.
-            for pid in self._processes()[self.status is None :] if self.top else ():
+            for pid in self.payload():
                 processes.send(pid, number)
             return
         for step in self.steps if target != "batch" else ():
@@ -199,11 +231,11 @@ class Job:
     def _processes(self) -> list[int]:
         return processes.family([self.top] if self.status is None else self.orphans)
 
-    def _announce(self, notice: str) -> bool:
+    def _announce(self, notice: str, *causes: str) -> bool:
         if self.launch.stderr == child.NULL:
             return False
         try:
-            self.herald = os.fork() or child.announce_stop(self.launch, notice)
+            self.herald = os.fork() or child.announce_stop(self.launch, notice, causes)
         except OSError:
             return False
         return True
@@ -221,5 +253,7 @@ class Job:
     def _kill(self, now: float) -> None:
         self.phase, self._phase_ends = Phase.KILLING, now + _KILL_AGAIN_S
         self._killed_at = min(self._killed_at, now)
+        if self.launch.cgroup and not self.parent and not (self.steps and self.spares_steps):
+            cgroups.kill(self.launch.cgroup)
         if self.status is None or self.orphans:
             processes.send_all(self._processes(), signal.SIGKILL, self.top)

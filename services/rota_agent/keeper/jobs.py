@@ -13,12 +13,15 @@ from collections import deque
 from collections.abc import Callable
 
 from rota_agent.keeper import journal, processes
+from rota_agent.keeper.confinement import Confinement
 from rota_agent.keeper.job import Job, Phase
+from rota_agent.keeper.memory import MemoryWatch
 from rota_agent.keeper.protocol import End, Launch, Message, Stop, Update, now_ms
 
 SHORTAGES = frozenset({errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE})
 _SHORTAGE_WAIT_S = 0.1
 _FORKS_PER_TURN = 16
+_VACATE_S = 0.05
 
 
 class Jobs:
@@ -29,6 +32,8 @@ class Jobs:
         self._forks: dict[int, Job] = {}  # Top processes and heralds, until they are reaped.
         self._orphans: dict[int, list[Job]] = {}  # With every job that each may belong to.
         self._ending: list[Job] = []  # Their top process has exited.
+        self._confinement = Confinement()
+        self._memory = MemoryWatch(self._overflow)
         self._fork_at = 0.0
         self._timers_at = math.inf  # No job is due before this.
         self._children_file = f"/proc/self/task/{os.getpid()}/children"
@@ -56,25 +61,37 @@ class Jobs:
 
     def _stop(self, job: Job, notice: str | None, immediate: bool, now: float) -> None:
         if job.phase is Phase.QUEUED:
-            for step in list(job.steps):
-                self._stop(step, None, True, now)
             self._queue.remove(job)
-            self._finish(job, job.end()._replace(exit_signal=signal.SIGKILL if job.parent else 0))
+            self._drop(
+                job, job.end()._replace(exit_signal=signal.SIGKILL if job.parent else 0), now
+            )
         else:
             job.stop(notice, immediate, now)
             self._watch(job, now)
+
+    def _drop(self, job: Job, end: End, now: float) -> None:
+        """One that was never forked."""
+        for step in list(job.steps):
+            self._stop(step, None, True, now)
+        self._confinement.vacate(job)
+        self._finish(job, end)
+
+    def _overflow(self, job: Job, detail: str, now: float) -> None:
+        job.overflow(detail, now)
+        self._watch(job, now)
 
     def can_fork(self, now: float) -> bool:
         return bool(self._queue) and now >= self._fork_at
 
     def due(self) -> float:
-        return min(self._timers_at, self._fork_at if self._queue else math.inf)
+        return min(self._timers_at, self._memory.due(), self._fork_at if self._queue else math.inf)
 
     def fault(self, now: float) -> str:
-        stuck = [key.partition(".")[0] for key, job in self.by_key.items() if job.unkillable(now)]
+        stuck = [job.id for job in self.by_key.values() if job.unkillable(now)]
         return f"a process of job {stuck[0]} cannot be killed" if stuck else ""
 
     def on_time(self, now: float) -> None:
+        self._memory.on_time(now)
         if now >= self._timers_at:
             self._timers_at = math.inf
             for job in list(self.by_key.values()):
@@ -93,25 +110,31 @@ class Jobs:
             return
         # The list is exact, since only reaping shortens it.
         children = set(map(int, processes.read(self._children_file).split()))
-        for pid in children.difference(self._forks, self._orphans):
+        for pid in children.difference(self._forks, self._orphans, self._memory.gauges):
             self._place(pid)
         for job in sorted(self._ending, key=lambda job: job.parent is None):
-            if not (job.orphans or job.steps) and job.phase is not Phase.ANNOUNCING:
+            if job.orphans or job.steps or job.phase is Phase.ANNOUNCING:
+                continue
+            if self._confinement.vacate(job):
                 self._ending.remove(job)
                 self._finish(job, job.end())
+            else:  # What is left is no child of ours, so its end will not be signalled.
+                self._timers_at = min(self._timers_at, now + _VACATE_S)
 
     def _start(self, job: Job, now: float) -> None:
         try:
+            self._confinement.enter(job)
             job.start(now)
         except OSError as error:
             if error.errno in SHORTAGES:
                 self._queue.appendleft(job)
                 self._fork_at = now + _SHORTAGE_WAIT_S
             else:
-                self._finish(job, End(job.launch.key, "refused", now_ms(), detail=str(error)))
+                self._drop(job, End(job.launch.key, "refused", now_ms(), detail=_cause(error)), now)
             return
         if job.top:
             self._forks[job.top] = job
+        self._memory.add(job, now)
         self._watch(job, now)
 
     def _watch(self, job: Job, now: float) -> None:
@@ -135,11 +158,15 @@ class Jobs:
                 return
             if not pid:
                 return
+            if pid in self._memory.gauges:
+                self._memory.on_gauge_exit(pid, usage, now)
             owners = [self._forks.pop(pid)] if pid in self._forks else self._orphans.pop(pid, [])
             for job in owners:
                 if pid == job.top and job.status is None:
                     self._ending.append(job)
                 job.on_exit(pid, status, usage, now)
+                if pid == job.top:
+                    self._memory.ask_kernel(job.parent or job, now)
                 self._watch(job, now)
 
     def _place(self, pid: int) -> None:
@@ -158,6 +185,7 @@ class Jobs:
 
     def _finish(self, job: Job, end: End) -> None:
         del self.by_key[end.key]
+        self._confinement.leave(job)
         if job.parent:
             job.parent.steps.discard(job)
             self._timers_at = 0 if job.parent in self._ending else self._timers_at
@@ -166,6 +194,10 @@ class Jobs:
         except OSError as error:
             print(f"keeper: cannot record the end of {end.key}: {error}", file=sys.stderr)
         self._report(end)
+
+
+def _cause(error: OSError) -> str:
+    return str(error if error.filename else error.strerror)
 
 
 def _exited(pid: int) -> bool:

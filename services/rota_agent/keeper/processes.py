@@ -47,6 +47,16 @@ def has_yet_to_exec(pid: int) -> bool:
     return bool(stat and int(stat[6]) & _PF_FORKNOEXEC)
 
 
+def borrows_memory(pid: int) -> bool:
+    """Between vfork and exec, when /proc shows all of its parent's pages as its own too."""
+    stat = _stat(pid)
+    if not (stat and int(stat[6]) & _PF_FORKNOEXEC):
+        return False
+    # After a true fork, the two differ as soon as either touches a new page.
+    own, parents = (read(f"/proc/{one}/smaps_rollup") for one in (pid, int(stat[1])))
+    return own == parents
+
+
 def children(pid: int) -> list[int]:
     try:
         threads = os.listdir(f"/proc/{pid}/task")

@@ -9,7 +9,7 @@ import marshal
 import time
 from typing import NamedTuple
 
-VERSION = 1
+VERSION = 2
 HEADER_BYTES = 4
 HEALTH_S = 5
 UNKILLABLE_S = 60  # After KILL. A process that lasts longer drains its node.
@@ -39,6 +39,13 @@ class Launch(NamedTuple):
     time_limit_s: float
     kill_wait_s: float
     warning: tuple[int, int, str] | None  # (signal, seconds before the limit, target)
+    # A step has none of these but shares its attempt's.
+    cpus: int = 0
+    cpu_pool: tuple[tuple[int, ...], ...] = ()  # The threads of each CPU. Empty: no binding.
+    memory_limit: int = 0  # Bytes, or 0 for none.
+    cgroup: str = ""  # The directory to create.
+    controllers: tuple[str, ...] = ()
+    denied_devices: tuple[tuple[int, int], ...] = ()  # (major, minor)
 
 
 class Update(NamedTuple):

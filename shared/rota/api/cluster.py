@@ -41,6 +41,7 @@ class NodeView(TypedDict):
     tmp_disk: int
     weight: int
     gres: list[GresView]
+    containment: str  # Empty until its agent has registered.
     boot_time: int | None
 
 

@@ -7,6 +7,7 @@ import msgspec
 from rota import limits
 from rota.model.hooks import Hooks
 from rota.model.job import Signal, Spec, Stop, Usage
+from rota.model.node import Node
 from rota.model.record import Record
 from rota.model.resources import Share
 
@@ -66,6 +67,14 @@ class EndReport(Record, frozen=True):
     step: Annotated[str, msgspec.Meta(pattern=r"\A\d{0,10}\Z")] = ""  # Only this step's processes.
 
 
+class Hardware(Record, frozen=True, array_like=True):
+    """What an agent found on its machine."""
+
+    cpus: Unsigned  # Threads.
+    memory: Amount  # MiB.
+    gpus: Unsigned
+
+
 class Heartbeat(Record, frozen=True):
     """The tracker's verb `sync`. Its reply, Orders, acknowledges every report in `ended`.
 
@@ -79,6 +88,8 @@ class Heartbeat(Record, frozen=True):
     held: tuple[Held, ...] = ()  # All that is journalled, but for the attempts in `ended`.
     ended: Annotated[tuple[EndReport, ...], msgspec.Meta(max_length=500)] = ()
     fault: Text = ""  # Drains the node, with this as the reason.
+    hardware: Hardware | None = None  # None from a stand-in, which is taken at the site's word.
+    containment: Text = ""  # How it holds jobs to their bookings. Empty: as it last said.
 
 
 class StepRun(Record, frozen=True):
@@ -113,6 +124,7 @@ class Run(Record, frozen=True):
     stop: Stop | None = None  # If the attempt is new, report its end and do not start it.
     has_script: bool = True  # If not, this node only keeps the job a seat for its steps.
     steps: tuple[StepRun, ...] = ()
+    default_memory: bool = False  # Its memory is what the site gives a job that names none.
 
 
 class Orders(Record, frozen=True):
@@ -122,6 +134,7 @@ class Orders(Record, frozen=True):
     runs: tuple[Run, ...] = ()  # Only those that differ from `held`.
     strays: tuple[Held, ...] = ()  # Kill these; their reports will be ignored.
     more: bool = False  # Not all runs fitted: ask again at once.
+    node: Node | None = None  # What the site says that this node has.
     hooks: Hooks | None = None
 
 

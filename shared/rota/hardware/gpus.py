@@ -15,8 +15,9 @@ class Gpu(NamedTuple):
 
 
 def detect(root: Path = Path("/")) -> list[Gpu]:
-    """nvidia-smi goes first, since it also creates the device files after a boot."""
-    found = [*(_ask_nvidia_smi() or _nvidia_driver(root)), *_amd_driver(root)]
+    """Of one vendor: beside NVIDIA's cards, AMD's is the processor's own. nvidia-smi goes first,
+    since it also creates the device files after a boot."""
+    found = _ask_nvidia_smi() or _nvidia_driver(root) or _amd_driver(root)
     return [gpu for gpu in found if present(gpu, root)]
 
 

@@ -45,6 +45,7 @@ class NodeStatus(Record, frozen=True):
     reason_at: int = 0
     incarnation: str = ""  # See Heartbeat. Empty until the agent first registers.
     booted_at: int = 0
+    containment: str = ""  # How its agent holds jobs to their bookings.
 
     @property
     def available(self) -> bool:

@@ -33,6 +33,7 @@ class Beat(Record, frozen=True):
     held: dict[int, int]  # Job -> version.
     endings: list[Ending]
     fault: str = ""
+    containment: str = ""
 
 
 class Posted(Record, frozen=True):

@@ -160,6 +160,7 @@ def node_lines(node: NodeView, style: Style, details: bool) -> Iterator[str]:
     yield f"CfgTRES={_tres(cpus, node['memory'], 0, cpus, sum(gres['count'] for gres in gpus))}"
     used = sum(gres["used"] for gres in gpus)
     yield f"AllocTRES={_tres(node['cpus_allocated'], node['memory_allocated'], 0, 0, used)}"
+    yield from _if_set(Containment=node["containment"])
     if node["reason"]:
         signature = f" [{node['reason_user']}@{style.instant(node['reason_time'])}]"
         yield f"Reason={node['reason']}{signature if node['reason_time'] else ''}"

@@ -70,6 +70,9 @@ local function sync(beat)
     node.drain, changed = true, true
     set_reason(node, beat.fault)
   end
+  if beat.containment and beat.containment ~= node.containment then
+    node.containment, changed = beat.containment, true
+  end
   if changed then save_node(node) end
   return '{"runs":' .. list(runs) .. ',"strays":' .. list(strays) .. ',"more":' .. tostring(more) .. '}'
 end

@@ -1,0 +1,68 @@
+"""Which real GPU stands behind each index that the scheduler books."""
+
+import logging
+import os
+import stat
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from rota.errors import RotaError
+from rota.hardware import gpus
+from rota.hardware.gpus import Gpu
+from rota.syntax.gres_conf import load_gpus
+
+log = logging.getLogger(__name__)
+
+_FITS: tuple[Callable[[str, str], object], ...] = (
+    lambda wanted, real: wanted and wanted == real,
+    lambda wanted, real: wanted and wanted in real,
+    lambda wanted, real: True,
+)
+
+
+def listed(gres_file: str, node: str) -> list[Gpu] | None:
+    """Those of gres.conf that exist. None: they are to be detected."""
+    try:
+        written = load_gpus(Path(gres_file), node) if gres_file else None
+    except ValueError as error:
+        raise RotaError("invalid", str(error)) from None
+    if written is None:
+        return None
+    for gpu in written:
+        if not gpus.present(gpu):
+            log.warning("%s lists %s, which does not exist", gres_file, ",".join(gpu.files))
+    return list(filter(gpus.present, written))
+
+
+def by_index(types: Sequence[str], found: Sequence[Gpu]) -> list[Gpu]:
+    """One for each of the site's `types`: of that type, else with it in its name, else any."""
+    chosen: dict[int, Gpu] = {}
+    rest = list(found)
+    for fits in _FITS:
+        for index, kind in enumerate(types):
+            suitable = (gpu for gpu in rest if fits(kind.lower(), gpu.type.lower()))
+            if index not in chosen and (gpu := next(suitable, None)):
+                chosen[index] = gpu
+                rest.remove(gpu)
+    return [chosen.get(index, Gpu(kind)) for index, kind in enumerate(types)]
+
+
+def numbers(own: dict[int, Gpu], detected: Sequence[Gpu], alone: bool) -> dict[int, int]:
+    """What CUDA and ROCm call a job's GPUs, by index. They count the ones that they can open, so
+    a job that is `alone` with its own finds them from 0."""
+    places = {gpu.files[0]: place for place, gpu in enumerate(detected) if gpu.files}
+    known = {index: places[f] for index, gpu in own.items() for f in gpu.files if f in places}
+    order = known if len(known) == len(own) else {index: index for index in own}
+    return (
+        {index: n for n, index in enumerate(sorted(own, key=order.__getitem__))} if alone else order
+    )
+
+
+def device_numbers(found: Sequence[Gpu]) -> dict[str, tuple[int, int]]:
+    """The major and minor number of each of their files that is a character device."""
+    nodes = {file: os.stat(file) for gpu in found for file in gpu.files}
+    return {
+        file: (os.major(node.st_rdev), os.minor(node.st_rdev))
+        for file, node in nodes.items()
+        if stat.S_ISCHR(node.st_mode)
+    }

@@ -1,0 +1,242 @@
+"""Holding real processes to what was booked, with and without a cgroup."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from harness import Cluster, until
+from rota.hardware import machine
+from rota_agent.keeper import cgroups, devices
+from rota_agent.spool import Spool
+
+CPUS = sorted(os.sched_getaffinity(0))
+PYTHON = f"{sys.executable} -IS"
+WAIT = "until [ -e go ]; do sleep 0.05; done"
+ALLOWED = "grep Cpus_allowed_list /proc/self/status | cut -f2"
+
+
+def site(node):
+    return f"KillWait=2\nDefMemPerCPU=20\n{node}\nPartitionName=batch Nodes=ALL Default=YES\n"
+
+
+def hog(mib, then="time.sleep(600)"):
+    return f"""{PYTHON} -c 'import os, time; held = b"x" * ({mib} << 20); {then}'"""
+
+
+def mode(cluster, node="n1"):
+    shown = until(
+        lambda: re.search(r"Containment=(\S+)", cluster.out(f"scontrol show node {node}"))
+    )
+    return shown[1]
+
+
+def tidy(cluster):
+    cluster.new_workdir()
+    yield cluster
+    cluster.clear()
+
+
+@pytest.fixture(scope="module")
+def lone_node():
+    with Cluster(site(f"NodeName=n1 CPUs={len(CPUS)} RealMemory=2000")) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def lone(lone_node):
+    """One node, with as many CPUs as this machine."""
+    yield from tidy(lone_node)
+
+
+@pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
+def test_jobs_get_cpus_of_their_own_even_across_a_restart_of_the_agent(lone):
+    assert mode(lone) == "keeper(cpus:affinity,memory:sampling,gpus:none)"
+    first = lone.start(wrap=f"{ALLOWED}; {WAIT}")
+    os.kill(*lone.pids("agent", "n1"), signal.SIGKILL)
+    second = lone.output(lone.submit(wrap=ALLOWED))
+    (lone.cwd / "go").touch()
+    assert len({int(cpu) for cpu in lone.output(first) + second} & set(CPUS)) == 2
+    assert lone.output(lone.submit(wrap=ALLOWED)) == lone.output(first)
+    assert lone.output(lone.submit(f"-c {len(CPUS)}", "nproc")) == [str(len(CPUS))]
+
+
+def test_nodes_that_share_a_machine_bind_nothing(cluster):
+    assert mode(cluster, "cpu1") == "keeper(cpus:none,memory:sampling,gpus:none)"
+    assert cluster.output(cluster.submit(wrap="nproc")) == [str(len(CPUS))]
+
+
+def test_a_job_over_its_memory_ends_with_all_of_its_processes(cluster):
+    part = hog(40, 'print(os.getpid(), file=open("pids", "a"), flush=True); time.sleep(600)')
+    job = cluster.submit("--mem=100M", f"(setsid {part} &); {part} & {part}; echo went on")
+    assert cluster.finish(job) == ("OUT_OF_MEMORY", "0:125")
+    assert not any(psutil.pid_exists(int(pid)) for pid in cluster.read("pids"))
+    first, second, last = cluster.read(f"slurm-{job}.out")
+    pattern = rf"slurmstepd: error: Job {job} exceeded memory limit \((\d+) > {100 << 20}\), being"
+    assert 100 << 20 < int(re.match(pattern, first)[1]) < 160 << 20
+    assert second == "slurmstepd: error: Exceeded job memory limit"
+    assert "CANCELLED AT" in last
+    assert cluster.job(job)["reason"] == "OutOfMemory"
+    until(lambda: cluster.lines(f"sacct -nP -j {job} -o State"), ["OUT_OF_MEMORY"] * 2)
+
+
+def test_only_memory_that_is_really_held_and_really_a_limit_ends_a_job(cluster):
+    """The spared jobs hold their memory until a later one has been found to be over."""
+    hold = 'open("up" + os.environ["SLURM_JOB_ID"], "w"); os.system("WAIT")'.replace("WAIT", WAIT)
+    mapped = (
+        'import mmap; f = open("data", "w+b"); f.truncate(150 << 20); '
+        'm = mmap.mmap(f.fileno(), 0); m.find(b"x"); '
+    )
+    spared = [
+        cluster.submit("--mem=100M", hog(60, f"os.fork(); os.fork(); os.fork(); {hold}")),
+        cluster.submit("--mem=100M", hog(1, mapped + hold)),
+        cluster.submit("", hog(150, hold)),  # DefMemPerCPU=100, on a stand-in.
+    ]
+    until(lambda: all((cluster.cwd / f"up{job}").exists() for job in spared))
+    for option in ("--mem=50M", "--mem-per-cpu=50M", "-p gpu -G1 --mem-per-gpu=50M"):
+        assert cluster.finish(cluster.submit(option, hog(60)))[0] == "OUT_OF_MEMORY"
+    (cluster.cwd / "go").touch()
+    assert [cluster.output(job) for job in spared] == [[], [], []]
+
+
+def test_a_real_node_with_less_than_the_site_says_is_drained(make_cluster, tmp_path):
+    memory, cpus = machine.memory(), len(CPUS)
+    gres = tmp_path / "gres.conf"
+    gres.write_text(f"Name=gpu File=/dev/null,{tmp_path}/missing\n")
+    cluster = make_cluster(site(f"NodeName=n1 CPUs={cpus + 1} RealMemory={memory + 1} Gres=gpu:2"))
+    assert cluster.lines("sinfo -h -o %t") == ["idle"]
+    stand_in = cluster.pids("agent", "n1")
+    real = {"stand_in": False, "gres_file": gres, "spool": tmp_path, "socket": tmp_path / "s"}
+    with cluster.frozen(*stand_in), cluster.extra("agent", "agent-n1", **real):
+        reason = (
+            f"Low socket*core*thread count ({cpus} < {cpus + 1}), "
+            f"Low RealMemory ({memory} < {memory + 1}), "
+            "gres/gpu count reported lower than configured (1 < 2)"
+        )
+        until(lambda: cluster.lines("sinfo -h -o %t|%E"), [f"drain|{reason}"])
+        cluster.conf.write_text(site(f"NodeName=n1 CPUs={cpus} RealMemory={memory} Gres=gpu:1"))
+        cluster.out("scontrol reconfigure")
+        cluster.out("scontrol update NodeName=n1 State=RESUME")
+        # Here the site's default is a limit too.
+        assert cluster.finish(cluster.submit("", hog(40)))[0] == "OUT_OF_MEMORY"
+        assert cluster.lines("sinfo -h -o %t") == ["idle"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [("cgroup", "is not a directory below the root of a cgroup v2"), ("gres_file", "cannot read")],
+)
+def test_an_agent_does_not_start_with_a_bad_setting(cluster, tmp_path, setting, message):
+    paths = {"SPOOL": "spool", "SOCKET": "socket", setting.upper(): "missing"}
+    env = {f"ROTA_{name}": str(tmp_path / path) for name, path in paths.items()}
+    env["ROTA_CONFIG"] = str(cluster.dir / "etc" / "agent-cpu1.toml")
+    cluster.refuses("rota agent", message, env=env)
+
+
+# With a cgroup.
+
+
+@pytest.fixture(scope="module")
+def subtree():
+    mounts = [part.mountpoint for part in psutil.disk_partitions(True) if part.fstype == "cgroup2"]
+    if os.getuid() or not mounts:
+        pytest.skip("needs root and a cgroup v2 mount")
+    try:
+        path = Path(tempfile.mkdtemp(prefix="rota-test-", dir=mounts[0]))
+    except OSError as error:
+        pytest.skip(f"cannot create a cgroup: {error}")
+    yield path
+    until(lambda: cgroups.remove(str(path)))
+
+
+@pytest.fixture(scope="module")
+def cards():
+    """Three harmless devices that stand for GPUs: zero, full and random."""
+    return ["/dev/zero", "/dev/full", "/dev/random"]
+
+
+@pytest.fixture(scope="module")
+def contained_node(subtree, cards, tmp_path_factory):
+    gres = tmp_path_factory.mktemp("gres") / "gres.conf"
+    gres.write_text(f"Name=gpu File={','.join(cards)}\n")
+    conf = site("NodeName=n1 CPUs=1024 RealMemory=200000 Gres=gpu:3")
+    with Cluster(conf, cgroup=subtree, gres_file=gres) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def contained(contained_node, subtree):
+    yield from tidy(contained_node)
+    assert list(subtree.glob("node-n1/*/")) == []
+
+
+def test_a_job_ends_with_all_that_is_in_its_cgroup(contained, subtree):
+    assert mode(contained).startswith("cgroup(")
+    job = contained.start(wrap=f"grep ^0:: /proc/self/cgroup; {WAIT}")
+    own = subtree / "node-n1" / f"{job}.1"
+    (own / "inner").mkdir()
+    with subprocess.Popen(["sleep", "600"]) as adopted:
+        (own / "inner" / "cgroup.procs").write_text(str(adopted.pid))
+        (contained.cwd / "go").touch()
+        assert contained.output(job)[0].endswith(f"{subtree.name}/node-n1/{job}.1")
+        assert adopted.wait(30) == -signal.SIGKILL
+
+
+def test_with_a_cgroup_memory_is_enforced_one_way_or_the_other(contained):
+    job = contained.submit("--mem=50M", hog(100))
+    assert contained.finish(job) == ("OUT_OF_MEMORY", "0:125")
+    assert "slurmstepd: error: Exceeded job memory limit" in contained.read(f"slurm-{job}.out")
+
+
+def test_no_orphan_escapes_when_the_keeper_dies(contained):
+    orphan = "env -i setsid sleep 600 & echo $! >pid"
+    job = contained.start(wrap=f"{orphan}; {WAIT}")
+    escaped = psutil.Process(int(until(lambda: contained.read("pid"))[0]))
+    script = escaped.parent()
+    with contained.frozen(*contained.pids("agent", "n1")):
+        os.kill(Spool(contained.dir / "spool" / "n1").keepers()[0].pid, signal.SIGKILL)
+        (contained.cwd / "go").touch()
+        until(lambda: escaped.ppid() != script.pid)
+    assert contained.finish(job)[0] == "NODE_FAIL"
+    with suppress(psutil.NoSuchProcess):
+        assert escaped.status() == psutil.STATUS_ZOMBIE
+
+
+def test_a_job_opens_only_its_own_gpus_and_finds_them_from_zero(contained, subtree, cards):
+    (probe := subtree / "probe").mkdir()
+    try:
+        devices.deny(str(probe), ())
+    except OSError as error:
+        pytest.skip(f"cannot load a device program: {error}")
+    assert mode(contained).endswith("gpus:devices)")
+    report = (
+        f"for f in {' '.join(cards)} /dev/urandom; do head -c0 $f 2>/dev/null && echo $f; done; "
+        "echo $SLURM_JOB_GPUS/$CUDA_VISIBLE_DEVICES"
+    )
+    first = contained.start("-G1", f"{report}; {WAIT}")
+    assert contained.output(contained.submit("-G2", report)) == [
+        *cards[1:],
+        "/dev/urandom",
+        "1,2/0,1",
+    ]
+    assert contained.output(contained.submit("", report)) == ["/dev/urandom", "/"]
+    (contained.cwd / "go").touch()
+    assert contained.output(first) == [cards[0], "/dev/urandom", "0/0"]
+
+
+def test_a_node_that_cannot_create_cgroups_is_drained_and_the_job_waits(contained, subtree):
+    limit = subtree / "node-n1" / "cgroup.max.descendants"
+    limit.write_text("0")
+    job = contained.submit(wrap="echo ran")
+    until(lambda: "cannot set up the cgroup" in contained.out("sinfo -h -o %E"))
+    contained.reaches(job, "PENDING")
+    limit.write_text("max")
+    contained.out("scontrol update NodeName=n1 State=RESUME")
+    assert contained.output(job) == ["ran"]
