@@ -14,6 +14,7 @@ from rota_cli.lookup import STATE_CODES, job_label
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
     from rota.api.jobs import JobView
     from rota_cli.layout import Show
@@ -66,6 +67,11 @@ def _first_task(job: JobView) -> int:
     """-1 for a job that is no array."""
     tasks = job["array_tasks"]
     return int(tasks.partition(",")[0].partition("-")[0]) if tasks else -1
+
+
+def _step_order(step: Any) -> object:
+    """By number, and the batch script last."""
+    return _label_order(step), not step["step"].isdigit(), len(step["step"]), step["step"]
 
 
 def _label_order(job: JobView) -> tuple[int, int]:
@@ -231,7 +237,7 @@ JOBS = Table(
 STEPS = Table(
     [
         Field("%i StepID", "STEPID", lambda step: f"{job_label(step)}.{step['step']}",
-              needs=LABEL_KEYS, order=_label_order),
+              needs=LABEL_KEYS, order=_step_order),
         _key("JobID", "JOB_ID", "id"),
         Field("%j StepName", "NAME", lambda step: step["name"]),
         Field("%A NumTasks", "TASKS", lambda step: str(step["tasks"])),

@@ -55,6 +55,10 @@ local function leave_step(job, node, ending)
   local done, has_share = cjson.decode(steps_done_on(int(job.id), node)), false
   for _, share in ipairs(step and step.shares or {}) do has_share = has_share or share.node == node end
   if not has_share or done[step.id] then return end
+  -- Its keeper died. On the first node, the job's own report will say so.
+  if ending.state == 'NODE_FAIL' and not job.stop and job.allocation.shares[1].node ~= node then
+    fail_for_node(job, node)
+  end
 
   local sum = fetch(key, step.id) or { nodes = 0, state = 'COMPLETED' }
   local by_itself = ending.state == 'COMPLETED' or ending.reason == 'NonZeroExitCode'

@@ -1,0 +1,87 @@
+"""Steps as the cluster sees them: listed, signalled, accounted, and ended with their job."""
+
+import os
+import signal
+
+import psutil
+
+from harness import until
+
+TASK = "sh -c 'echo $$ >>pids; exec sleep 600'"
+
+
+def started(cluster, count):
+    until(lambda: len(cluster.read("pids")), count)
+    return [psutil.Process(int(pid)) for pid in cluster.read("pids")]
+
+
+def history(cluster, job):
+    rows = cluster.lines(f"sacct -nP -j {job} -o JobID,State,ExitCode,NodeList,NTasks")
+    return [row.removeprefix(str(job)).replace(f" by {os.getuid()}", "") for row in rows]
+
+
+def test_one_step_is_cancelled_and_the_other_runs_on(cluster):
+    script = f"srun --overlap -J first {TASK} & until [ -s pids ]; do sleep 0.05; done; "
+    job = cluster.submit("-N2", script + f"srun --overlap -N1 -n1 -w cpu2 -J second {TASK}; wait")
+    started(cluster, 3)
+    listing = f"squeue -h -s -j {job} -S i -o '%i %j %N %A'"
+    first, second = f"{job}.0 first cpu[1-2] 2", f"{job}.1 second cpu2 1"
+    assert cluster.lines(listing) == [first, second, f"{job}.batch batch cpu1 1"]
+    assert "Nodes=2 CPUs=2 Tasks=2 Name=first" in cluster.out(f"scontrol show step {job}.0")
+    cluster.out(f"scancel {job}.0")
+    until(lambda: cluster.lines(listing)[0], second)
+    cluster.refuses(f"scancel {job}.0", "Invalid job id")
+    cluster.out(f"scancel -s KILL {job}.1")
+    assert cluster.finish(job) == ("COMPLETED", "0:0")
+    expected = ["|COMPLETED|0:0|cpu[1-2]|", ".batch|COMPLETED|0:0|cpu1|1"]
+    expected += [".0|CANCELLED|0:15|cpu[1-2]|2", ".1|CANCELLED|0:9|cpu2|1"]
+    until(lambda: history(cluster, job), expected)
+
+
+def test_a_signal_reaches_the_tasks_and_not_the_script(cluster):
+    task = (
+        """sh -c 'trap "echo got >>got" USR1; echo $$ >>pids; while :; do sleep 600 & wait; done'"""
+    )
+    job = cluster.submit("-N2", f"srun {task}")
+    started(cluster, 2)
+    for count, target in ((2, job), (4, f"{job}.0")):
+        cluster.out(f"scancel -s USR1 {target}")
+        until(lambda: len(cluster.read("got")), count)
+    assert cluster.job(job)["state"] == "RUNNING"
+
+
+def test_steps_end_with_the_script(cluster):
+    job = cluster.submit("-N2", f"setsid srun {TASK} & until [ -e go ]; do sleep 0.05; done")
+    tasks = started(cluster, 2)
+    (cluster.cwd / "go").touch()
+    assert cluster.finish(job) == ("COMPLETED", "0:0")
+    assert not any(task.is_running() for task in tasks)
+    until(lambda: history(cluster, job)[2].split("|")[1], "CANCELLED")
+
+
+def test_cancelled_tasks_have_their_grace_on_every_node(cluster):
+    task = (
+        """sh -c 'trap "sleep 0.3; echo bye >>bye; exit" TERM; echo $$ >>pids; sleep 600 & wait'"""
+    )
+    job = cluster.submit("-N2", f"srun {task}")
+    started(cluster, 2)
+    cluster.out(f"scancel {job}")
+    assert cluster.finish(job)[0] == "CANCELLED"
+    assert cluster.read("bye") == ["bye", "bye"]
+
+
+def test_a_dead_keeper_on_the_second_node_requeues_the_job(cluster):
+    job = cluster.submit("-N2", f'[ -n "$SLURM_RESTART_COUNT" ] || srun {TASK}')
+    tasks = started(cluster, 2)
+    task = next(one for one in tasks if one.environ()["SLURMD_NODENAME"] == "cpu2")
+    os.kill(task.parent().ppid(), signal.SIGKILL)
+    assert cluster.finish(job) == ("COMPLETED", "0:0")
+    assert cluster.job(job)["restarts"] == 1
+    assert all(not one.is_running() or one.status() == psutil.STATUS_ZOMBIE for one in tasks)
+
+
+def test_many_steps_are_all_accounted(cluster):
+    job = cluster.submit("-n4", "for i in $(seq 40); do srun -n1 --exact true & done; wait")
+    assert cluster.finish(job, timeout=120) == ("COMPLETED", "0:0")
+    steps = {f".{number}|COMPLETED|0:0|cpu1|1" for number in range(40)}
+    until(lambda: set(history(cluster, job)[2:]), steps)
