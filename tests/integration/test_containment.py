@@ -20,6 +20,7 @@ from rota_agent.spool import Spool
 CPUS = sorted(os.sched_getaffinity(0))
 PYTHON = f"{sys.executable} -IS"
 WAIT = "until [ -e go ]; do sleep 0.05; done"
+CARDS = ["/dev/zero", "/dev/full", "/dev/random"]  # Harmless devices that stand for GPUs.
 ALLOWED = "grep Cpus_allowed_list /proc/self/status | cut -f2"
 
 
@@ -68,6 +69,12 @@ def test_jobs_get_cpus_of_their_own_even_across_a_restart_of_the_agent(lone):
     assert lone.output(lone.submit(f"-c {len(CPUS)}", "nproc")) == [str(len(CPUS))]
 
 
+def test_a_step_runs_on_its_jobs_cpus(lone):
+    script, step = lone.output(lone.submit(wrap=f"{ALLOWED}; srun sh -c '{ALLOWED}'"))
+    assert script == step
+    assert int(step) in CPUS
+
+
 def test_nodes_that_share_a_machine_bind_nothing(cluster):
     assert mode(cluster, "cpu1") == "keeper(cpus:none,memory:sampling,gpus:none)"
     assert cluster.output(cluster.submit(wrap="nproc")) == [str(len(CPUS))]
@@ -94,7 +101,14 @@ def test_only_memory_that_is_really_held_and_really_a_limit_ends_a_job(cluster):
         'import mmap; f = open("data", "w+b"); f.truncate(150 << 20); '
         'm = mmap.mmap(f.fileno(), 0); m.find(b"x"); '
     )
+    # posix_spawn shares its memory with a child, which here hangs before it can exec.
+    spawn = (
+        'os.mkfifo("fifo"); os.system("(touch up$SLURM_JOB_ID; WAIT; echo >fifo) &"); '
+        'os.posix_spawn("/bin/true", ["true"], {}, '
+        'file_actions=[(os.POSIX_SPAWN_OPEN, 0, "fifo", 0, 0)])'
+    ).replace("WAIT", WAIT)
     spared = [
+        cluster.submit("--mem=100M", hog(60, spawn)),
         cluster.submit("--mem=100M", hog(60, f"os.fork(); os.fork(); os.fork(); {hold}")),
         cluster.submit("--mem=100M", hog(1, mapped + hold)),
         cluster.submit("", hog(150, hold)),  # DefMemPerCPU=100, on a stand-in.
@@ -103,7 +117,26 @@ def test_only_memory_that_is_really_held_and_really_a_limit_ends_a_job(cluster):
     for option in ("--mem=50M", "--mem-per-cpu=50M", "-p gpu -G1 --mem-per-gpu=50M"):
         assert cluster.finish(cluster.submit(option, hog(60)))[0] == "OUT_OF_MEMORY"
     (cluster.cwd / "go").touch()
-    assert [cluster.output(job) for job in spared] == [[], [], []]
+    assert [cluster.output(job) for job in spared] == [[]] * len(spared)
+
+
+def test_steps_count_towards_their_jobs_memory(cluster):
+    together = cluster.submit("--mem=100M", f"{hog(55)} & srun {hog(55)}")
+    script = f"srun -N1 -n1 -w cpu2 {hog(110)}; sleep 600"
+    elsewhere = cluster.submit("-N2 --mem=100M", script)
+    alone = cluster.run(f"srun --mem=50M {hog(60)}")
+    assert (alone.returncode, "task 0: Out Of Memory" in alone.stderr) == (1, True), alone.stderr
+    for job in (together, elsewhere, elsewhere + 1):
+        assert cluster.finish(job)[0] == "OUT_OF_MEMORY"
+        until(lambda job=job: cluster.lines(f"sacct -nP -j {job}.0 -o State"), ["OUT_OF_MEMORY"])
+    assert "DUE TO MEMORY LIMIT" in "".join(cluster.read(f"slurm-{elsewhere}.out"))
+
+
+def test_the_daemon_of_a_step_is_not_charged_to_its_job(cluster):
+    small = cluster.start("--mem=3M", WAIT)
+    cluster.out(f"srun --jobid {small} sleep 2")
+    (cluster.cwd / "go").touch()
+    assert cluster.output(small) == []
 
 
 def test_a_real_node_with_less_than_the_site_says_is_drained(make_cluster, tmp_path):
@@ -157,15 +190,9 @@ def subtree():
 
 
 @pytest.fixture(scope="module")
-def cards():
-    """Three harmless devices that stand for GPUs: zero, full and random."""
-    return ["/dev/zero", "/dev/full", "/dev/random"]
-
-
-@pytest.fixture(scope="module")
-def contained_node(subtree, cards, tmp_path_factory):
+def contained_node(subtree, tmp_path_factory):
     gres = tmp_path_factory.mktemp("gres") / "gres.conf"
-    gres.write_text(f"Name=gpu File={','.join(cards)}\n")
+    gres.write_text(f"Name=gpu File={','.join(CARDS)}\n")
     conf = site("NodeName=n1 CPUs=1024 RealMemory=200000 Gres=gpu:3")
     with Cluster(conf, cgroup=subtree, gres_file=gres) as cluster:
         yield cluster
@@ -209,7 +236,7 @@ def test_no_orphan_escapes_when_the_keeper_dies(contained):
         assert escaped.status() == psutil.STATUS_ZOMBIE
 
 
-def test_a_job_opens_only_its_own_gpus_and_finds_them_from_zero(contained, subtree, cards):
+def test_a_job_opens_only_its_own_gpus_and_finds_them_from_zero(contained, subtree):
     (probe := subtree / "probe").mkdir()
     try:
         devices.deny(str(probe), ())
@@ -217,18 +244,20 @@ def test_a_job_opens_only_its_own_gpus_and_finds_them_from_zero(contained, subtr
         pytest.skip(f"cannot load a device program: {error}")
     assert mode(contained).endswith("gpus:devices)")
     report = (
-        f"for f in {' '.join(cards)} /dev/urandom; do head -c0 $f 2>/dev/null && echo $f; done; "
+        f"for f in {' '.join(CARDS)} /dev/urandom; do head -c0 $f 2>/dev/null && echo $f; done; "
         "echo $SLURM_JOB_GPUS/$CUDA_VISIBLE_DEVICES"
     )
     first = contained.start("-G1", f"{report}; {WAIT}")
     assert contained.output(contained.submit("-G2", report)) == [
-        *cards[1:],
+        *CARDS[1:],
         "/dev/urandom",
         "1,2/0,1",
     ]
+    tasks = contained.lines(f"srun -n2 --gpus-per-task=1 sh -c '{report}'")
+    assert sorted(tasks) == sorted([*CARDS[1:], "/dev/urandom"] * 2 + ["1,2/0", "1,2/1"])
     assert contained.output(contained.submit("", report)) == ["/dev/urandom", "/"]
     (contained.cwd / "go").touch()
-    assert contained.output(first) == [cards[0], "/dev/urandom", "0/0"]
+    assert contained.output(first) == [CARDS[0], "/dev/urandom", "0/0"]
 
 
 def test_a_node_that_cannot_create_cgroups_is_drained_and_the_job_waits(contained, subtree):

@@ -349,3 +349,17 @@ def test_shutdown_leaves_nothing_whatever_the_state_of_the_keeper(keeper, fate):
     written = journal.read(keeper.spool.journal_path(key))
     assert written.end.cause == "lost"
     assert not any(map(alive, [*pids, written.top.pid]))
+
+
+def test_a_kill_by_the_memory_controller_ends_the_job_as_out_of_memory(keeper):
+    """Plain files stand for the cgroup, and the script for the kernel: few machines that run
+    these tests can lend a memory controller."""
+    for number, rest in enumerate(["exit 0", IDLE]):
+        (cgroup := Path(f"cgroup{number}").absolute()).mkdir()
+        for name in ("cgroup.procs", "cgroup.kill", "memory.max", "memory.events"):
+            (cgroup / name).touch()
+        body = f"printf 'oom 3\\noom_kill 2\\n' >{cgroup}/memory.events; {rest}"
+        outcome = keeper.run(body, cgroup=str(cgroup), controllers=("memory",), memory_limit=1)
+        assert outcome == ("out_of_memory", 0, 125)
+        assert lines(cgroup / "memory.max") == lines(cgroup / "cgroup.kill") == ["1"]
+        assert f"Detected 2 oom-kill event(s) in job {number + 1}" in lines("out")[0]

@@ -52,9 +52,8 @@ def borrows_memory(pid: int) -> bool:
     stat = _stat(pid)
     if not (stat and int(stat[6]) & _PF_FORKNOEXEC):
         return False
-    # After a true fork, the two differ as soon as either touches a new page.
-    own, parents = (read(f"/proc/{one}/smaps_rollup") for one in (pid, int(stat[1])))
-    return own == parents
+    # After a true fork the two differ, as the child has yet to map the pages of files.
+    return read(f"/proc/{pid}/statm") == read(f"/proc/{int(stat[1])}/statm")
 
 
 def children(pid: int) -> list[int]:
