@@ -20,6 +20,7 @@ from rota.errors import RotaError
 from rota.limits import TEXT_LENGTH
 from rota.model.hooks import Hooks
 from rota.model.job import Usage
+from rota.service.settings import Settings
 from rota_agent import instructions, variables
 from rota_agent.containment import Containment
 from rota_agent.hooks import HookRunner
@@ -33,6 +34,7 @@ from rota_agent.leftovers import Leftovers
 from rota_agent.link import KeeperLink
 from rota_agent.parts import Parts
 from rota_agent.spool import Spool
+from rota_agent.usage.monitor import Monitor
 from rota_agent.variables import Host
 
 log = logging.getLogger(__name__)
@@ -75,15 +77,15 @@ class Node:
 
     def __init__(
         self,
-        name: str,
+        settings: Settings,
         spool: Spool,
         parts: Parts,
-        socket: str,
         containment: Containment,
         tasks: asyncio.TaskGroup,
     ) -> None:
         self.news = asyncio.Event()
-        self._name = name
+        self._name, socket = settings.node, settings.socket
+        self._monitor = Monitor(settings, spool, self.news.set)
         self._hooks = HookRunner(self.news)
         self._briefed = asyncio.Event()  # The first orders have come.
         self._spool = spool
@@ -104,6 +106,7 @@ class Node:
         self._forgetting: asyncio.Task[None] | None = None
         self._open_spool()
         tasks.create_task(self._check_health())
+        tasks.create_task(self._monitor.run())
 
     def heartbeat(self) -> Heartbeat:
         held, ended = [], list[EndReport]()
@@ -117,7 +120,7 @@ class Node:
                 )
         faults = [self._hooks.fault, self._spool_fault, self._leftovers.fault]
         faults += (link.fault for link in self._links.values())
-        return Heartbeat(
+        heartbeat = Heartbeat(
             incarnation=f"{self._spool_id}-{self._spool.boot_id}",
             booted_at=self._booted_at,
             held=tuple(held),
@@ -126,6 +129,7 @@ class Node:
             hardware=self._containment.hardware,
             containment=self._containment.mode,
         )
+        return self._monitor.enrich(heartbeat)
 
     def _lingers(self, attempt: Attempt) -> bool:
         """Its epilog has yet to end or, as when their keeper dies, one of its steps."""
@@ -136,6 +140,7 @@ class Node:
         """`orders` is the reply to `sent`."""
         self._orders, self._hooks.hooks = orders, orders.hooks or Hooks()
         self._briefed.set()
+        self._monitor.delivered(sent)
         if sent.fault == journal.one_line(self._hooks.fault):
             self._hooks.fault = ""
         self._host = self._host._replace(cluster=orders.cluster)
@@ -209,6 +214,7 @@ class Node:
     async def _launch(self, attempt: Attempt, run: Run) -> None:
         try:
             await self._outlast_older(attempt)
+            await self._monitor.pacer.turn()
             if self._hooks.hooks.prolog and (
                 fault := await self._hooks.prolog(run.job, self._hook_variables(run))
             ):

@@ -50,7 +50,7 @@ async def serve(settings: Settings) -> None:
             node = None
             if settings.runs_jobs:
                 spool, containment = Spool(Path(settings.spool)), Containment(settings)
-                node = Node(settings.node, spool, Parts(bus), settings.socket, containment, tasks)
+                node = Node(settings, spool, Parts(bus), containment, tasks)
             local = LocalSocket(settings.socket, {"attend": attendants.attend, "port": ports.serve})
             await together(local.run(), ports.run(), connect(local, node))
     except ExceptionGroup as errors:  # Not `except*`: Python 3.11.2 wraps what that raises.

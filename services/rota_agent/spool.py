@@ -80,9 +80,11 @@ class Spool:
             with contextlib.suppress(OSError):
                 os.unlink(path)
 
+    def journalled(self) -> list[str]:
+        return list(filter(_KEY.fullmatch, os.listdir(self._journals)))
+
     def journals(self) -> dict[str, Journal]:
-        keys = filter(_KEY.fullmatch, os.listdir(self._journals))
-        return {key: journal.read(self.journal_path(key)) for key in keys}
+        return {key: journal.read(self.journal_path(key)) for key in self.journalled()}
 
     def keeper_socket(self, version: int) -> str:
         return f"{self._keepers}/{version}.sock"

@@ -14,6 +14,7 @@ from rota.api.history import HistoryQuery, UsageQuery
 from rota.api.jobs import JobChange, JobQuery, ScriptQuery, Submission, Upload
 from rota.api.reservations import ReservationName, ReservationQuery, ReservationTerms
 from rota.api.steps import AllocationQuery, Release, StepRequest, StepSignal
+from rota.api.use import JobUseQuery
 from rota.api.why import WhyQuery
 from rota.bus import subjects
 from rota.bus.connection import Bus
@@ -33,6 +34,7 @@ from rota_submit import (
     reservations,
     steps,
     submission,
+    use,
     why,
 )
 from rota_submit.accounts import verbs as accounts
@@ -70,6 +72,8 @@ VERBS = {
     "history": Verb(listing.history, HistoryQuery),
     "usage": Verb(reports.usage, UsageQuery),
     "nodes": Verb(inventory.nodes, NodeQuery),
+    "node_use": Verb(use.node_use, NodeQuery),
+    "job_use": Verb(use.job_use, JobUseQuery),
     "site": Verb(inventory.site),
     "reservations": Verb(reservations.listing, ReservationQuery),
     "associations": Verb(accounts.associations, AccountsQuery),

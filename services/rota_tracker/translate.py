@@ -1,5 +1,7 @@
 """Between what agents say and what the store records."""
 
+import msgspec
+
 from rota.bus.messages import Cause, EndReport, Heartbeat, Orders, Run, StepRun
 from rota.limits import UNLIMITED
 from rota.model.job import Job
@@ -31,6 +33,9 @@ def to_beat(node: str, heartbeat: Heartbeat, shortfall: str) -> Beat:
         endings,
         heartbeat.fault or shortfall,
         heartbeat.containment,
+        heartbeat.hold,
+        msgspec.json.encode(heartbeat.sample).decode() if heartbeat.sample else "",
+        heartbeat.sample_age_ms,
     )
 
 

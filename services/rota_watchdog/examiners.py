@@ -8,6 +8,8 @@ import sys
 import time
 from collections.abc import Callable
 
+import msgspec
+
 from rota.model.alerts import Finding
 from rota.service.process import now_ms
 from rota.service.settings import Settings
@@ -46,12 +48,34 @@ class Examiners:
         self._on_duty = on_duty
         self._stuck: tuple[Finding, int] | None = None  # With the last start at the time.
         self._probe: Finding | None = None
+        self._closed: Finding | None = None
 
     def findings(self) -> list[Finding]:
         vitals = self._assessor.vitals
         if self._stuck and (self._stuck[1] != vitals.last_start_at or vitals.paused):
             self._stuck = None
-        return list(filter(None, (self._stuck and self._stuck[0], self._probe)))
+        if not self._long_held():
+            self._closed = None
+        return list(filter(None, (self._stuck and self._stuck[0], self._probe, self._closed)))
+
+    def _long_held(self) -> bool:
+        vitals = self._assessor.vitals
+        return 0 < vitals.held_at < vitals.now - 1000 * self._settings.node_closed_s
+
+    async def watch_holds(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            if not (self._on_duty() and self._long_held() and self._assessor.vitals.jobs):
+                self._closed = None
+            elif self._assessor.connected:
+                began = time.monotonic()
+                status, output = await _run("rota_watchdog.holds", timeout=_OPINION_S)
+                if status == 0 and output:
+                    self._closed = msgspec.json.decode(output, type=Finding | None)
+                else:
+                    log.warning("cannot tell if jobs wait for held nodes: %s", output or status)
+                work_s = time.monotonic() - began
+                await asyncio.sleep(min(_REST_PER_WORK * work_s, self._settings.node_closed_s))
 
     async def watch_starts(self) -> None:
         assessor, patience = self._assessor, self._settings.starts_stall_s

@@ -46,6 +46,7 @@ class Watchdog:
                 self._announce(),
                 self._stay_connected(),
                 self._examiners.watch_starts(),
+                self._examiners.watch_holds(),
                 self._examiners.probe(),
                 *(receiver.run() for receiver in self._herald.receivers),
             )

@@ -26,7 +26,7 @@ def job(number=7, **keys):
 
 
 def node(name, partitions="a", **keys):
-    idle = {"state": "IDLE", "drain": False, "completing": False, "responding": True}
+    idle = {"state": "IDLE", "drain": False, "hold": "", "completing": False, "responding": True}
     idle |= {"reservations": [], "maintenance": False}
     sizes = {"cpus": 8, "cpus_allocated": 0, "gres": []}
     return {"name": name, "partitions": list(partitions), **idle, **sizes, **keys}
@@ -156,6 +156,8 @@ def test_the_list_of_jobs_may_stand_apart(words):
     [
         ({"state": "MIXED"}, "mix mixed"),
         ({"state": "MIXED", "drain": True}, "drng draining"),
+        ({"state": "MIXED", "hold": "pressure"}, "held held"),
+        ({"hold": "pressure", "drain": True}, "drain drained"),
         ({"state": "MIXED", "completing": True}, "comp completing"),
         ({"state": "ALLOCATED", "completing": True}, "alloc+ allocated+"),
         ({"state": "DOWN", "responding": False}, "down* down*"),

@@ -190,7 +190,7 @@ class _Chooser:
         names = [
             name
             for name in partition.nodes
-            if name in self._suitable and (new.maintenance or self._cluster.node(name).available)
+            if name in self._suitable and (new.maintenance or self._cluster.node(name).in_service)
         ]
         names.sort(key=lambda n: (n in room.overlapped, n in room.jobs, site.nodes[n].weight))
         return [(name, room.cpus(name, not new.ignore_jobs)) for name in names]

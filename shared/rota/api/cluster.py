@@ -22,6 +22,7 @@ class NodeView(TypedDict):
     name: str
     state: Literal["IDLE", "MIXED", "ALLOCATED", "DOWN", "UNKNOWN"]  # UNKNOWN: never registered.
     drain: bool
+    hold: str  # Why it starts no jobs for now. Also the reason, if there is no other.
     completing: bool
     responding: bool
     reservations: list[str]  # Those in force now.

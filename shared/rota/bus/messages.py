@@ -10,6 +10,7 @@ from rota.model.job import Signal, Spec, Stop, Usage
 from rota.model.node import Node
 from rota.model.record import Record
 from rota.model.resources import Share
+from rota.model.sample import Sample
 
 RequestId = Annotated[str, msgspec.Meta(pattern=r"\A[\w-]{1,64}\Z")]
 Unsigned = Annotated[int, msgspec.Meta(ge=0, le=0xFFFFFFFF)]
@@ -90,6 +91,9 @@ class Heartbeat(Record, frozen=True):
     fault: Text = ""  # Drains the node, with this as the reason.
     hardware: Hardware | None = None  # None from a stand-in, which is taken at the site's word.
     containment: Text = ""  # How it holds jobs to their bookings. Empty: as it last said.
+    hold: Text = ""  # Keeps new jobs off it for as long as heartbeats say so.
+    sample: Sample | None = None  # Each is sent until it is acknowledged.
+    sample_age_ms: Amount = 0
 
 
 class StepRun(Record, frozen=True):

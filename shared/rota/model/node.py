@@ -46,7 +46,13 @@ class NodeStatus(Record, frozen=True):
     incarnation: str = ""  # See Heartbeat. Empty until the agent first registers.
     booted_at: int = 0
     containment: str = ""  # How its agent holds jobs to their bookings.
+    hold: str = ""  # Why its agent wants no new jobs for now.
+    held_at: int = 0
+
+    @property
+    def in_service(self) -> bool:
+        return self.responding and not (self.drain or self.down)
 
     @property
     def available(self) -> bool:
-        return self.responding and not (self.drain or self.down)
+        return self.in_service and not self.hold

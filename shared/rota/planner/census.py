@@ -33,6 +33,9 @@ def _causes(forecast: Forecast, placer: Placer) -> Iterator[tuple[Mask, str]]:
     group, timeline, fleet = forecast.group, forecast.timeline, placer.fleet
     request, wanted, free = group.spec.request, demand(group.spec.request), timeline.free
     yield ~placer.capable, "do not match the request"
+    for hold in sorted({*forecast.holds.values()}):
+        held_for_it = (name for name, why in forecast.holds.items() if why == hold)
+        yield fleet.mask(held_for_it), f"are held ({hold})"
     yield ~forecast.available, "are down or drained"
 
     full = ~placer.room(free).fits

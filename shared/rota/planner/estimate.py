@@ -20,6 +20,7 @@ class Forecast:
     ) -> None:
         self.group = Group(job.spec, cluster, fleet)
         self.available = fleet.mask(name for name, node in cluster.nodes.items() if node.available)
+        self.holds = {name: n.hold for name, n in cluster.nodes.items() if n.hold and n.in_service}
         free, releases = fleet.idle.copy(), Releases()
         for active in map(cluster.jobs.__getitem__, cluster.active):
             if allocation := active.status.allocation:

@@ -24,6 +24,8 @@ _FORMS = {  # Said in place of a pattern.
 }
 
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=3600)]
+Percent = Annotated[float, msgspec.Meta(gt=0, lt=100)]
+Rate = Annotated[float, msgspec.Meta(ge=0.01, le=1e6)]
 HttpUrl = Annotated[str, msgspec.Meta(pattern=r"\Ahttps?://[^\s/]+(/\S*)?\Z")]
 NatsUrl = Annotated[
     str, msgspec.Meta(pattern=rf"\A((nats|tls|wss?)://)?(\S+@)?{_HOST}(:\d{{1,5}})?(/\S*)?\Z")
@@ -61,6 +63,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     watchdog_name: str = msgspec.field(default_factory=socket.gethostname)
     starts_stall_s: Seconds = 10
     accounting_lag_s: Seconds = 30
+    node_closed_s: Seconds = 60
     probe_interval_s: Seconds | None = None
     alertmanager_urls: tuple[HttpUrl, ...] = ()
     alert_labels: tuple[Label, ...] = ()
@@ -71,6 +74,10 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     socket: str = "/run/rota/rota.sock"
     spool: str = "/var/spool/rota"
     heartbeat_s: Seconds = 2
+    sample_s: Annotated[float, msgspec.Meta(ge=0.2, le=3600)] = 5
+    hold_cpu_pressure: Percent | None = None
+    hold_memory_pressure: Percent | None = None
+    max_starts_per_s: Rate | None = None
     stand_in: bool = False
     gres_file: str = ""
     bind_cpus: bool = True

@@ -24,6 +24,8 @@ REQUEST = "rota:request:"  # + uid:id: the answer to a request that has taken ef
 
 NODES = "rota:nodes"  # hash: node -> NodeStatus
 HEARD = "rota:heard"  # sorted set: node -> its last heartbeat
+HELD = "rota:held"  # sorted set: node -> since when it holds starts
+SAMPLES = "rota:samples"  # hash: node -> its latest Sample, and when it was taken
 ON_NODE = "rota:on:"  # + node: hash: job -> its version, until the node is done with it
 DONE = "rota:done:"  # + job: hash: which nodes have finished with it, and with each of its steps
 CLIENTS = "rota:clients"  # sorted set: job, or job.step -> when its client was last heard of

@@ -34,6 +34,9 @@ class Beat(Record, frozen=True):
     endings: list[Ending]
     fault: str = ""
     containment: str = ""
+    hold: str = ""
+    sample: str = ""  # As JSON, which Lua stores unread.
+    sample_age_ms: int = 0
 
 
 class Posted(Record, frozen=True):

@@ -22,6 +22,7 @@ class Vitals(Record, frozen=True):
     accounted: int = 0  # The last log entry that is in the history database.
     jobs: int = 0
     paused: int = 0
+    held_at: int = 0  # Since when the longest-held node has started no jobs.
     quarantined: tuple[tuple[int, str], ...] = ()  # The first few jobs, and why.
     memory_used: float = 0  # Of maxmemory, if there is one.
 

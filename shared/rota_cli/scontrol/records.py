@@ -133,6 +133,7 @@ def node_lines(node: NodeView, style: Style, details: bool) -> Iterator[str]:
     flags = {
         "COMPLETING": node["completing"],
         "DRAIN": node["drain"],
+        "HELD": bool(node["hold"]),
         "MAINTENANCE": node["maintenance"],
         "RESERVED": bool(node["reservations"]),
         "NOT_RESPONDING": not node["responding"],

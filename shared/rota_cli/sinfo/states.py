@@ -25,7 +25,7 @@ def is_busy(node: NodeView) -> bool:
 
 
 def is_closed(node: NodeView) -> bool:
-    return node["drain"] or node["state"] in ("DOWN", "UNKNOWN")
+    return node["drain"] or bool(node["hold"]) or node["state"] in ("DOWN", "UNKNOWN")
 
 
 _TESTS: dict[str, Callable[[NodeView], bool]] = {
@@ -38,6 +38,7 @@ _TESTS: dict[str, Callable[[NodeView], bool]] = {
     "drain": lambda node: node["drain"],
     "drained": lambda node: node["drain"] and not is_busy(node),
     "draining": lambda node: node["drain"] and is_busy(node),
+    "held": lambda node: bool(node["hold"]),
     "maint": lambda node: node["maintenance"],
     "reserved": lambda node: bool(node["reservations"]),
     "no_respond": lambda node: not node["responding"],
@@ -66,6 +67,7 @@ def complete_name(node: NodeView) -> str:
         node["state"].lower(): True,
         "completing": node["completing"],
         "drain": node["drain"],
+        "held": bool(node["hold"]),
         "maintenance": node["maintenance"],
         "reserved": bool(node["reservations"]),
         "not_responding": not node["responding"],
@@ -76,7 +78,7 @@ def complete_name(node: NodeView) -> str:
 def rank(node: NodeView) -> tuple[int, ...]:
     """sinfo lists the highest first, so that trouble is on top."""
     trouble = node["maintenance"], not node["responding"], node["completing"], node["drain"]
-    return *trouble, bool(node["reservations"]), _RANKS.index(node["state"])
+    return *trouble, bool(node["hold"]), bool(node["reservations"]), _RANKS.index(node["state"])
 
 
 def parse_states(text: str) -> Callable[[NodeView], bool]:
@@ -103,6 +105,8 @@ def _name_and_mark(node: NodeView) -> tuple[str, str]:
         mark = "$"
     if node["drain"]:
         return "draining" if is_busy(node) else "drained", mark
+    if node["hold"] and node["state"] != "DOWN":
+        return "held", mark
     if node["completing"] and node["state"] == "ALLOCATED":
         return "allocated", mark or "+"
     if node["completing"] and node["state"] != "DOWN":

@@ -50,7 +50,7 @@ local function nodes_open(allocation, open)
   for _, share in ipairs(allocation.shares) do
     if open[share.node] == nil then
       local node = fetch(KEY.NODES, share.node) or {}
-      open[share.node] = node.responding == true and not (node.drain or node.down)
+      open[share.node] = node.responding == true and not (node.drain or node.down or node.hold)
     end
     if not open[share.node] then return false end
   end

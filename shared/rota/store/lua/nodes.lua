@@ -52,7 +52,8 @@ end
 local function sync(beat)
   local node = fetch(KEY.NODES, beat.node)
   if not node then return 'null' end
-  local changed = not node.responding
+  local changed = set_hold(node, beat.hold) or not node.responding
+  record_sample(beat)
   node.responding = true
   redis.call('ZADD', KEY.HEARD, int(call.now), node.name)
   record_ends(node.name, beat.endings)
@@ -106,6 +107,7 @@ define('sweep', 'allow-oom', function(args)
     end
     if dead or node.responding and silence > patience then
       node.responding = nil
+      set_hold(node)
       save_node(node)
       changed[#changed + 1] = cjson.encode(node)
     end

@@ -27,6 +27,8 @@ define('configure', 'allow-oom', function(args, raw)
     redis.call('HDEL', KEY.NODES, name)
     redis.call('HDEL', KEY.OFFERED, name)
     redis.call('ZREM', KEY.HEARD, name)
+    redis.call('ZREM', KEY.HELD, name)
+    redis.call('HDEL', KEY.SAMPLES, name)
   end
   for pool, offer in pairs(args.offers) do set_offer(pool, offer) end
   for field, value in pairs(args.settings) do redis.call('HSET', KEY.META, field, int(value)) end

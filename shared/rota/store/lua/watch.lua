@@ -36,6 +36,7 @@ define('vitals', 'allow-oom', function()
   for _, field in ipairs { 'seq', 'jobs', 'accounted', 'synced_at', 'swept_at', 'paused' } do
     vitals[field] = meta(field)
   end
+  vitals.held_at = tonumber(redis.call('ZRANGE', KEY.HELD, 0, 0, 'WITHSCORES')[2])
   return cjson.encode(vitals):sub(1, -2) .. ',"quarantined":' .. list(quarantined()) .. '}'
 end)
 

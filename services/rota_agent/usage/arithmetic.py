@@ -1,0 +1,116 @@
+"""From the kernel's counters to use over an interval. Pure."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from rota.model.sample import Parts
+
+Identity = tuple[int, int]  # A pid, and when that process began.
+
+
+class Stalls(NamedTuple):
+    """How long some process has been kept waiting since boot. None: the kernel does not say."""
+
+    at: float
+    cpu_us: int | None
+    memory_us: int | None
+
+
+class Machine(NamedTuple):
+    cpus: int
+    busy: int  # Ticks since boot, over all CPUs.
+    idle: int  # With those spent waiting for I/O, or stolen by a hypervisor.
+    memory_kib: int
+    available_kib: int
+    stalls: Stalls
+
+
+class Counters(NamedTuple):
+    """One process's. Times are in ticks, and `reaped` ones are its dead descendants'."""
+
+    user: int
+    system: int
+    reaped_user: int
+    reaped_system: int
+    rss_kib: int
+    task: int  # The pid of the top's child that it is, or descends from. 0 for the top.
+
+
+Family = Mapping[Identity, Counters]  # Parents were read before their children.
+
+
+class Progress(NamedTuple):
+    ticks: int
+    owed: int  # Counted for processes that have gone, and yet to appear in a reaper's counters.
+
+
+def progress(before: Family, after: Family, owed: int) -> Progress:
+    """The CPU time used between two readings of a family.
+
+    When a process is reaped, all of its time moves to its reaper, where the part that was already
+    counted must not count again. The reaper may have been read just before that, so the debt is
+    kept for one more reading. It is then dropped: a parent that ignores SIGCHLD gets nothing.
+    """
+    own = reaped = 0
+    for identity, now in after.items():
+        then = before.get(identity, _UNBORN)
+        own += max(now.user + now.system - then.user - then.system, 0)
+        reaped += max(_reaped(now) - _reaped(then), 0)
+    gone = (before[identity] for identity in before.keys() - after.keys())
+    debt = sum(one.user + one.system + _reaped(one) for one in gone)
+    rest = max(reaped - owed, 0) - debt
+    return Progress(own + max(rest, 0), max(-rest, 0))
+
+
+_UNBORN = Counters(0, 0, 0, 0, 0, 0)
+
+
+def _reaped(counters: Counters) -> int:
+    return counters.reaped_user + counters.reaped_system
+
+
+def lifetime(family: Family) -> tuple[int, int]:
+    """User and system ticks so far. It may miss a process that was being reaped."""
+    members = family.values()
+    return (
+        sum(one.user + one.reaped_user for one in members),
+        sum(one.system + one.reaped_system for one in members),
+    )
+
+
+def busy_millicores(before: Machine, after: Machine) -> int:
+    """A share of the ticks that the kernel handed out, so no clock can push it past the machine."""
+    busy, idle = max(after.busy - before.busy, 0), max(after.idle - before.idle, 0)
+    return 1000 * after.cpus * busy // (busy + idle or 1)
+
+
+def used_kib(machine: Machine) -> int:
+    return max(machine.memory_kib - machine.available_kib, 0)
+
+
+def pressures(before: Stalls, after: Stalls) -> tuple[float | None, float | None]:
+    """For CPU and for memory, the percentage of the interval in which some process waited."""
+    seconds = after.at - before.at
+    return (
+        _percent(before.cpu_us, after.cpu_us, seconds),
+        _percent(before.memory_us, after.memory_us, seconds),
+    )
+
+
+def _percent(before_us: int | None, after_us: int | None, seconds: float) -> float | None:
+    if before_us is None or after_us is None:
+        return None
+    return round(min(max((after_us - before_us) / (10_000 * seconds), 0.0), 100.0), 1)
+
+
+def apportion(
+    amounts: Sequence[int | None], total: int, machine: int
+) -> tuple[list[int | None], Parts]:
+    """The jobs' figures, scaled down if together they exceed the operating system's total.
+
+    On a busy machine they can: they are read at other instants, and from finer clocks.
+    """
+    claimed = sum(filter(None, amounts))
+    if claimed > total:
+        amounts = [amount and amount * total // claimed for amount in amounts]
+    return list(amounts), Parts(sum(filter(None, amounts)), total, machine)

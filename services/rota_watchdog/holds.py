@@ -1,0 +1,77 @@
+"""Whether jobs wait for nodes that are held. A process of its own, since the state may be large."""
+
+import sys
+from collections import Counter
+
+import msgspec
+
+from rota.model import reasons
+from rota.model.access import route
+from rota.model.alerts import Finding
+from rota.model.cluster import Cluster
+from rota.model.job import Job
+from rota.model.states import State
+from rota.model.tasks import count
+from rota.planner.fleet import Fleet
+from rota.planner.queues import Group
+from rota.service.process import now_ms, run_service
+from rota.service.settings import Settings
+from rota.store.connection import Store
+from rota.store.mirror import Mirror
+from rota.syntax import hostlist
+
+_FOR_ROOM = ("Resources", "Priority", "ReqNodeNotAvail, Unavailable")
+_MOST_DETAILS = 20
+_LONGEST_LIST = 200
+
+
+def finding(cluster: Cluster, now: int, patience_s: float) -> Finding | None:
+    """One for all nodes, so that pressure across a cluster is one alert."""
+    shut = {
+        name: node
+        for name in cluster.site.nodes
+        if (node := cluster.node(name)).hold and node.in_service
+        if now - node.held_at > 1000 * patience_s
+    }
+    fleet = Fleet(cluster.site, cluster.policy.reservations.values())
+    held, wanted, waiting = fleet.mask(shut), fleet.mask(), 0
+    for job, jobs in _waiting_for_room(cluster, now) if shut else ():
+        if (useful := Group(job.spec, cluster, fleet).scope & held).any():
+            wanted |= useful
+            waiting += jobs
+    if not waiting:
+        return None
+    names = list(fleet.names(wanted))
+    where = hostlist.compress(names)
+    where = where if len(where) <= _LONGEST_LIST else f"{len(names)} nodes"
+    causes = "; ".join(sorted({shut[name].hold for name in names})[:3])
+    jobs_wait = "1 job waits" if waiting == 1 else f"{waiting} jobs wait"
+    summary = f"{where} held for over {patience_s:g} s ({causes}) while {jobs_wait}"
+    details = {name: shut[name].hold for name in names[:_MOST_DETAILS]}
+    return Finding("NodeClosed", summary, details=details)
+
+
+def _waiting_for_room(cluster: Cluster, now: int) -> list[tuple[Job, int]]:
+    """One job of each shape, and how many there are."""
+    examples, counts = {}, Counter[tuple[str, ...]]()
+    for job in cluster.jobs.values():
+        if job.status.state is not State.PENDING:
+            continue
+        if reasons.waiting_reason(job, cluster, now, stalled=False).reason.startswith(_FOR_ROOM):
+            shape = tuple(route(job.spec, cluster).shapes)
+            examples[shape] = job
+            counts[shape] += count(job.status.tasks) or 1
+    return [(job, counts[shape]) for shape, job in examples.items()]
+
+
+async def consult(settings: Settings) -> None:
+    """Prints the finding as JSON, or null."""
+    async with Store(settings) as store:
+        mirror = Mirror(store, Cluster)
+        await mirror.catch_up()
+        found = finding(mirror.state, now_ms(), settings.node_closed_s)
+        sys.stdout.buffer.write(msgspec.json.encode(found))
+
+
+if __name__ == "__main__":
+    raise SystemExit(run_service(consult))

@@ -1,0 +1,53 @@
+"""What a node measured over one interval. Only the latest is kept, and never in the event log."""
+
+from typing import Annotated
+
+import msgspec
+
+from rota.model.record import Record
+
+MOST_STEPS = 5000  # Of one sample, which must fit a heartbeat.
+_STALE_AFTER_PERIODS = 3
+_DELIVERY_S = 5
+
+Figure = Annotated[int, msgspec.Meta(ge=0, lt=10**14)]
+Percent = Annotated[float, msgspec.Meta(ge=0, le=100)]
+
+
+def is_stale(age_s: float, period_s: float) -> bool:
+    return age_s > _STALE_AFTER_PERIODS * period_s + _DELIVERY_S
+
+
+class Parts(Record, frozen=True, array_like=True):
+    """jobs <= total <= machine, and other processes have the rest of the total."""
+
+    jobs: Figure
+    total: Figure
+    machine: Figure
+
+
+class StepSample(Record, frozen=True, array_like=True):
+    """One step's processes on one node."""
+
+    job: Figure
+    attempt: Figure
+    step: Figure | None  # None: the batch script.
+    user_ms: Figure  # These three are since its start.
+    system_ms: Figure
+    max_rss_kib: Figure
+    millicores: Figure | None = None  # None: it was not there for the whole interval.
+    memory_kib: Figure | None = None
+    memory_age_ms: Figure = 0  # By how much that figure is older than the sample.
+
+
+class Sample(Record, frozen=True):
+    interval_ms: Figure
+    period_ms: Figure  # Until the next one is due.
+    millicores: Parts
+    memory_kib: Parts
+    cpu_pressure: Percent | None = None  # None: the kernel does not say.
+    memory_pressure: Percent | None = None
+    steps: Annotated[tuple[StepSample, ...], msgspec.Meta(max_length=MOST_STEPS)] = ()
+
+    def is_stale(self, age_ms: float) -> bool:
+        return is_stale(age_ms / 1000, self.period_ms / 1000)

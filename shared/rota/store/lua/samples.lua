@@ -1,0 +1,27 @@
+-- What nodes measure. A sample is replaced by the next, and is no event.
+
+local function record_sample(beat)
+  if not beat.sample then return end
+  local taken_at = int(call.now - (beat.sample_age_ms or 0))
+  redis.call('HSET', KEY.SAMPLES, beat.node, '{"at":' .. taken_at .. ',"sample":' .. beat.sample .. '}')
+end
+
+-- Returns whether that changed the node. A change of reason does not restart the hold's clock.
+local function set_hold(node, reason)
+  if node.hold == reason then return false end
+  node.hold, node.held_at = reason, reason and (node.held_at or call.now)
+  if reason then
+    redis.call('ZADD', KEY.HELD, int(node.held_at), node.name)
+  else
+    redis.call('ZREM', KEY.HELD, node.name)
+  end
+  return true
+end
+
+define('read_samples', 'no-writes', function(names)
+  local found = {}
+  for position, name in ipairs(names) do
+    found[position] = redis.call('HGET', KEY.SAMPLES, name) or 'null'
+  end
+  return '[' .. int(call.now) .. ',' .. list(found) .. ']'
+end)

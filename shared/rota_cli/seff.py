@@ -1,0 +1,97 @@
+"""seff: what a job asked for, beside what it used."""
+
+from __future__ import annotations
+
+from rota.limits import UNLIMITED
+from rota.syntax.times import format_duration
+from rota_cli.command import CommandError, connect, run
+from rota_cli.lookup import job_label, job_refs
+from rota_cli.options import Parser
+from rota_cli.report import printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from rota.api.history import HistoryRow
+    from rota.api.use import JobUse
+
+_PARSER = Parser("seff", "JOB", [], "For an array, reports on each task that JOB names.")
+
+
+def main() -> int:
+    return run("seff", _seff)
+
+
+def _seff(words: list[str]) -> None:
+    _, operands = _PARSER.parse(words)
+    try:
+        refs = job_refs(" ".join(operands))
+    except ValueError as error:
+        raise CommandError(f"seff: error: {error}") from None
+    if not refs:
+        raise CommandError('seff: error: name a job\nTry "seff --help"')
+    client = connect("seff")
+    if not (jobs := list(client.rows("history", {"jobs": refs, "since": 0, "steps": True}))):
+        raise CommandError("Job not found.", 2)
+    live: dict[int, list[JobUse]] = {}
+    if any(job["start_time"] and not job["end_time"] for job in jobs):
+        for row in client.rows("job_use", {"jobs": refs}):
+            live.setdefault(row["id"], []).append(row)
+    reports = ("\n".join(map(printable, lines(job, live.get(job["id"], [])))) for job in jobs)
+    print("\n\n".join(reports))
+
+
+def lines(job: HistoryRow, live: list[JobUse]) -> Iterator[str]:
+    """`live` is what the nodes say of the steps that history has no figures for yet."""
+    size, ended = job["allocated"] or job["requested"], job["end_time"] is not None
+    yield f"Job ID: {job['id']}"
+    if job["array_id"]:
+        yield f"Array Job ID: {job_label(job)}"
+    yield f"Cluster: {job['cluster']}"
+    yield f"User/Group: {job['user']}/{job['group']}"
+    yield f"State: {job['state']}" + (f" (exit code {job['exit_code']})" if ended else "")
+    if size["cpus"] == 1:
+        yield "Cores: 1"
+    else:
+        yield f"Nodes: {size['nodes']}"
+        yield f"Cores per node: {size['cpus'] / (size['nodes'] or 1):g}"
+    if job["start_time"] is None:
+        yield "Efficiency not available for a job that has not started."
+        return
+
+    recorded = {step["id"] for step in job["steps"] if step["end_time"] is not None}
+    running = [s for row in live for s in row["steps"] if not ended and s["step"] not in recorded]
+    cpu_ms = job["user_ms"] + job["system_ms"]
+    cpu_ms += sum((step["user_ms"] or 0) + (step["system_ms"] or 0) for step in running)
+    peaks = [(step["max_rss_kib"], step["tasks"]) for step in job["steps"]]
+    for name in {step["step"] for step in running}:
+        parts = [step for step in running if step["step"] == name]
+        peaks.append((max(s["max_rss_kib"] or 0 for s in parts), sum(s["tasks"] for s in parts)))
+    kib, tasks = max(((kib * tasks, tasks) for kib, tasks in peaks if kib), default=(0, 0))
+    if not kib:
+        yield f"Efficiency not available: no use was measured{'' if ended else ' yet'}."
+        return
+
+    elapsed, minutes = job["elapsed"], job["time_limit"]
+    core_s, asked_kib = elapsed * size["cpus"], 1024 * size["memory"]
+    core_time = f"{format_duration(core_s)} core-walltime"
+    yield f"CPU Utilized: {format_duration(round(cpu_ms / 1000))}"
+    yield f"CPU Efficiency: {_percent(cpu_ms / 1000, core_s)} of {core_time}"
+    yield f"Job Wall-clock time: {format_duration(elapsed)}"
+    yield f"Memory Utilized: {_size(kib)}" + " (estimated maximum)" * (tasks > 1)
+    yield f"Memory Efficiency: {_percent(kib, asked_kib)} of {_size(asked_kib)}"
+    if minutes and minutes != UNLIMITED:
+        limit = format_duration(60 * minutes)
+        yield f"Time Efficiency: {_percent(elapsed, 60 * minutes)} of {limit} time limit"
+    if not ended:
+        yield "The job still runs: these figures are from its nodes' latest samples."
+
+
+def _percent(used: float, asked: int) -> str:
+    return f"{100 * used / asked if asked else 0:.2f}%"
+
+
+def _size(kib: float) -> str:
+    power = next((power for power in (3, 2, 1) if kib >= 1024**power), 1)
+    return f"{kib / 1024**power:.2f} {'KMGT'[power]}B"

@@ -1,0 +1,167 @@
+"""sstat: what the steps of running jobs have used, from their nodes' latest samples."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from rota.syntax import hostlist
+from rota.syntax.numbers import is_number
+from rota_cli import report
+from rota_cli.command import CommandError, complain, connect, run
+from rota_cli.lookup import job_refs
+from rota_cli.options import Option, Parser, comma_list, ignored, refused
+from rota_cli.sacct.fields import COLUMNS, Style, cpu_time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator
+
+    from rota.api.jobs import JobRef
+    from rota.api.use import JobUse, StepUse
+
+_PARSER = Parser(
+    "sstat",
+    "[OPTIONS] -j JOB[.STEP],...",
+    [
+        Option("-j --jobs", "LIST", "JOB, JOB.N or JOB.batch", comma_list, repeats=True),
+        Option("-a --allsteps", "", "every running step, and not only the lowest"),
+        Option("-o --format --fields", "LIST", "fields, as in sacct", comma_list, repeats=True),
+        Option("-e --helpformat", "", "list the fields"),
+        Option("-n --noheader", "", "print no header"),
+        Option("-p --parsable", "", "separate by |, and end with one", key="closed"),
+        Option("-P --parsable2", "", "separate by |", key="open"),
+        Option("--noconvert", "", "keep sizes in KiB"),
+        ignored("-v --verbose"),
+        refused("-i --pidformat"),
+    ],
+)
+
+
+class Step:
+    """One step, on all of its nodes. It has figures once each of them has sampled it."""
+
+    def __init__(self, name: str, style: Style) -> None:
+        self.name = name
+        self.style = style
+        self.by_node: dict[str, StepUse] = {}
+
+    @property
+    def tasks(self) -> int:
+        return sum(one["tasks"] for one in self.by_node.values())
+
+    def figures(self, *keys: str) -> list[int]:
+        found = [one.get(key) for one in self.by_node.values() for key in keys]
+        return [] if None in found else [n for n in found if isinstance(n, int)]
+
+    def cpu(self, *keys: str, among: int = 1) -> str:
+        found = self.figures(*keys or ("user_ms", "system_ms"))
+        return cpu_time(sum(found) // among) if found else ""
+
+    def memory(self, among: int = 1) -> str:
+        found = self.figures("memory_kib")
+        return self.style.size(sum(found) // among, "K") if found else ""
+
+    def peak(self) -> tuple[str, str]:
+        """The size, and its node."""
+        if not (found := self.figures("max_rss_kib")):
+            return "", ""
+        return self.style.size(max(found), "K"), list(self.by_node)[found.index(max(found))]
+
+    def tres(self, among: int = 1) -> str:
+        amounts = {"cpu": self.cpu(among=among), "mem": self.memory(among)}
+        return ",".join(f"{name}={amount}" for name, amount in amounts.items() if amount)
+
+
+_VALUES: dict[str, Callable[[Step], object]] = {
+    "AveCPU": lambda step: step.cpu(among=step.tasks),
+    "AveRSS": lambda step: step.memory(among=step.tasks),
+    "JobID": lambda step: step.name,
+    "MaxRSS": lambda step: step.peak()[0],
+    "MaxRSSNode": lambda step: step.peak()[1],
+    "MaxRSSTask": lambda step: 0 if step.tasks == 1 and step.peak()[0] else "",
+    "Nodelist": lambda step: hostlist.compress(step.by_node),
+    "NTasks": lambda step: step.tasks,
+    "SystemCPU": lambda step: step.cpu("system_ms"),
+    "TotalCPU": Step.cpu,
+    "TRESUsageInAve": lambda step: step.tres(among=step.tasks),
+    "TRESUsageInTot": Step.tres,
+    "UserCPU": lambda step: step.cpu("user_ms"),
+}
+# As in sacct, the rest of Slurm's fields print empty.
+_FAMILIES = ("Ave", "Consumed", "Max", "MinCPU", "ReqCPUFreq", "TRESUsage")
+_COLUMNS = {
+    key: column
+    for key, column in COLUMNS.items()
+    if column.name in _VALUES or column.name.startswith(_FAMILIES)
+} | {"nodelist": report.Column("Nodelist", 20)}
+_DEFAULT = (
+    "JobID,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,MaxRSSNode,MaxRSSTask,AveRSS,"
+    "MaxPages,MaxPagesNode,MaxPagesTask,AvePages,MinCPU,MinCPUNode,MinCPUTask,AveCPU,NTasks,"
+    "AveCPUFreq,ReqCPUFreqMin,ReqCPUFreqMax,ReqCPUFreqGov,ConsumedEnergy,MaxDiskRead,"
+    "MaxDiskReadNode,MaxDiskReadTask,AveDiskRead,MaxDiskWrite,MaxDiskWriteNode,MaxDiskWriteTask,"
+    "AveDiskWrite,TRESUsageInAve,TRESUsageInMax,TRESUsageInMaxNode,TRESUsageInMaxTask,"
+    "TRESUsageInMin,TRESUsageInMinNode,TRESUsageInMinTask,TRESUsageInTot,TRESUsageOutAve,"
+    "TRESUsageOutMax,TRESUsageOutMaxNode,TRESUsageOutMaxTask,TRESUsageOutMin,TRESUsageOutMinNode,"
+    "TRESUsageOutMinTask,TRESUsageOutTot"
+)
+
+
+def main() -> int:
+    return run("sstat", _sstat)
+
+
+def _sstat(words: list[str]) -> None:
+    values, operands = _PARSER.parse(words)
+    if "helpformat" in values:
+        names = [f"{column.name:<19}" for column in _COLUMNS.values()]
+        print("\n".join(" ".join(names[start : start + 4]) for start in range(0, len(names), 4)))
+        return
+    chosen = ",".join(values.get("format", ())) or os.environ.get("SSTAT_FORMAT") or _DEFAULT
+    try:
+        columns = report.choose(chosen, _COLUMNS)
+    except ValueError as error:
+        raise CommandError(f"sstat: error: {error}") from None
+    named = [_named(text) for text in values.get("jobs", []) + comma_list(",".join(operands))]
+    if not named:
+        raise CommandError("sstat: error: You didn't give me any jobs to stat.")
+    client, style = connect("sstat"), Style(convert="noconvert" not in values)
+    answers = [list(client.rows("job_use", {"jobs": [ref]})) for ref, _, _ in named]
+    delimiter = "|" if "closed" in values or "open" in values else None
+    table = report.Report(columns, delimiter, closed="closed" in values)
+    if "noheader" not in values:
+        sys.stdout.write(table.header())
+    for (_, job, wanted), rows in zip(named, answers, strict=True):
+        steps = list(choose_steps(rows, wanted, "allsteps" in values, style))
+        for step in steps:
+            cells = (_VALUES[c.name](step) if c.name in _VALUES else "" for c in columns)
+            sys.stdout.write(table.line(map(str, cells)))
+        if wanted and not steps:
+            complain(f"sstat: error: StepId={job}.{wanted} not found running.")
+        elif not steps:
+            complain(f"sstat: error: No steps running for job {job}")
+
+
+def _named(text: str) -> tuple[JobRef, str, str]:
+    job, dot, step = text.partition(".")
+    try:
+        (ref,) = job_refs(job)
+        if dot and not (is_number(step) or step in ("batch", "extern")):
+            raise ValueError(step)
+    except ValueError:
+        raise CommandError(f"sstat: fatal: Bad job/step specified: {text}") from None
+    return ref, job, step
+
+
+def choose_steps(rows: Iterable[JobUse], wanted: str, every: bool, style: Style) -> Iterator[Step]:
+    """By default each job's lowest numbered step, or its script if it has none."""
+    jobs: dict[int, dict[str, Step]] = {}
+    for row in rows:
+        for use in row["steps"]:
+            new = Step(f"{row['id']}.{use['step']}", style)
+            step = jobs.setdefault(row["id"], {}).setdefault(use["step"], new)
+            step.by_node[row["node"]] = use
+    for _, steps in sorted(jobs.items()):
+        numbered = sorted(filter(is_number, steps), key=int)
+        names = [wanted] if wanted else ["batch", *numbered] if every else [*numbered, "batch"][:1]
+        yield from (steps[name] for name in names if name in steps)
