@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 import msgspec
 from msgspec.structs import replace
@@ -35,7 +36,9 @@ def own_node() -> str:
 def shared_settings(home: Home, blueprint: Blueprint) -> Settings:
     """Enough to reach Redis and the history database."""
     base, ports, uid = blueprint.settings, blueprint.ports, os.getuid()
-    own_database = base.database_url == Settings().database_url
+    database = base.database_url
+    if database == Settings().database_url:
+        database = f"sqlite:///{quote(str(home.data))}/accounting.db"
     return replace(
         base,
         nats_urls=tuple(f"nats://{servers.LOOPBACK}:{ports[n]}" for n in blueprint.names("nats")),
@@ -45,7 +48,7 @@ def shared_settings(home: Home, blueprint: Blueprint) -> Settings:
             f"{servers.LOOPBACK}:{ports[n]}" for n in blueprint.names("sentinel")
         ),
         sentinel_password="",
-        database_url=f"sqlite:///{home.data}/accounting.db" if own_database else base.database_url,
+        database_url=database,
         socket=str(home.socket),
         admin_hosts=("*",),
         admin_uids=(*base.admin_uids, uid),

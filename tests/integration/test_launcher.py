@@ -66,6 +66,16 @@ def test_whatever_exits_is_restarted_and_jobs_outlive_it(make_cluster):
     assert processes_of(cluster) == []
 
 
+def test_any_directory_will_do():
+    odd = Cluster(quiet=True)
+    odd.dir = odd.root / "a b'%41?c#" / ("x" * 120)
+    odd.env |= {"ROTA_DIR": str(odd.dir), "ROTA_SOCKET": str(odd.dir / "rota.sock")}
+    with odd:
+        odd.out("sbatch --wait --wrap true")
+        assert odd.lines("sacct -nPX -o state") == ["COMPLETED"]
+        assert (odd.dir / "data" / "accounting.db").exists()
+
+
 def test_in_the_foreground_with_no_config():
     cluster = Cluster()
     command = [sys.executable, "-m", "rota_cli.rota", "up"]
