@@ -26,6 +26,7 @@ _RLIMITS = {
     for name in ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
 }
 STEP_SCRIPT = b'#!/bin/sh\nexec "$@"\n'
+_BACKSTOP_S = 86_400
 _LARGEST_RLIMIT = (1 << 63) - 1
 _NOTICES = {
     State.REQUEUED: " DUE TO JOB REQUEUE",
@@ -77,7 +78,7 @@ def launch(
     environment[variables.MARK] = spool.mark(key)
     if not run.has_script:
         stdin = stdout = stderr = NULL
-    warning = spec.warning
+    warning, leeway = spec.warning, _leeway(run)
     return Launch(
         key=key,
         journal=spool.journal_path(key),
@@ -100,10 +101,10 @@ def launch(
         append=run.restarts > 0 if spec.append is None else spec.append,
         arguments=tuple(arguments.removesuffix(b"\0").split(b"\0")) if arguments else (),
         variables=environment,
-        time_limit_s=_seconds(run.time_limit),
+        time_limit_s=_seconds(run.time_limit) + leeway,
         kill_wait_s=orders.kill_wait,
         warning=(
-            (warning.number, warning.seconds, "batch" if warning.batch else "steps")
+            (warning.number, warning.seconds + leeway, "batch" if warning.batch else "steps")
             if warning
             else None
         ),
@@ -131,8 +132,14 @@ def step_launch(
 def changes(key: str, orders: Run | StepRun) -> list[Update | Stop]:
     """What brings an attempt or a step that the keeper has up to date."""
     signals = tuple((signal.serial, signal.number, signal.target) for signal in orders.signals)
-    update, stop = Update(key, _seconds(orders.time_limit), signals), orders.stop
+    leeway = _leeway(orders) if isinstance(orders, Run) else 0
+    update, stop = Update(key, _seconds(orders.time_limit) + leeway, signals), orders.stop
     return [update, Stop(key, _NOTICES.get(stop.outcome, ""), stop.immediate)] if stop else [update]
+
+
+def _leeway(run: Run) -> int:
+    """Only the script's node knows whether the script ended in time, so it must decide first."""
+    return 0 if run.has_script or run.interactive else _BACKSTOP_S
 
 
 def _seconds(minutes: int) -> float:

@@ -59,6 +59,7 @@ class Attempt:
     abandoned: bool = False  # That keeper died, and the agent is killing what is left.
     report: EndReport | None = None
     epilog_due: bool = False  # Its report waits for that.
+    let_go: asyncio.Event = field(default_factory=asyncio.Event)  # Its job is not `seating`.
     ended: asyncio.Event = field(default_factory=asyncio.Event)
     key: str = field(init=False)
 
@@ -70,6 +71,12 @@ class Attempt:
         if self.run and self.step:
             return next((step for step in self.run.steps if step.id == self.step), None)
         return self.run
+
+    @property
+    def is_awaited_seat(self) -> bool:
+        """It has been taken, and the job's script waits to hear that."""
+        taken = self.keeper is not None and not self.report
+        return taken and bool(self.run and self.run.seating and not self.run.has_script)
 
 
 class Node:
@@ -109,7 +116,7 @@ class Node:
         tasks.create_task(self._monitor.run())
 
     def heartbeat(self) -> Heartbeat:
-        held, ended = [], list[EndReport]()
+        held, seated, ended = [], [], list[EndReport]()
         # A step's report counts only while its job's has yet to come.
         for attempt in sorted(self._attempts.values(), key=lambda attempt: not attempt.step):
             if attempt.report and len(ended) < _REPORTS_PER_SYNC and not self._lingers(attempt):
@@ -118,6 +125,8 @@ class Node:
                 held.append(
                     Held(attempt.job, attempt.number, attempt.run.version if attempt.run else 0)
                 )
+                if attempt.is_awaited_seat:
+                    seated.append(held[-1])
         faults = [self._hooks.fault, self._spool_fault, self._leftovers.fault]
         faults += (link.fault for link in self._links.values())
         heartbeat = Heartbeat(
@@ -125,6 +134,7 @@ class Node:
             booted_at=self._booted_at,
             held=tuple(held),
             ended=tuple(ended),
+            seated=tuple(seated),
             fault=journal.one_line(next(filter(None, faults), ""))[:TEXT_LENGTH],
             hardware=self._containment.hardware,
             containment=self._containment.mode,
@@ -155,6 +165,8 @@ class Node:
                 attempt = self._attempts.get(key_of(run.job, run.attempt, step))
                 attempt = attempt or self._add(Attempt(run.job, run.attempt, step))
                 before, attempt.run = attempt.orders, run
+                if not run.seating:
+                    attempt.let_go.set()
                 if attempt.orders != before:
                     self._pursue(attempt)
         for report in sent.ended:
@@ -220,6 +232,8 @@ class Node:
             ):
                 self._on_end(End(attempt.key, "refused", now_ms(), detail=fault))
                 return
+            if run.has_script:
+                await attempt.let_go.wait()  # Or is cancelled, by a stop.
             async with self._preparing:
                 strings = run.spec.script, run.spec.arguments, run.spec.environment
                 script, arguments, environment = [
@@ -238,6 +252,8 @@ class Node:
             end = End(attempt.key, "launch_failed", now_ms(), 0, LAUNCH_FAILED, detail=str(error))
             self._on_end(end)
         else:
+            if attempt.is_awaited_seat:
+                self.news.set()
             if attempt.run is not run or run.signals:
                 self._pursue(attempt)
 

@@ -7,7 +7,7 @@ from rota.limits import UNLIMITED
 from rota.model.job import Job
 from rota.model.site import RLIMITS, Site
 from rota.model.states import State
-from rota.store.nodes import Beat, Difference, Ending, Posted
+from rota.store.nodes import Beat, Difference, Ending, Posted, Seat
 from rota.syntax import hostlist
 from rota_tracker.fitness import is_default_memory
 
@@ -36,6 +36,7 @@ def to_beat(node: str, heartbeat: Heartbeat, shortfall: str) -> Beat:
         heartbeat.hold,
         msgspec.json.encode(heartbeat.sample).decode() if heartbeat.sample else "",
         heartbeat.sample_age_ms,
+        tuple(Seat(one.job, one.attempt) for one in heartbeat.seated),
     )
 
 
@@ -98,6 +99,8 @@ def _run(node: str, posted: Posted, site: Site) -> Run:
         signals=status.signals,
         stop=status.stop,
         has_script=not status.client and allocation.shares[0].node == node,
+        seating=status.seating,
+        interactive=bool(status.client),
         default_memory=is_default_memory(request, spec.partitions[0], site),
         steps=tuple(
             StepRun(

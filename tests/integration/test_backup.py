@@ -206,6 +206,17 @@ def test_policy_and_usage_come_back(one):
     put_policy(one, drop=[later.key])
 
 
+def test_a_script_that_has_ended_keeps_its_result_while_other_nodes_finish(make_cluster):
+    cluster = make_cluster()
+    job = cluster.start("-N2", "until [ -e go ]; do sleep 0.05; done; exit 3")
+    with cluster.frozen(*cluster.pids("agent", "cpu2")):
+        (cluster.cwd / "go").touch()
+        cluster.reaches(job, "COMPLETING")
+        cluster.out("rota backup saved")
+        cluster.out("rota restore --force saved")
+    assert cluster.finish(job) == ("FAILED", "3:0")
+
+
 def test_a_pause_outlasts_a_restore(one):
     one.out("rota backup backup")
     last = one.submit(wrap="true")

@@ -234,6 +234,18 @@ def test_an_unusable_spool_drains_its_node_and_costs_no_job(site, part):
     assert (site.runs(job), site.history(job)) == (["n1"], ["COMPLETED|0:0"])
 
 
+@pytest.mark.parametrize("node", ["n1", "n2"])
+def test_a_job_on_several_nodes_starts_only_if_all_can_take_it(site, node):
+    with spoiled(site.spool(node) / "journals"):
+        job = site.enqueue("-N2 --no-requeue", "true")
+        until(lambda: site.node(node)["drain"])
+        site.reaches(job, "PENDING")
+    until(lambda: site.logs(f"rota-agent-{node}.log").endswith("the spool is usable again\n"))
+    site.out(f"scontrol update nodename={node} state=resume")
+    assert site.finish(job) == ("COMPLETED", "0:0")
+    assert (site.runs(job), site.history(job)) == (["n1"], ["COMPLETED|0:0"])
+
+
 def test_a_full_spool_drains_its_node_and_costs_no_job(site):
     with lowered(site.agent("n1"), resource.RLIMIT_FSIZE, 100_000):
         job = site.enqueue("--no-requeue -w n1", "true #" + "x" * 100_000)

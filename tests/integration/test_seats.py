@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+import time
 
 from harness import until
 
@@ -24,6 +25,26 @@ def test_a_job_is_booked_until_all_of_its_nodes_are_done(cluster):
     assert cluster.finish(job) == ("FAILED", "3:0")
     expected = ["FAILED|3:0", "FAILED|3:0"]
     until(lambda: cluster.lines(f"sacct -nP -j {job} -o State,ExitCode"), expected)
+
+
+def test_a_job_ends_when_its_script_did(cluster):
+    job = cluster.start("-N2", "until [ -e go ]; do sleep 0.05; done")
+    with cluster.frozen(*cluster.pids("agent", "cpu2")):
+        (cluster.cwd / "go").touch()
+        cluster.reaches(job, "COMPLETING")
+        seen = int(time.time())
+        until(lambda: time.time() > seen + 1)
+    cluster.finish(job)
+    assert cluster.job(job)["end_time"] <= seen
+
+
+def test_a_job_whose_script_has_ended_can_be_requeued_at_once(cluster):
+    job = cluster.start("-N2", "echo run; until [ -e go ]; do sleep 0.05; done")
+    with cluster.frozen(*cluster.pids("agent", "cpu2")):
+        (cluster.cwd / "go").touch()
+        cluster.reaches(job, "COMPLETING")
+        cluster.out(f"scontrol requeue {job}")
+    assert cluster.output(job) == ["run", "run"]
 
 
 def test_an_interactive_job_ends_as_its_client_says(cluster):

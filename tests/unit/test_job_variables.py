@@ -6,12 +6,13 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from rota.bus.messages import Run
+from rota.bus.messages import Orders, Run
 from rota.limits import UNLIMITED
-from rota.model.job import Array, Owner, Spec
+from rota.model.job import Array, Owner, Spec, WarningSignal
 from rota.model.resources import Gres, Request, Share
 from rota.syntax.numbers import repeats
-from rota_agent.instructions import inheritance
+from rota_agent.instructions import Inheritance, changes, inheritance, launch
+from rota_agent.spool import Spool
 from rota_agent.variables import Host, job_variables, parse
 
 HOST = Host("test", b"/run/rota.sock", "/opt/rota/bin")
@@ -117,3 +118,16 @@ def test_odd_numbers_are_brought_into_range():
     limits = {"STACK": 10**19, "CORE": -7, "FUTURE": 1}
     given = inheritance(environment(umask=0o7077, rlimits=limits))
     assert (given.umask, dict(given.rlimits)) == (0o77, {"STACK": 2**63 - 1, "CORE": -1})
+
+
+def test_the_scripts_node_decides_on_the_time_limit_but_all_warn_on_time(tmp_path):
+    def clocks(**fields):
+        run = replace(WIDE, spec=replace(SPEC, warning=WarningSignal(10, 30)), **fields)
+        told = launch(run, Orders("", 0, ()), Inheritance({}), b"", HOST, Spool(tmp_path), 0)
+        assert changes(told.key, run)[0].time_limit_s == told.time_limit_s
+        return told.time_limit_s, told.time_limit_s - told.warning[1]
+
+    assert clocks() == clocks(has_script=False, interactive=True) == (120, 90)
+    limit, warning = clocks(has_script=False)
+    assert limit > 3600
+    assert warning == 90

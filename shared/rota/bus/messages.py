@@ -94,6 +94,7 @@ class Heartbeat(Record, frozen=True):
     hold: Text = ""  # Keeps new jobs off it for as long as heartbeats say so.
     sample: Sample | None = None  # Each is sent until it is acknowledged.
     sample_age_ms: Amount = 0
+    seated: tuple[Held, ...] = ()  # The seats that it has taken, of jobs that are `seating`.
 
 
 class StepRun(Record, frozen=True):
@@ -127,6 +128,8 @@ class Run(Record, frozen=True):
     signals: tuple[Signal, ...] = ()
     stop: Stop | None = None  # If the attempt is new, report its end and do not start it.
     has_script: bool = True  # If not, this node only keeps the job a seat for its steps.
+    seating: bool = False  # The script must wait: not every other node has taken its seat.
+    interactive: bool = False  # No node has a script.
     steps: tuple[StepRun, ...] = ()
     default_memory: bool = False  # Its memory is what the site gives a job that names none.
 

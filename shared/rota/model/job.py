@@ -156,6 +156,7 @@ class Status(Record, frozen=True):
     started_at: int = 0
     ended_at: int = 0
     steps: tuple[Step, ...] = ()  # One that has ended is soon dropped: history has it.
+    seating: bool = False  # Its script waits for the other nodes to take the job.
     next_step: int = 0
     step_usage: Usage | None = None  # Of the numbered steps that have ended.
     client: str = ""  # For a job with no script: the host of the `srun` or `salloc` that holds it.

@@ -26,6 +26,11 @@ class Ending(Record, frozen=True):
     step: str = ""
 
 
+class Seat(Record, frozen=True):
+    job: int
+    attempt: int
+
+
 class Beat(Record, frozen=True):
     node: str
     incarnation: str
@@ -37,6 +42,7 @@ class Beat(Record, frozen=True):
     hold: str = ""
     sample: str = ""  # As JSON, which Lua stores unread.
     sample_age_ms: int = 0
+    seated: tuple[Seat, ...] = ()
 
 
 class Posted(Record, frozen=True):

@@ -24,6 +24,7 @@ local function start(job, allocation, spec)
   job.attempt = (job.attempt or 0) + 1
   job.allocation, job.started_at, job.detail = allocation, call.now, nil
   job.steps = not job.client and { { id = 'batch', state = 'RUNNING', started_at = call.now } } or nil
+  job.seating = not job.client and #allocation.shares > 1 or nil
   post(job, true)
   tally('total:started', 1)
   save_job(job, spec)
@@ -40,13 +41,14 @@ end
 
 local ATTEMPT_FIELDS = {
   'allocation', 'started_at', 'ended_at', 'steps', 'signals', 'stop', 'exit_code', 'exit_signal',
-  'reason', 'cancelled_by', 'preemption', 'next_step', 'step_usage',
+  'reason', 'cancelled_by', 'preemption', 'next_step', 'step_usage', 'seating',
 }
 
 local function wait_again(job, restarted, detail)
   local where = job.allocation and ' on ' .. job.allocation.shares[1].node or ''
   local cause = job.detail and ' (' .. job.detail .. ')' or ''
-  tell(job, restarted and 'requeued after ' .. job.state .. where .. cause or 'launch refused' .. where)
+  local refusal = 'launch refused' .. (job.stop and not job.stop.own and cause or where)
+  tell(job, restarted and 'requeued after ' .. job.state .. where .. cause or refusal)
   move(job, 'PENDING')
   for _, field in ipairs(ATTEMPT_FIELDS) do job[field] = nil end
   job.restarts = (job.restarts or 0) + (restarted and 1 or 0)
@@ -55,13 +57,14 @@ local function wait_again(job, restarted, detail)
   save_job(job, spec_text(job))
 end
 
--- Ask the nodes to end the job. A cancellation overrides a requeue that is under way.
+-- Ask the nodes to end the job. A cancellation overrides a requeue that is under way, and a job
+-- whose script has ended can only be requeued.
 local function stop(job, outcome, immediate, own)
   local before = job.stop
   if before then
     job.version = job.version + 1
     local settled = before.own and ENDED[before.outcome]
-    if settled or outcome ~= 'CANCELLED' then outcome, own = before.outcome, before.own end
+    if outcome ~= (settled and 'REQUEUED' or 'CANCELLED') then outcome, own = before.outcome, before.own end
   else
     move(job, 'COMPLETING')
     before = { at = call.now }
@@ -78,11 +81,15 @@ local function finish(job, state, at)
   if job.next_step or #job.allocation.shares > 1 then redis.call('DEL', KEY.DONE .. int(job.id)) end
   if state == 'PENDING' then return wait_again(job, false) end
 
+  -- However long the other nodes took to say that they were done.
+  if job.stop and job.stop.own and not job.client then at = job.steps[1].ended_at end
   for _, step in ipairs(job.steps or {}) do
-    if step.state == 'RUNNING' then step.state, step.ended_at = 'CANCELLED', at end
+    if step.state == 'RUNNING' then
+      step.state, step.ended_at = 'CANCELLED', math.max(at, step.started_at)
+    end
   end
   local node_failed = job.stop and not job.stop.own and state == 'NODE_FAIL'
-  job.stop, job.signals = nil, nil
+  job.stop, job.signals, job.seating = nil, nil, nil
   charge(job, at)
   conclude(job, state, at)
 
@@ -102,7 +109,8 @@ local function close_script(job, ending, at)
   -- A job that gives way within its grace time was preempted all the same.
   if job.preemption and not job.stop and state == 'FAILED' then state = 'PREEMPTED' end
   if not job.stop and state ~= 'PREEMPTED' then job.reason, job.detail = ending.reason, ending.detail end
-  if not job.client then
+  -- After a restore, a node may be told again to end what it has already reported.
+  if not job.client and job.steps[1].state == 'RUNNING' then
     local batch = job.steps[1]
     batch.state = (job.stop or ENDED_FROM_OUTSIDE[state] or not ENDED[state]) and 'CANCELLED' or state
     batch.ended_at, batch.usage = at, ending.usage
@@ -126,6 +134,9 @@ local function leave(job, node, ending)
     if ending.state == 'TIMEOUT' or ending.state == 'OUT_OF_MEMORY' then
       job.reason, job.detail = ending.reason, ending.detail
       stop(job, ending.state)
+    elseif ending.state == 'PENDING' and job.seating then
+      job.detail = 'by ' .. node
+      stop(job, 'PENDING', true)
     else
       fail_for_node(job, node)
     end

@@ -27,6 +27,25 @@ local function record_ends(name, endings)
   end
 end
 
+-- A script is let go once all of its job's other nodes have taken the job, so that a refusal by
+-- any of them finds nothing started.
+local function record_seats(name, seated)
+  for _, seat in ipairs(seated) do
+    local key, id = KEY.DONE .. int(seat.job), int(seat.job)
+    local is_news = redis.call('HEXISTS', KEY.ON_NODE .. name, id) == 1
+      and redis.call('HEXISTS', key, 'seat ' .. name) == 0
+    local job = is_news and load_job(id)
+    if job and job.seating and not job.stop and job.attempt == seat.attempt then
+      redis.call('HSET', key, 'seat ' .. name, 1)
+      if redis.call('HINCRBY', key, 'seats', 1) >= #job.allocation.shares - 1 then
+        job.seating = nil
+        wake { job.allocation.shares[1] }
+        revise(job)
+      end
+    end
+  end
+end
+
 -- The jobs that the node does not have as it should, and the ids of those that it should not have.
 local function compare(name, held)
   local runs, strays, wanted, size, more = {}, {}, {}, 0, false
@@ -62,6 +81,7 @@ local function sync(beat)
     lose_jobs(node.name, beat.held)
     node.incarnation, node.booted_at, changed = beat.incarnation, beat.booted_at, true
   end
+  record_seats(node.name, beat.seated or {})
   local runs, strays, more = compare(node.name, beat.held)
   if node.silenced and #strays == 0 and meta('return_to_service') > 0 then
     node.down, node.silenced, changed = nil, nil, true
