@@ -124,5 +124,9 @@ class Home:
             return msgspec.json.decode((self.etc / name).read_bytes(), type=into)
         except FileNotFoundError:
             return None
+        except PermissionError:
+            raise RotaError(
+                "denied", f"only its owner may do this to the cluster in {self.path}"
+            ) from None
         except msgspec.DecodeError as error:
             raise RotaError("invalid", f"{self.etc / name}: {error}") from None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # signal.py would bring enum.
 import gc
+import os
 import sys
 
 from rota.client.local import LocalClient
@@ -32,11 +33,19 @@ def connect(program: str) -> LocalClient:
     )
 
 
+def _replace_closed_streams() -> None:
+    """Daemons close theirs. In this order, each gets its own descriptor back."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+
+
 def run(program: str, work: Callable[[list[str]], int | None]) -> int:
     """Call `work` with the command's arguments, and return the exit status."""
     gc.freeze()  # Spares the exit its sweep of every module.
     for number in (_signal.SIGPIPE, _signal.SIGINT):
         _signal.signal(number, _signal.SIG_DFL)
+    _replace_closed_streams()
     # Paths are bytes, and names may hold what the terminal's encoding lacks.
     sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
     try:

@@ -57,6 +57,11 @@ def test_only_an_administrator_changes_the_cluster(cluster, users, command):
     cluster.refuses(command, DENIED, user=users[0])
 
 
+def test_only_its_owner_lists_or_stops_a_cluster(cluster, users):
+    for command in ("rota ps", "rota down"):
+        cluster.refuses(command, "only its owner", user=users[0])
+
+
 def test_users_cannot_read_the_clusters_files(cluster, users):
     cluster.start("--export=ALL,TOKEN=hunter2", ": hunter2; sleep 600", user=users[0])
     found = cluster.run(f"grep -rlsE 'hunter2|password' {cluster.dir}", user=users[1])

@@ -37,6 +37,14 @@ def decode(text: str) -> bytes:
     return binascii.a2b_base64(text)
 
 
+def _encode_request(request: Mapping[str, object]) -> bytes:
+    text = json.dumps(request, ensure_ascii=False, separators=(",", ":")) + "\n"
+    try:
+        return text.encode()
+    except UnicodeEncodeError:  # An argument was not UTF-8. sbatch mends names in the same way.
+        return text.encode(errors="surrogateescape").decode(errors="replace").encode()
+
+
 class LocalClient:
     """`on_retry` hears the cause once per request that has to be repeated."""
 
@@ -53,7 +61,7 @@ class LocalClient:
     def call(self, verb: str, body: Mapping[str, object] | None = None) -> Any:
         """Repeats go out under one request id, so a request takes effect once."""
         request = {"verb": verb, "id": os.urandom(12).hex(), "body": body or {}}
-        line = json.dumps(request, separators=(",", ":")).encode() + b"\n"
+        line = _encode_request(request)
         if len(line) > limits.MESSAGE_BYTES:
             raise RotaError("limit", f"the request exceeds {limits.MESSAGE_BYTES} bytes")
         deadline = time.monotonic() + self._patience
