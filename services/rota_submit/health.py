@@ -48,6 +48,7 @@ async def diag(context: Context, caller: Caller, _: object) -> Diagnosis:
         if current.token
         else None,
         "standbys": current.standbys,
+        "standby_hosts": list(current.standby_hosts),
         "cycles": current.cycles,
         "last_cycle_age_s": max(now - current.cycle_at, 0) / 1000 if current.cycles else None,
         "last_cycle_s": current.cycle_us / 1e6,

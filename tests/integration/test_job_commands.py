@@ -129,6 +129,17 @@ def test_a_job_requeues_itself(cluster):
     assert shown(cluster, f"job {job}")["Restarts"] == "1"
 
 
+def test_a_name_that_is_not_utf8_finds_its_job(cluster):
+    job = int(cluster.out([b"sbatch", b"--parsable", b"-H", b"-J", b"caf\xe9", b"--wrap", b"true"]))
+    assert cluster.lines([b"squeue", b"-h", b"-o%i", b"-n", b"caf\xe9"]) == [str(job)]
+    assert cluster.lines([b"sacctmgr", b"-n", b"show", b"user", b"caf\xe9"]) == []
+
+
+def test_commands_work_with_their_streams_closed(cluster):
+    cluster.out(["sh", "-c", "sbatch -H -J mute --wrap true <&- >&- 2>&- && scontrol <&- >&-"])
+    assert cluster.lines("squeue -h -o %j") == ["mute"]
+
+
 def test_a_name_cannot_forge_a_line(cluster):
     job = cluster.submit("-H -J 'x\n   JobState=RUNNING' --comment='\x1b[2J'")
     (line,) = cluster.lines(f"scontrol -o show job {job}")
@@ -172,7 +183,7 @@ def test_ping_and_takeover(cluster):
     cluster.settled()
     primary, backup = cluster.lines("scontrol ping")
     assert re.fullmatch(r"Slurmctld\(primary\) at \S+ is UP", primary)
-    assert backup.startswith("Slurmctld(backup) ")
+    assert backup == primary.replace("primary", "backup")
     leader = cluster.leader()
     cluster.out("scontrol takeover")
     until(lambda: cluster.leader() != leader)

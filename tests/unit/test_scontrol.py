@@ -102,8 +102,9 @@ def test_partition_update():
 
 
 def test_a_stalled_leader_is_down_beside_its_standby():
-    diagnosis = {"leader": {"host": "head"}, "stalled": True, "store_error": None, "standbys": 1}
+    diagnosis = {"leader": {"host": "head"}, "stalled": True, "store_error": None}
+    diagnosis["standby_hosts"] = ["spare"]
     assert controller.liveness(diagnosis) == [
         "Slurmctld(primary) at head is DOWN",
-        "Slurmctld(backup) at standby1 is UP",
+        "Slurmctld(backup) at spare is UP",
     ]

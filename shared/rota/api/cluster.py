@@ -144,6 +144,7 @@ class Diagnosis(TypedDict):
     paused: str | None  # By whom, and why.
     leader: Leader | None
     standbys: int  # Warm ones.
+    standby_hosts: list[str]
     cycles: int
     last_cycle_age_s: float | None
     last_cycle_s: float

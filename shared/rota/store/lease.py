@@ -24,6 +24,7 @@ class Lease(Record, frozen=True):
 
     now: int
     standbys: int
+    standby_hosts: tuple[str, ...] = ()
     token: str = ""  # Empty while nobody leads.
     host: str = ""
     pid: int = 0
@@ -64,8 +65,10 @@ async def read(store: Store) -> Lease:
         ("TIME",), ("HGETALL", keys.LEASE), ("ZRANGE", keys.STANDBYS, 0, -1, "WITHSCORES")
     )
     now = int(seconds) * 1000 + int(microseconds) // 1000
-    warm = sum(now - int(seen) < _WARM_MS for seen in standbys[1::2])
-    return msgspec.convert({**as_dict(fields), "now": now, "standbys": warm}, Lease, strict=False)
+    reports = zip(standbys[::2], standbys[1::2], strict=True)
+    warm = [name.decode().rpartition(":")[0] for name, at in reports if now - int(at) < _WARM_MS]
+    derived = {"now": now, "standbys": len(warm), "standby_hosts": sorted(warm)}
+    return msgspec.convert({**as_dict(fields), **derived}, Lease, strict=False)
 
 
 async def acquire(

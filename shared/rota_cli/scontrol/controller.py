@@ -28,12 +28,12 @@ def ping(session: Session, words: list[str]) -> int:
 
 
 def liveness(diagnosis: Diagnosis) -> list[str]:
-    """The leader is the primary. Warm standbys are counted, and their hosts are not known."""
-    leader, standbys = diagnosis["leader"], diagnosis["standbys"]
+    """The leader is the primary. Each warm standby is a backup."""
+    leader, standbys = diagnosis["leader"], diagnosis["standby_hosts"]
     host, state = leader["host"] if leader else "(null)", "UP" if _is_up(diagnosis) else "DOWN"
     lines = [f"Slurmctld(primary) at {host} is {state}"]
-    for number in range(1, standbys + 1):
-        lines.append(f"Slurmctld(backup{number if standbys > 1 else ''}) at standby{number} is UP")
+    for number, standby in enumerate(standbys, 1):
+        lines.append(f"Slurmctld(backup{number if len(standbys) > 1 else ''}) at {standby} is UP")
     return lines
 
 
