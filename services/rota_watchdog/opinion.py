@@ -10,6 +10,7 @@ from rota.planner.plan import Budget, plan
 from rota.planner.state import PlannerState
 from rota.service.process import now_ms, run_service
 from rota.service.settings import Settings
+from rota.store import lease
 from rota.store.connection import Store
 from rota.store.mirror import Mirror
 
@@ -21,11 +22,21 @@ async def consult(settings: Settings) -> None:
     milliseconds of CPU time that this took."""
     async with Store(settings) as store:
         mirror = Mirror(store, PlannerState)
-        stuck = await _first_start(mirror)
-        if stuck:  # The leader may be about to start it.
-            await asyncio.sleep(_CONFIRM_S)
-            stuck = stuck if await _first_start(mirror) == stuck else None
-        print(stuck[0] if stuck else 0, mirror.state.next_timer() or 0, int(1000 * process_time()))
+        stuck, due_at = await _first_start(mirror), 0
+        if stuck and not await _keeps_cycling(store, max(_CONFIRM_S, settings.lease_s)):
+            stuck, due_at = None, now_ms()  # That has an alert of its own. Ask again later.
+        elif stuck and await _first_start(mirror) != stuck:  # The leader was about to start it.
+            stuck = None
+        due_at = due_at or mirror.state.next_timer() or 0
+        print(stuck[0] if stuck else 0, due_at, int(1000 * process_time()))
+
+
+async def _keeps_cycling(store: Store, seconds: float) -> bool:
+    """Whether one leader begins and ends a whole cycle in this time."""
+    before = await lease.read(store)
+    await asyncio.sleep(seconds)
+    after = await lease.read(store)
+    return after.epoch == before.epoch and after.cycles > before.cycles + 1
 
 
 async def _first_start(mirror: Mirror[PlannerState]) -> tuple[int, int | None] | None:

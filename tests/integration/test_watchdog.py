@@ -193,6 +193,15 @@ def test_cycling_without_starting_is_noticed(site):
     until(lambda: states(site.news()), [("StartsStalled", "resolved")])
 
 
+def test_a_job_that_waits_for_a_stalled_scheduler_raises_no_second_alert(site):
+    with site.frozen(*site.pids("watchdog"), *site.pids("scheduler")):
+        site.submit(wrap="true")
+        env = {"ROTA_CONFIG": str(site.dir / "etc" / "watchdog-1.toml")}
+        stuck, due_at, _ = map(int, site.out("python -m rota_watchdog.opinion", env=env).split())
+    assert stuck == 0
+    assert 0 < due_at <= 1000 * time.time()  # It will be asked again.
+
+
 def test_starts_that_no_node_fetches_are_noticed(site):
     with site.frozen(*site.pids("tracker")):
         stuck = site.run("rota probe --timeout 2")
