@@ -3,7 +3,9 @@
 import os
 import re
 import shlex
+import signal
 import sys
+import time
 
 import pytest
 
@@ -134,6 +136,27 @@ def test_short_lived_children_are_counted(cluster):
     assert seconds(field(cluster, "sacct -X", job, "TotalCPU")) == pytest.approx(spent, abs=0.2)
 
 
+def test_a_step_is_measured_by_task_on_each_node(cluster):
+    task = python("import time; held = b'x' * (60 << 20); time.sleep(600)")
+    job = cluster.start("-N2 -n4", f"srun {task}")
+
+    def average():
+        return int(field(cluster, "sstat", f"{job}.0", "AveRSS").removesuffix("K") or 0) >> 10
+
+    until(lambda: average() >= 60)
+    fields = "JobID,Nodelist,NTasks,MaxRSS"
+    (line,) = cluster.lines(f"sstat -nP --noconvert -o {fields} {job}")
+    *step, peak = line.split("|")
+    assert step == [f"{job}.0", "n[1-2]", "4"]
+    assert 60 <= int(peak.removesuffix("K")) >> 10 < 100  # One task's, and not its node's.
+    assert sum(row["memory"]["used"] for row in use_of(cluster, job)) >= 240
+    cluster.out(f"scancel {job}")
+    cluster.finish(job)
+    recorded = until(lambda: field(cluster, "sacct", f"{job}.0", "MaxRSS"))
+    assert 60 <= int(recorded.removesuffix("K")) >> 10 < 100
+    assert re.search(r"Utilized: [23]\d\d\.\d\d MB \(estimated max", cluster.out(f"seff {job}"))
+
+
 def test_a_node_that_only_seats_a_job_reports_no_use(cluster):
     job = cluster.start("-N2")
     until(lambda: all(row["memory"]["used"] is not None for row in use_of(cluster, job)))
@@ -187,3 +210,56 @@ def test_a_waiting_job_has_no_figures(cluster):
     assert f"No steps running for job {job}" in cluster.run(f"sstat {job}").stderr
     assert f"StepId={job}.3 not found running" in cluster.run(f"sstat {job}.3").stderr
     assert "has not started" in cluster.out(f"seff {job}")
+
+
+def test_a_wave_of_busy_forking_jobs_with_an_agent_restart(make_cluster, request):
+    cluster = make_cluster(WIDE_SITE, sample_s=0.5, heartbeat_s=0.2)
+    # They keep every core busy, but take turns by tokens. With all 500 runnable on a few cores,
+    # one that is preempted in mid-fork holds kernel locks that the whole machine waits for.
+    os.mkfifo(cluster.cwd / "tokens")
+    tokens = os.open(cluster.cwd / "tokens", os.O_RDWR)
+    request.addfinalizer(lambda: os.close(tokens))
+    os.write(tokens, b"\n" * (os.cpu_count() + 1))
+    script = """
+        exec 3<> tokens; echo >> started
+        while read token <&3 && [ ! -e stop ]; do
+            nice sh -c 'i=0; while [ $i -lt 2000 ]; do i=$((i + 1)); done & wait; echo >&3'
+        done
+        echo >&3
+    """
+    seen = []
+
+    def look():
+        (node,) = cluster.client.rows("node_use", {})
+        jobs = list(cluster.client.rows("job_use", {}))
+        assert_adds_up(node)
+        for resource in ("cpu", "memory"):
+            used = [job[resource]["used"] or 0 for job in jobs]
+            assert min(used, default=0) >= 0
+            assert sum(used) <= (node[resource]["machine"] or sum(used)) + 1e-6
+        seen.append(node)
+        return node
+
+    def watch_until(probe):
+        until(lambda: probe(look()), timeout=90, interval=0.2)
+
+    cluster.submit("--array=1-520 -o /dev/null", script)
+    watch_until(lambda _: len(cluster.read("started")) >= 200)
+    (agent,) = cluster.pids("agent", "n1")
+    os.kill(agent, signal.SIGKILL)
+    killed_at = time.monotonic()
+    watch_until(lambda _: len(cluster.read("started")) == 500)
+    watch_until(
+        lambda node: (
+            not node["unsampled_jobs"] and node["sample_age_s"] < time.monotonic() - killed_at
+        )
+    )
+    assert cluster.pids("agent", "n1") != [agent]
+    assert (seen[-1]["jobs"], seen[-1]["cpu"]["booked"]) == (500, 500)
+    watch_until(lambda node: node["cpu"]["jobs"] > 0.1 and node["memory"]["jobs"] > 0)
+
+    (cluster.cwd / "stop").touch()
+    watch_until(lambda _: not cluster.unfinished())
+    assert cluster.diag()["totals"]["completed"] == len(cluster.read("started")) == 520
+    assert any(node["unsampled_jobs"] for node in seen)
+    assert cluster.client.call("audit")["breaches"] == []
