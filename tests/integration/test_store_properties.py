@@ -273,3 +273,16 @@ def test_the_audit_can_fail(world, damage, breach):
     _, breaches = one.do(audit.audit(one.store))
     one.teardown()
     assert any(breach in text for text in breaches), breaches
+
+
+def test_the_commit_refuses_a_start_on_a_node_held_since_the_plan(world):
+    one = world()
+    one.submit({"workdir": "Lw==", "nodelist": "cpu1"}, {}, None, "", 0, 1)
+    outcomes = []
+    for hold in ("CPU pressure >60%", ""):
+        one.do(nodes.sync(one.store, [nodes.Beat("cpu1", "boot", 0, {}, [])]))
+        decided = one.decide()
+        one.do(nodes.sync(one.store, [nodes.Beat("cpu1", "boot", 0, {}, [], hold=hold)]))
+        outcomes.append((len(decided.starts), one.commit(decided).stale))
+    one.teardown()
+    assert outcomes == [(1, 1), (1, 0)]
