@@ -8,6 +8,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from rota.syntax import hostlist
+
 
 class Submission(NamedTuple):
     token: str  # The job's name.
@@ -39,10 +41,13 @@ class Row(NamedTuple):
     submitted_as: int
     job: int
     restarts: int
-    node: str
+    node: str  # A host list.
     state: str
     exit_code: str
     ended_at: float
+
+    def had(self, node: str) -> bool:
+        return self.node != "None assigned" and node in hostlist.expand(self.node)
 
 
 class Upset(NamedTuple):
@@ -181,7 +186,7 @@ def _misrecorded(evidence: Evidence) -> Iterator[str]:
             r.state == "NODE_FAIL" for r in rows[row.job, row.restarts - 1]
         ):
             yield f"{name} follows no failure of a node"
-        if any((run.token, run.node) != (row.token, row.node) for run in runs[key]):
+        if any(run.token != row.token or not row.had(run.node) for run in runs[key]):
             yield f"{name} is not {row.token} on {row.node}"
         if row.state == "NODE_FAIL":
             continue
@@ -194,9 +199,7 @@ def _misrecorded(evidence: Evidence) -> Iterator[str]:
 def _failed_needlessly(evidence: Evidence) -> Iterator[str]:
     """No fault in the control plane ends a job."""
     for row in evidence.history:
-        excused = (
-            u.node == row.node and u.since <= row.ended_at <= u.until for u in evidence.upsets
-        )
+        excused = (row.had(u.node) and u.since <= row.ended_at <= u.until for u in evidence.upsets)
         if row.state == "NODE_FAIL" and not any(excused):
             yield f"job {row.job} failed with {row.node}, which was sound at {row.ended_at}"
 

@@ -54,6 +54,7 @@ def draw(rng: random.Random, token: str, workdir: Path) -> tuple[Submission, dic
         "name": token,
         "workdir": encode(os.fsencode(workdir)),
         "stdout": encode(b"/dev/null"),
+        "min_nodes": None if gpus else rng.choice([1, 1, 1, 2, 3]),
         "cpus_per_task": rng.choice([1, 1, 2, 4]),
         "gres": f"gpu:{gpus}" if gpus else None,
         "licenses": f"solver:{licences}" if licences else None,
