@@ -1,6 +1,6 @@
 """How long a cluster takes to start a job again after each kind of fault.
 
-usage: PYTHONPATH=tests python -m bench.recovery [ROUNDS]
+usage: PYTHONPATH=tests python -m bench.recovery [ROUNDS [CLUSTERS_AT_ONCE]]
 
 The clock runs from the fault until the script of a job submitted just after it has run.
 """
@@ -11,6 +11,7 @@ import statistics
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from faults import Saboteur
@@ -51,28 +52,35 @@ def measure(cluster, saboteur, fault):
     mark, leader = cluster.cwd / "ran", cluster.leader()
     mark.unlink(missing_ok=True)
     script = cluster.client.parts(b"#!/bin/sh\n: >ran\n")
-    began = time.monotonic()
+    since, began = time.time(), time.monotonic()
     fault(cluster, saboteur, leader)
     cluster.client.call(
         "submit", {"options": {"workdir": encode(bytes(cluster.cwd))}, "script": script}
     )
     until(mark.exists, interval=0.005)
     took = time.monotonic() - began
-    if took > 0.05:  # Let the watchdog finish with it.
-        until(lambda: leader not in cluster.pids("scheduler") or cluster.leader() == leader)
+    if cluster.leader() != leader:  # Its watchdog must recover too, or the next restart backs off.
+        until(
+            lambda: any(a["since"] > since for a in cluster.alerts(state="resolved")), interval=0.5
+        )
     return took
 
 
-def main(rounds=20):
+def row(flags, name, target, fault, rounds):
+    with tempfile.TemporaryDirectory() as scratch:
+        saboteur = Saboteur(Path(scratch))
+        with Cluster(SITE, flags, env=saboteur.env, quiet=True) as cluster:
+            times = [measure(cluster, saboteur, fault) for _ in range(rounds)]
+    figures = f"{statistics.median(times):.2f} s | {max(times):.2f} s"
+    return f"| {name} | {f'{target} s' if target else ''} | {figures} |"
+
+
+def main(rounds=20, at_once=1):
     print("| Fault | Target | Median | Worst |\n| --- | --- | --- | --- |")
-    for flags, cases in CASES.items():
-        with tempfile.TemporaryDirectory() as scratch:
-            saboteur = Saboteur(Path(scratch))
-            with Cluster(SITE, flags, env=saboteur.env, quiet=True) as cluster:
-                for name, target, fault in cases:
-                    times = [measure(cluster, saboteur, fault) for _ in range(rounds)]
-                    figures = f"{statistics.median(times):.2f} s | {max(times):.2f} s"
-                    print(f"| {name} | {f'{target} s' if target else ''} | {figures} |", flush=True)
+    cases = [(flags, *case, rounds) for flags, cases in CASES.items() for case in cases]
+    with ThreadPoolExecutor(at_once) as pool:
+        for line in pool.map(lambda case: row(*case), cases):
+            print(line, flush=True)
 
 
 if __name__ == "__main__":
