@@ -34,19 +34,24 @@ def granting(*qos):
     return [*qos, Association(ROOT, qos=("normal", *(one.name for one in qos)))]
 
 
+def site_of(conf):
+    with tempfile.TemporaryDirectory() as scratch:
+        (path := Path(scratch, "slurm.conf")).write_text(conf)
+        return load_site(path)[0]
+
+
 class Bench:
-    def __init__(self, conf, *clauses):
+    def __init__(self, site, *clauses):
         self.now = 1_800_000_000_000
         self.state, self.cluster = PlannerState(), Catalog()
-        self.plans = []
-        with tempfile.TemporaryDirectory() as scratch:
-            (path := Path(scratch, "slurm.conf")).write_text(conf)
-            self.emit(SiteChanged(1, load_site(path)[0]))
+        self.plans, self.events = [], []
+        self.emit(SiteChanged(1, site_of(site) if isinstance(site, str) else site))
         for name in self.cluster.site.nodes:
             self.node(name)
         self.put(*clauses)
 
     def emit(self, event):
+        self.events.append(event)
         self.state.apply(event)
         self.cluster.apply(event)
 

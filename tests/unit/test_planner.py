@@ -211,6 +211,19 @@ def test_a_limit_in_one_partition_leaves_the_other():
     assert [bench.cluster.jobs[job].status.allocation.partition for job in jobs] == ["one", "p"]
 
 
+def test_a_limit_in_one_partition_costs_a_job_neither_its_slot_nor_its_reason():
+    bench = Bench(
+        SITE + "PartitionName=one Nodes=ALL QOS=q\nSchedulerParameters=bf_depth=1",
+        Qos("q", limits={"GrpJobs": 0}),
+    )
+    bench.start(**WHOLE), bench.submit(licenses="matlab")
+    bench.settle()
+    jobs = [bench.submit(partition="one,p") for _ in range(2)]
+    bench.end(2)
+    assert reasons(bench, *jobs) == ["Resources", "Priority"]
+    assert bench.slot(jobs[0])
+
+
 def test_jobs_follow_a_policy_that_changes_under_them():
     bench = Bench(SITE, *granting(Qos("q", limits={"GrpJobs": 0})), *account("lab"))
     jobs = [bench.submit(user, account="lab", qos="q") for user in ("bob", "ada")]

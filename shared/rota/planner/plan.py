@@ -25,7 +25,7 @@ from rota.planner import obstacles
 from rota.planner.backfill import Backfill, Leader
 from rota.planner.placement import Placer
 from rota.planner.preemption import Preemptor
-from rota.planner.queues import Group, Lane, Rank
+from rota.planner.queues import Group, Lane, Outlook, Rank, Rest
 from rota.planner.quota import Quota
 from rota.planner.state import Findings, PlannerState
 from rota.planner.timeline import Timeline
@@ -126,8 +126,9 @@ class _Cycle:
                 heappush(heads, _Cursor(following, group, index, position + 1))
 
     def _consider(self, job: Job, lane: Lane, rank: Rank) -> _Next:
-        if lane.rested_in == self.state.pass_number:
-            return self._rest(lane, lane.verdict)
+        rest = lane.rest
+        if rest and rest.pass_number == self.state.pass_number and rest.ticket <= rank.ticket:
+            return self._rest(lane, rank, rest.verdict)
         steps = (self._try(job, task, lane, rank) for task in self._ready_tasks(job))
         return next((step for step in steps if step is not _Next.JOB), _Next.JOB)
 
@@ -160,12 +161,16 @@ class _Cycle:
             self._start(job, task, group, replace(placed, priority=-rank.minus_priority))
             return _Next.JOB
         if limits.clear:
-            step = self._wait(job, task, lane, limits.clear, placed)
-            in_all_partitions = len(limits.clear) == len(group.placers)
-            return self._rest(lane, None) if step is _Next.GROUP and not in_all_partitions else step
+            if limit := placed or self._foresee(lane, limits.clear):
+                return self._rest(lane, rank, limit)
+            step = self._wait(job, task, lane, limits.clear)
+            if step is _Next.JOB or len(limits.clear) == len(group.placers):
+                return step
+            self.judgements += 1  # Other lanes may be let into the group's other partitions.
+            return self._rest(lane, rank, self.verdicts[group.shape])
         # Readers find these limits in the ledger, so there is no verdict to give.
         if limits.open:
-            self._rest(lane, None)
+            self._rest(lane, rank, None)
         elif not limits.stops_all_users:
             self.judgements += 1
             self.found.parked.append((lane, {excess.rule.meter for excess in limits.excesses}))
@@ -186,7 +191,8 @@ class _Cycle:
             placed, obstacle = self._fit(lane, placers, slots=True), self.held_back
         if placed is None and len(placers) == len(group.placers):
             obstacle.add(group)
-        self.judgements += not isinstance(placed, Allocation)
+            self.judgements += 1
+        self.judgements += isinstance(placed, Verdict)
         return placed
 
     def _fit(self, lane: Lane, placers: list[Placer], slots: bool) -> Allocation | Verdict | None:
@@ -211,24 +217,27 @@ class _Cycle:
             Start(job.id, status.version, allocation, task if status.array_id else None)
         )
 
-    def _rest(self, lane: Lane, verdict: Verdict | None) -> _Next:
-        self.found.rested.append((lane, verdict))
+    def _rest(self, lane: Lane, rank: Rank, verdict: Verdict | None) -> _Next:
+        self.found.rested.append((lane, Rest(self.state.pass_number, rank.ticket, verdict)))
         if verdict:
             self.verdicts[own_verdict_key(lane.group.shape, lane.spec)] = verdict
         return _Next.LANE
 
-    def _wait(
-        self, job: Job, task: int, lane: Lane, placers: list[Placer], limit: Verdict | None
-    ) -> _Next:
-        group, state = lane.group, self.state
+    def _outlook(self, group: Group) -> Outlook:
         if group.outlook is None:
+            state = self.state
             group.outlook = obstacles.outlook(group, state.fleet, state.available, self.now)
-        least = group.outlook.least
-        sized = least if least and least.partition in (p.partition.name for p in placers) else None
-        if limit := limit or (self.quota.foresee(lane.spec, sized) if sized else None):
-            return self._rest(lane, limit)
+        return group.outlook
+
+    def _foresee(self, lane: Lane, placers: list[Placer]) -> Verdict | None:
+        sized = self._outlook(lane.group).least_in(placers)
+        return self.quota.foresee(lane.spec, sized) if sized else None
+
+    def _wait(self, job: Job, task: int, lane: Lane, placers: list[Placer]) -> _Next:
+        group = lane.group
+        lasting, least = outlook = self._outlook(group)
         if group.shape not in self.verdicts:
-            self.verdicts[group.shape] = self._verdict(job, group, group.outlook.verdict)
+            self.verdicts[group.shape] = self._verdict(job, group, lasting)
         # Jobs that wait for a licence or for maintenance to pass must not use up the others' depth.
         reason = self.verdicts[group.shape].reason
         kind = group.spec.reservation, "Resources" if reason == "Priority" else reason
@@ -239,7 +248,7 @@ class _Cycle:
             return _Next.GROUP
         self.backfill.admit(leader, kind)
         # Room that is kept in a higher tier would stop the job itself in the lower.
-        if sized and group.shape == lane.shapes[-1]:
+        if group.shape == lane.shapes[-1] and (sized := outlook.least_in(placers)):
             self.quota.promise(job.id, lane.spec, sized)
         return _Next.JOB
 

@@ -46,6 +46,20 @@ class Outlook(NamedTuple):
     verdict: Verdict | None  # What would stop it even then.
     least: Allocation | None = None  # What it would be given. None if waiting is not enough.
 
+    def least_in(self, placers: list[Placer]) -> Allocation | None:
+        least = self.least
+        return (
+            least if least and any(p.partition.name == least.partition for p in placers) else None
+        )
+
+
+class Rest(NamedTuple):
+    """A limit stopped a lane once it had been placed. That stands until the next pass."""
+
+    pass_number: int
+    ticket: Ticket  # The jobs before it may have slots.
+    verdict: Verdict | None
+
 
 class Group:
     def __init__(self, spec: Spec, cluster: Cluster, fleet: Fleet, shape: str = "") -> None:
@@ -79,8 +93,7 @@ class Lane:
     precedence: tuple[int, int, int] = (0, 0, 0)
     ageless: float = 0
     parked: bool = False  # A limit stops it, and is known not to have eased.
-    rested_in: int = 0  # The pass in which a limit stopped it once it had been placed.
-    verdict: Verdict | None = None  # Its own, from that pass.
+    rest: Rest | None = None
 
 
 class Place(NamedTuple):

@@ -13,14 +13,14 @@ from heapq import heappop, heappush
 from rota.model import dependencies
 from rota.model.access import reservation_blocker, route
 from rota.model.cluster import Cluster
-from rota.model.events import Event, JobChanged, NodeChanged, PolicyChanged, SiteChanged, Verdict
+from rota.model.events import Event, JobChanged, NodeChanged, PolicyChanged, SiteChanged
 from rota.model.job import Job
 from rota.model.reasons import blockers
 from rota.model.rules import Meter
 from rota.model.states import ACTIVE, State
 from rota.planner.fleet import Fleet
 from rota.planner.preemption import Class
-from rota.planner.queues import Group, Lane, Queues
+from rota.planner.queues import Group, Lane, Queues, Rest
 from rota.planner.timeline import Releases
 
 ESTIMATE_MS = 250  # How old an estimate of a start may get.
@@ -37,7 +37,7 @@ class Findings:
     no_room: list[Group] = field(default_factory=list)
     held_back: list[Group] = field(default_factory=list)
     parked: list[tuple[Lane, set[Meter]]] = field(default_factory=list)
-    rested: list[tuple[Lane, Verdict | None]] = field(default_factory=list)
+    rested: list[tuple[Lane, Rest]] = field(default_factory=list)
     unfinished: bool = False
     mid_pass: bool = False
     estimated_at: int = 0
@@ -146,8 +146,8 @@ class PlannerState:
             group.no_room = True
         for group in findings.held_back:
             group.held_back_in = self.pass_number
-        for lane, verdict in findings.rested:
-            lane.rested_in, lane.verdict = self.pass_number, verdict
+        for lane, rest in findings.rested:
+            lane.rest = rest
         for lane, meters in findings.parked:
             lane.parked = True
             for meter in meters:
