@@ -194,12 +194,17 @@ class World(RuleBasedStateMachine):
                 assert reason not in ("", "None", "WaitingForScheduling"), job
 
     @precondition(lambda self: self.some(0, ACTIVE))
-    @rule(pick=picks, state=st.sampled_from([State.COMPLETED, State.FAILED, State.PENDING]))
-    def end(self, pick, state):
+    @rule(
+        pick=picks,
+        state=st.sampled_from([State.COMPLETED, State.FAILED, State.PENDING]),
+        where=st.sampled_from([slice(None), slice(None), slice(1), slice(-1, None)]),
+    )
+    def end(self, pick, state, where):
         job = self.some(pick, ACTIVE)
         ending = nodes.Ending(job.id, job.status.attempt, state, now_ms())
-        beat = nodes.Beat(job.status.allocation.nodes[0], "boot", 0, {}, [ending])
-        self.do(nodes.sync(self.store, [beat, beat]))  # Any message may be doubled.
+        names = job.status.allocation.nodes[where]
+        beats = [nodes.Beat(name, "boot", 0, {}, [ending]) for name in names]
+        self.do(nodes.sync(self.store, 2 * beats))  # Any message may be doubled.
 
     @rule(pick=picks, chosen=st.sampled_from([-1, 0b110, 0b101000]))
     def cancel(self, pick, chosen):
@@ -286,3 +291,16 @@ def test_the_commit_refuses_a_start_on_a_node_held_since_the_plan(world):
         outcomes.append((len(decided.starts), one.commit(decided).stale))
     one.teardown()
     assert outcomes == [(1, 1), (1, 0)]
+
+
+@pytest.mark.parametrize(("state", "immediate"), [(State.TIMEOUT, False), (State.FAILED, True)])
+def test_after_a_time_limit_other_nodes_get_their_grace(world, state, immediate):
+    one = world()
+    one.submit({"workdir": "Lw==", "min_nodes": 2}, {}, None, "", 0, 1)
+    one.cycle(1)
+    one.do(one.front.catch_up())
+    one.end(0, state, slice(1))
+    one.do(one.front.catch_up())
+    stop = one.some(0).status.stop
+    one.teardown()
+    assert (stop.outcome, stop.immediate) == (state, immediate)

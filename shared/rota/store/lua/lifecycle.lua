@@ -145,7 +145,7 @@ local function leave(job, node, ending)
   if #shares == 1 or redis.call('HINCRBY', KEY.DONE .. int(job.id), 'nodes', 1) == #shares then
     finish(job, state, at)
   elseif not job.stop then
-    stop(job, state, true, true)
+    stop(job, state, state ~= 'TIMEOUT', true) -- At a time limit, steps elsewhere get KillWait too.
   elseif first then
     save_job(job)
   end
