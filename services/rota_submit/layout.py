@@ -27,6 +27,8 @@ TOO_MANY_CPUS = "More processors requested than permitted"
 NO_SUCH_NODES = "Requested node configuration is not available"
 BAD_NODE_COUNT = "Node count specification invalid"
 TOO_MUCH_MEMORY = "Memory required by task is not available"
+TOO_MANY_TASKS = "Task count specification invalid"
+MOST_TASKS = 512  # On one node, unless the step has a CPU for each.
 
 _GRES_OPTIONS = ("gres", "gpus", "gpus_per_node", "gpus_per_task")
 
@@ -70,6 +72,8 @@ def lay_out(options: StepOptions, job: Job, site: Site) -> tuple[Share, ...] | N
             break
     else:
         raise RotaError("invalid", _obstacle(ask, shares, site))
+    if any(share.tasks > max(MOST_TASKS, share.cpus) for share in alone):
+        raise RotaError("invalid", f"{TOO_MANY_TASKS}: more than {MOST_TASKS} on one node")
     taken: dict[str, list[Share]] = {}
     for step in () if options.get("overlap") else job.status.steps:
         if step.state is State.RUNNING and not step.overlap:
@@ -85,7 +89,7 @@ def _ask(options: StepOptions, job: Job, site: Site) -> _Ask:
     blank = replace(job.spec, request=Request())
     request, own = apply(blank, cast(JobOptions, options), site).request, job.spec.request
     names_gres = any(key in options for key in _GRES_OPTIONS)
-    if own.gpus_per_task and not names_gres:
+    if own.gpus_per_task and not names_gres and not options.get("launcher"):
         request, names_gres = replace(request, gpus_per_task=own.gpus_per_task), True
     if own.overcommit:
         request = replace(request, overcommit=True)
@@ -195,13 +199,14 @@ def _gpus_for(wanted: Demand, tasks: int) -> int:
 
 def _task_counts(ask: _Ask, rooms: Sequence[_Room], limits: Sequence[int]) -> list[int] | None:
     wanted = ask.wanted
-    own = [room.whole.tasks for room in rooms]
-    if sum(own) == wanted.tasks and all(0 < n <= most for n, most in zip(own, limits, strict=True)):
-        return own
     counts = [wanted.task_floor] * len(rooms)
     if ask.request.overcommit:  # Every CPU gets a task before any gets two.
         cpus = [min(room.cpus, most) for room, most in zip(rooms, limits, strict=True)]
         counts = _deal(min(wanted.tasks, sum(cpus)), counts, cpus) or counts
+        return _deal(wanted.tasks, counts, limits)
+    own = [room.whole.tasks for room in rooms]
+    if sum(own) == wanted.tasks and all(0 < n <= most for n, most in zip(own, limits, strict=True)):
+        return own
     return _deal(wanted.tasks, counts, limits)
 
 

@@ -41,6 +41,7 @@ def shares(*counts, gpus=()):
         (COUNTED, "--jobid 8 --overlap", {"tasks_per_node": 1, "overlap": True}),
         (COUNTED | {"SLURM_EXACT": "1"}, "--whole -t5", {"tasks": 6, "time_limit": 5}),
         (COUNTED | {"SRUN_CPUS_PER_TASK": "2"}, "", {"tasks": 6, "cpus_per_task": 2}),
+        (COUNTED, "--external-launcher -n2 -c2", {"tasks": 2, "launcher": True, "overlap": True}),
         (PER_NODE, "-N1", {"min_nodes": 1, "tasks_per_node": 4}),
         (PER_NODE, "-n3 --gres=none", {"tasks": 3, "gres": "none"}),
         (
@@ -108,6 +109,7 @@ def test_ranks(line, counts, ranks):
     [
         ("", "", [None] * 3),
         ("", "gpu:mi355x:1", [[4], [5], [6]]),
+        ("--external-launcher", "gpu:1", [None] * 3),
         ("--gpus=4", "gpu:1", [None] * 3),
         ("--gpus-per-task=1 --gpu-bind=none", "", [None] * 3),
         ("--gpu-bind=verbose,per_task:2", "", [[4, 5], [6, 7], [4, 5]]),

@@ -80,6 +80,7 @@ def test_tasks_per_node(allocation, options, tasks):
         (GPUS, {"gres": "gpu:new:1"}, 8, 1000, (2,)),
         (GPUS, {"gpus": "3", "cpus_per_gpu": 2, "mem_per_gpu": 10}, 6, 30, (0, 1, 2)),
         (PER_TASK, {}, 2, 200, (1,)),
+        (PER_TASK, {"launcher": True}, 2, 200, (1, 3)),
     ],
 )
 def test_what_one_task_is_given(allocation, options, cpus, memory, gpus):
@@ -93,6 +94,7 @@ def test_what_one_task_is_given(allocation, options, cpus, memory, gpus):
         (UNEVEN, {"tasks": 7}, layout.TOO_MANY_CPUS),
         (UNEVEN, {"tasks": 6, "min_nodes": 1}, layout.TOO_MANY_CPUS),
         (UNEVEN, {"tasks": 1, "cpus_per_task": 9}, layout.TOO_MANY_CPUS),
+        (UNEVEN, {"tasks": 10**8, "overcommit": True}, layout.TOO_MANY_TASKS),
         (UNEVEN, {"min_nodes": 3}, layout.BAD_NODE_COUNT),
         (UNEVEN, {"nodelist": "c"}, layout.NO_SUCH_NODES),
         (UNEVEN, {"exclude": "a,b"}, layout.NO_SUCH_NODES),
@@ -109,7 +111,7 @@ def test_what_one_task_is_given(allocation, options, cpus, memory, gpus):
 def test_what_can_never_fit(allocation, options, message):
     with pytest.raises(RotaError) as refusal:
         lay_out(allocation, options)
-    assert refusal.value.message == message
+    assert refusal.value.message.startswith(message)
 
 
 ONE = {"tasks": 1, "exact": True}

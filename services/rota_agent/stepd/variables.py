@@ -46,6 +46,7 @@ def task_variables(start: Start, common: Variables, local_id: int, pmi_fd: int |
             # Where other devices are hidden, the node has numbered the step's anew.
             seen = dict(zip(booked, common.get(name, b"").split(b","), strict=False))
             variables[name] = b",".join(seen.get(gpu) or gpu for gpu in own)
+        variables[b"SLURM_STEP_GPUS"] = b",".join(own)
     if pmi_fd is not None:
         variables |= {
             b"PMI_FD": b"%d" % pmi_fd,

@@ -66,6 +66,7 @@ class StepOptions(TypedDict, total=False):
     distribution: Literal["block", "cyclic"]
     overcommit: bool
     overlap: bool  # It shares with other steps, and keeps none of them waiting.
+    launcher: bool  # Its tasks start the real ones, so they get every GPU of their node.
     exact: bool  # Only the CPUs that its tasks need, and not all that the job has on its nodes.
     time_limit: Minutes
 

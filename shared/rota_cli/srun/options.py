@@ -9,7 +9,7 @@ from rota_cli import step_values
 from rota_cli.command import complain
 from rota_cli.interactive.options import BAD_OPTION, allocation_options, merge, with_prefix
 from rota_cli.job_environment import ENVIRONMENT_OPTIONS, STEP_DEFAULTS
-from rota_cli.job_options import job_options
+from rota_cli.job_options import MEMORY_KEYS, job_options
 from rota_cli.options import Option, Parser, ignored, refused
 
 TYPE_CHECKING = False
@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 
 MPI_TYPES = ("none", "pmi2")
 GPU_KEYS = ("gres", "gpus", "gpus_per_node", "gpus_per_task", "tasks_per_gpu")
+_PLACEMENT_KEYS = ("min_nodes", "max_nodes", "tasks", "tasks_per_node", "nodelist", "exclude")
 _STEP_KEYS = (
-    "min_nodes", "max_nodes", "tasks", "tasks_per_node", "cpus_per_task", "cpus_per_gpu",
-    "mem_per_node", "mem_per_cpu", "mem_per_gpu", "nodelist", "exclude", "overcommit",
-    "time_limit", *GPU_KEYS,
+    *_PLACEMENT_KEYS, *MEMORY_KEYS, *GPU_KEYS,
+    "cpus_per_task", "cpus_per_gpu", "overcommit", "time_limit",
 )  # fmt: skip
 _UNBOUND = {"", "q", "quiet", "v", "verbose", "no", "none"}
 # Each of the first stands in for the second.
@@ -80,6 +80,7 @@ _OWN = [
     Option("--whole", "", "take all the job's CPUs on the step's nodes", lambda _: False,
            key="exact"),
     Option("--overlap", "", "share with other steps, and never wait", env="SLURM_OVERLAP"),
+    Option("--external-launcher", "", "for mpirun's daemons: overlap, with all of each node"),
     Option("--cpu-bind --cpu_bind", "TYPE", "none or quiet; any other draws a warning", _cpu_bind,
            env="SLURM_CPU_BIND"),
     Option("--mpi", "TYPE", "pmi2, none or list", _mpi, env="SLURM_MPI_TYPE"),
@@ -216,6 +217,9 @@ def for_step(values: Values) -> StepOptions:
     options |= {key: values[key] for key in ("relative", "overlap") if key in values}
     if values.get("exact", values.get("exclusive")):
         options["exact"] = True
+    if "external_launcher" in values:
+        options = {key: options[key] for key in options if key in _PLACEMENT_KEYS}
+        options |= {"launcher": True, "overlap": True}
     counted = {"tasks", "tasks_per_node", "tasks_per_gpu"} & options.keys()
     if not counted and not {"gpus", "gpus_per_task"} <= options.keys():
         options["tasks_per_node"] = 1

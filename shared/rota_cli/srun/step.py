@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from rota_cli.srun.session.launch import Launch
 
 _SIOCGIFADDR = 0x8915
+_ADDRESS_VARIABLES = (b"SLURM_LAUNCH_NODE_IPADDR", b"SLURM_SRUN_COMM_HOST")
 
 
 class Step:
@@ -89,7 +90,7 @@ class Step:
         values, job_id, client = self._values, job["id"], LocalClient()
         nodes = tasks.node_tasks(values, job, shares, os.environ)
         variables = tasks.step_variables(values, step, nodes)
-        variables[b"SLURM_LAUNCH_NODE_IPADDR"] = _own_address().encode()
+        variables |= dict.fromkeys(_ADDRESS_VARIABLES, _own_address().encode())
         variables[b"ENVIRONMENT"] = self._environment.get(b"ENVIRONMENT")  # BATCH, under sbatch.
         array, task = job["array_id"], job["array_tasks"]
         return {

@@ -58,6 +58,8 @@ def _ranks(values: Values, shares: Sequence[ShareView]) -> list[list[int]]:
 
 def _binding(values: Values, job: JobView, environ: Mapping[str, str]) -> tuple[str, list[int]]:
     """--gpu-bind, or else what the way of asking for GPUs implies."""
+    if "external_launcher" in values:
+        return "none", []
     if "gpu_bind" in values:
         return step_values.gpu_binding(values["gpu_bind"])
     asked = values.get("tres_per_task", {}) | values
