@@ -55,7 +55,6 @@ class Port:
 
     def __init__(self, path: str | None = None) -> None:
         self.name = os.urandom(16).hex()
-        self.trouble = ""  # Why it is not open, if that is known.
         self._path = path or find_socket()
         self._socket: _socket.socket | None = None
         self._granted = False
@@ -99,12 +98,8 @@ class Port:
             with SocketAddress(self._path) as address:
                 self._socket.connect(address)
             self._socket.sendall(json.dumps(request).encode() + b"\n", _socket.MSG_NOSIGNAL)
-        except OSError as error:
-            self._fail(f"no answer at {self._path}: {error.strerror}")
-
-    def _fail(self, cause: str) -> None:
-        self.trouble = cause
-        self.close()
+        except OSError:
+            self.close()
 
     def _receive(self, deliver: Callable[[Address, bytes], None]) -> None:
         try:
@@ -114,15 +109,15 @@ class Port:
         except OSError:
             data = b""
         if not data:
-            self._fail(f"the agent at {self._path} hung up")
+            self.close()
             return
         self._incoming += data
         if not self._granted and b"\n" in self._incoming:
             line, _, self._incoming = self._incoming.partition(b"\n")
-            if refusal := json.loads(line).get("error"):
-                self._fail(refusal["message"])
+            if "error" in json.loads(line):
+                self.close()
                 return
-            self._granted, self.trouble = True, ""
+            self._granted = True
         if self._granted:
             for address, datagram in unwrap(self._incoming):
                 deliver(address, datagram)
@@ -134,4 +129,4 @@ class Port:
         except BlockingIOError:
             pass
         except OSError:
-            self._fail(f"the agent at {self._path} hung up")
+            self.close()
