@@ -9,6 +9,7 @@ import re
 import resource
 import shutil
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -161,6 +162,16 @@ def test_the_end_is_reported_and_journalled(keeper, body, code, number):
     assert keeper.outcome(key) == ("exited", code, number)
     assert keeper.end(key).max_rss_kib > 0
     assert journal.read(keeper.spool.journal_path(key)).end == keeper.end(key)
+
+
+def test_an_orphan_that_is_dead_when_adopted_is_charged_to_its_job(keeper):
+    Path("child.py").write_text("import time\nwhile time.process_time() < 0.3: pass")
+    key = keeper.start(f"{sys.executable} child.py & echo $! >child; exec sleep 600")
+    child = pid_in("child")
+    until(lambda: not alive(child))
+    keeper.send(Stop(key, None, True))
+    end = keeper.end(key)
+    assert end.user_ms + end.system_ms >= 290
 
 
 def test_a_job_inherits_nothing_from_its_keeper(keeper):

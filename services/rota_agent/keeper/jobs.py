@@ -153,11 +153,15 @@ class Jobs:
     def _reap(self, now: float) -> None:
         while True:
             try:
-                pid, status, usage = os.wait4(-1, os.WNOHANG)
+                exited = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
             except ChildProcessError:
                 return
-            if not pid:
+            if not exited:
                 return
+            pid = exited.si_pid
+            if not any(pid in known for known in (self._forks, self._orphans, self._memory.gauges)):
+                self._place(pid)  # Once it is reaped, nothing says whose CPU time it used.
+            _, status, usage = os.wait4(pid, 0)
             if pid in self._memory.gauges:
                 self._memory.on_gauge_exit(pid, usage, now)
             owners = [self._forks.pop(pid)] if pid in self._forks else self._orphans.pop(pid, [])
