@@ -130,3 +130,8 @@ def test_whom_a_host_may_speak_for(catalog, host, uid, standing):
     settings = Settings(admin_hosts=("ctl[1-2]",), login_hosts=("login",), admin_uids=(500,))
     call = Call("r", uid, uid, 0, msgspec.Raw(b"{}"))
     assert Authority(settings).identify(f"host:{host}", call, catalog).standing is standing
+
+
+def test_overcommitted_tasks_are_spread_evenly(catalog):
+    spec = spec_of(catalog, {"min_nodes": 2, "tasks": 20, "overcommit": True})
+    assert [share.tasks for share in place(catalog, spec).shares] == [10, 10]

@@ -169,7 +169,7 @@ class Placer:
     def _shares(self, rows: list[int], room: Room, free: Free) -> Iterator[Share]:
         wanted = self._demand
         # With -N, Slurm fills each node before the next; without, it balances the tasks.
-        deal = _fill if self._request.min_nodes else _balance
+        deal = _fill if self._request.min_nodes and not self._request.overcommit else _balance
         tasks = deal(wanted.tasks, wanted.task_floor, [int(room.tasks[row]) for row in rows])
         gpus = _fill(wanted.gpus, wanted.gpu_floor, [int(room.gpus[row]) for row in rows])
         for row, task_count, gpu_count in zip(rows, tasks, gpus, strict=True):
