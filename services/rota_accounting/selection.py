@@ -66,7 +66,11 @@ class Selection:
         c, later = jobs.c, jobs.alias("later")
         matches = sa.exists().where(*self.conditions(later))
         requeued = matches.where(
-            later.c.id == c.id, later.c.generation == c.generation, later.c.restarts > c.restarts
+            later.c.id == c.id,
+            later.c.generation == c.generation,
+            later.c.restarts > c.restarts,
+            # A restore can make the record of an array's last task stand for many again.
+            (later.c.position == c.position) | (c.position == SEVERAL),
         )
         # After a restore, a task that runs again does so under a new job id.
         restored = (

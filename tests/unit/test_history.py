@@ -162,6 +162,15 @@ def test_array_tasks_are_listed_by_index(history):
     assert history.labels(jobs=[{"id": 8, "tasks": "0"}]) == []
 
 
+def test_a_restored_array_does_not_hide_the_run_of_its_last_task(history):
+    history.log(
+        pending(7, array_id=7, tasks=((3, 9, 1),)),
+        ended(7, array_id=7, tasks=((9, 9, 1),)),
+        pending(7, array_id=7, tasks=((3, 9, 1),), restarts=1),
+    )
+    assert history.labels() == ["7_9", "7_[3-9]"]
+
+
 def test_long_listings_are_paged(history):
     wordy = replace(SPEC, comment="x" * 1024)
     history.log(*(pending(job, wordy if job < 700 else SPEC) for job in range(1, 1801)))
