@@ -178,7 +178,7 @@ class Oracle:
                 yield reason
 
     def stopping(self, spec):
-        """The same on nodes not counted yet. All nodes are alike, so any will do for the rest."""
+        """The same on nodes not counted yet. It wants the same of each, so any will do."""
         count = spec.request.min_nodes
         found = {reason for reason in self.broken_by(spec, ["n1"] * count) if "Node" not in reason}
         return found | {

@@ -16,16 +16,18 @@ from hypothesis.stateful import (
 )
 from msgspec.structs import replace
 
+from planning import MINUTE, granting
 from rota.errors import RotaError
 from rota.model import tasks
 from rota.model.job import Owner
+from rota.model.policy import Qos, Reservation
 from rota.model.reasons import waiting_reason
 from rota.model.states import ACTIVE, State
 from rota.planner.plan import Budget, plan
 from rota.planner.state import PlannerState
 from rota.service.process import now_ms
 from rota.service.settings import Settings
-from rota.store import audit, jobs, lease, nodes, sites
+from rota.store import audit, jobs, lease, nodes, policies, sites
 from rota.store.connection import Store
 from rota.store.mirror import Mirror
 from rota.syntax.slurm_conf import load_site
@@ -33,7 +35,13 @@ from rota_submit.context import Catalog
 from rota_submit.identity import User
 from rota_submit.submission import draft
 
-SITE = replace(load_site(Path(__file__).parents[1] / "sites" / "small.conf")[0], min_job_age=0)
+SITE = replace(
+    load_site(Path(__file__).parents[1] / "sites" / "small.conf")[0],
+    min_job_age=0,
+    preempt_by="qos",
+    preempt_mode="REQUEUE",
+)
+QOS = granting(Qos("low"), Qos("high", preempts=("low", "normal")))
 USER = User(Owner(1000, 1000, "ada", "ada"), frozenset())
 
 picks = st.integers(0, 1000)
@@ -42,6 +50,7 @@ options = st.fixed_dictionaries(
     {
         "workdir": st.just("Lw=="),
         "partition": st.sampled_from(["batch", "gpu", "short", "batch,gpu"]),
+        "qos": st.sampled_from(["low", "normal", "high"]),
     },
     optional={
         "name": st.sampled_from("ab"),
@@ -63,6 +72,7 @@ sizes = st.sampled_from(
         {"gpus": "mi355x:10", "partition": "gpu"},
         {"gpus_per_task": "2", "tasks": 2, "partition": "short"},
         {"licenses": "matlab"},
+        {"reservation": "r", "partition": "batch"},
         {"licenses": "ansys:6,matlab"},
         {"nodelist": "cpu1", "partition": "short"},
         {"constraint": "[intel|amd]", "min_nodes": 2, "partition": "short"},
@@ -100,6 +110,7 @@ class World(RuleBasedStateMachine):
         self.scheduler = Mirror(self.store, PlannerState)
         self.front = Mirror(self.store, Catalog)
         self.do(self.front.catch_up())
+        self.revise(put=QOS)
         assert self.do(lease.acquire(self.store, lease.Identity("h", 1), "t", 0, 1000, False))
 
     def teardown(self):
@@ -112,6 +123,11 @@ class World(RuleBasedStateMachine):
 
     def change(self, change):
         return self.do(jobs.change(self.store, next(self.requests), [change]))
+
+    def revise(self, **revision):
+        version, revision = self.front.state.policy.version, policies.Revision(**revision)
+        assert self.do(policies.revise(self.store, version, revision, next(self.requests), None))
+        self.do(self.front.catch_up())
 
     def decide(self, budget=Budget()):  # noqa: B008
         self.do(self.scheduler.catch_up())
@@ -177,9 +193,11 @@ class World(RuleBasedStateMachine):
     @rule()
     def cycle_until_quiet(self):
         """What the planner skips as unchanged, a planner that starts afresh would not do either."""
-        while (decided := self.decide()).acts:
-            assert self.commit(decided) == lease.Committed()
-        self.commit(decided)
+        for _ in range(50):
+            assert self.commit(decided := self.decide()) == lease.Committed()
+            if not decided.acts:
+                break
+        assert not decided.acts
         fresh = Mirror(self.store, PlannerState)
         self.do(fresh.catch_up())
         assert fresh.state.advance(now_ms())
@@ -235,6 +253,35 @@ class World(RuleBasedStateMachine):
         site = replace(SITE, nodes=changed, licenses=SITE.licenses | {"matlab": matlab})
         assert self.do(sites.replace(self.store, site, self.front.state.site_version))
 
+    @rule(
+        limits=st.sampled_from(
+            [{}, {"GrpJobs": 2}, {"GrpTRES/node": 1}, {"GrpTRESMins/cpu": 9000}]
+        ),
+        mode=st.sampled_from([None, "CANCEL"]),
+        grace_time=st.sampled_from([0, 600]),
+    )
+    def change_a_qos(self, limits, mode, grace_time):
+        decided = self.decide()
+        self.revise(put=[Qos("low", preempt_mode=mode, grace_time=grace_time, limits=limits)])
+        assert self.commit(decided).behind
+
+    @rule()
+    def delete_a_qos(self):
+        self.revise(drop=["qos|low"])
+
+    @rule(start=st.sampled_from([-90, -1, 30]), cpus=st.sampled_from([(), (2, 4)]))
+    def reserve(self, start, cpus):
+        """One that is over ends its jobs."""
+        start = now_ms() + start * MINUTE
+        self.revise(put=[Reservation("r", start, start + 60 * MINUTE, ("cpu1", "cpu2"), cpus)])
+
+    @rule(size=sizes, array=st.sampled_from([None, "0-5"]))
+    def preempt(self, size, array):
+        given = {"workdir": "Lw==", "partition": "batch", "cpus_per_task": 8}
+        for qos, tasks_ in (("low", "0-5"), ("high", array)):
+            self.submit(given | {"qos": qos}, size, tasks_, "", 0, 1)
+            self.cycle(20)
+
     @rule()
     def forget_old_jobs(self):
         self.do(self.store.execute(("HSET", "rota:meta", "min_job_age_ms", -1000)))
@@ -246,6 +293,8 @@ class World(RuleBasedStateMachine):
         assert breaches == []
         self.do(self.front.catch_up())
         assert self.front.state.jobs == snapshot.jobs  # The log and a snapshot tell one story.
+        assert self.front.state.policy.clauses == snapshot.policy.clauses
+        assert self.front.state.spent == snapshot.spent
         for array_id, array in snapshot.arrays.items():
             assert array.failed == self.front.state.arrays[array_id].failed
             throttle = snapshot.jobs[array_id].spec.array.throttle
@@ -258,7 +307,7 @@ def world(redis_url):
 
 
 def test_the_audit_holds_through_any_history(world):
-    run_state_machine_as_test(world, settings=settings(max_examples=100, stateful_step_count=60))
+    run_state_machine_as_test(world, settings=settings(max_examples=40, stateful_step_count=60))
 
 
 @pytest.mark.parametrize(

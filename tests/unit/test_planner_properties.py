@@ -8,6 +8,7 @@ from itertools import combinations
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
 from oracle import ACCOUNT_LIMITS, OVERDUE, QOS_LIMITS, Oracle, Stay
 from planning import MINUTE, USERS, Bench, account, granting
@@ -16,6 +17,12 @@ from rota.model.states import ACTIVE, State
 from rota.planner.plan import Budget
 
 CAPS = {"cpu": (4, 24), "node": (1, 3), "gpu": (2, 8), "MaxWall": (30, 90), "mem": (900, 4000)}
+KINDS = [
+    "CPUs=3 RealMemory=1000 Gres=gpu:4",
+    "CPUs=4 RealMemory=500",
+    "CPUs=8 RealMemory=1000 Gres=gpu:2 Weight=2",
+    "CPUs=12 RealMemory=2000 Gres=gpu:4",
+]
 
 
 def limits(rng, names):
@@ -24,17 +31,22 @@ def limits(rng, names):
 
 
 def random_bench(rng):
-    count, cpus = rng.randint(2, 5), rng.choice([4, 8])
+    count, alike = rng.randint(2, 5), rng.random() < 0.5
+    kinds = [f"CPUs={rng.choice([4, 8])} RealMemory=1000 Gres=gpu:4"] if alike else KINDS
+    nodes = "\n".join(f"NodeName=n{n + 1} {rng.choice(kinds)}" for n in range(count))
     bench = Bench(
         f"""
         Licenses=lic:3
         BurstBufferCapacity=10M
         SchedulerParameters=bf_depth={rng.choice([1, 2, 8])}
-        NodeName=n[1-{count}] CPUs={cpus} RealMemory=1000 Gres=gpu:4
+        PriorityWeightQOS={rng.choice([0, 8])} PriorityWeightPartition={rng.choice([0, 12])}
+        {nodes}
         PartitionName=all Nodes=ALL Default=YES
-        PartitionName=some Nodes=n[1-2]
+        PartitionName=some Nodes=n[1-2] PriorityJobFactor=2
         """,
-        *granting(*(Qos(name, limits=limits(rng, QOS_LIMITS)) for name in "qr")),
+        *granting(
+            *(Qos(q, priority=n, limits=limits(rng, QOS_LIMITS)) for q, n in (("q", 1), ("r", 2)))
+        ),
         *account("science", limits=limits(rng, ACCOUNT_LIMITS)),
         *account("physics", "science", limits=limits(rng, ACCOUNT_LIMITS)),
         *account("arts"),
@@ -49,6 +61,7 @@ def random_bench(rng):
 
 def submit(rng, bench):
     inside = bench.cluster.policy.reservations and rng.random() < 0.25
+    alike = len({replace(node, name="") for node in bench.cluster.site.nodes.values()}) == 1
     bench.submit(
         user=rng.choice(list(USERS)),
         account=rng.choice(["science", "physics", "arts"]),
@@ -63,7 +76,7 @@ def submit(rng, bench):
         gres=rng.choice(["", "", "gpu:1", "gpu:3"]),
         licenses=rng.choice(["", "", "", "lic:2"]),
         burst_buffer=rng.choice(["", "", "", "capacity=6M"]),
-        exclusive=rng.random() < 0.15,
+        exclusive=alike and rng.random() < 0.15,  # The oracle must know its size.
         begin=bench.now // 1000 + 900 if rng.random() < 0.05 else 0,
     )
 
@@ -81,8 +94,15 @@ def drain(rng, bench):
     bench.node(rng.choice(list(bench.cluster.nodes)), drain=rng.random() < 0.4)
 
 
-def rank(job):
-    return not job.spec.reservation, job.spec.nice, job.id
+def rank(job, bench):
+    spec, site = job.spec, bench.cluster.site
+    qos = site.weight_qos * bench.cluster.policy.qos[spec.qos].priority / 2
+    partition = site.weight_partition * site.partitions[spec.partitions[0]].priority_factor / 2
+    return not spec.reservation, spec.nice - qos - partition, job.id
+
+
+def outranks(one, other, bench):
+    return rank(bench.cluster.jobs[one], bench) < rank(bench.cluster.jobs[other], bench)
 
 
 def slots(bench):
@@ -90,7 +110,7 @@ def slots(bench):
 
 
 def stays_ahead_of(job, bench, promised):
-    ahead = (s for owner, s in promised.items() if rank(bench.cluster.jobs[owner]) < rank(job))
+    ahead = (s for owner, s in promised.items() if outranks(owner, job.id, bench))
     return [Stay(slot.start, slot.end, slot.allocation) for slot in ahead]
 
 
@@ -119,8 +139,10 @@ def check_waiting(bench, oracle, job, promised):
     spec, now, reason = job.spec, bench.now, bench.why(job.id)
     own, count = oracle.reservations.get(spec.reservation), spec.request.min_nodes
     assert bench.blockers(job.id)[0][0] == reason
+    members = [oracle.site.nodes[name] for name in oracle.site.partitions[spec.partitions[0]].nodes]
     gates = {
-        "PartitionNodeLimit": count > len(oracle.site.partitions[spec.partitions[0]].nodes),
+        "PartitionNodeLimit": count > len(members),
+        "PartitionConfig": count * spec.request.cpus_per_task > sum(one.cpus for one in members),
         "ReservationDeleted": own and own.end <= now,
         "BeginTime": spec.begin > now,
         "Reservation": own and own.start > now,
@@ -129,7 +151,7 @@ def check_waiting(bench, oracle, job, promised):
         assert (reason, promised.get(job.id)) == (expected, None)
         return
 
-    rivals = [other for other in bench.jobs(State.PENDING) if rank(other) < rank(job)]
+    rivals = [other for other in bench.jobs(State.PENDING) if outranks(other.id, job.id, bench)]
     ahead = oracle.stays + stays_ahead_of(job, bench, promised)
     if not oracle.short(spec, now, ahead):  # A job that could start does.
         for names in combinations(oracle.hosts(spec, now, ahead), count):
@@ -146,7 +168,7 @@ def check_waiting(bench, oracle, job, promised):
     truths = {
         "Licenses": "lic" in short,
         "BurstBufferResources": short == ["@bb"],
-        "BadConstraints": own and len(oracle.hosts(spec, now, [], any_state=True)) < count,
+        "BadConstraints": len(oracle.hosts(spec, now, [], any_state=True)) < count,
         "ReqNodeNotAvail": not short and len(oracle.hosts(spec, now, [])) < count,
         "Resources": not short and not oracle.fits(spec, now, stays),
         "Priority": not short and rivals,
@@ -168,7 +190,7 @@ def check_promises(bench, before, after, started):
         if after[job].start > before[job].start + OVERDUE:
             # Slots do not foresee that those ahead will use up a limit.
             limited = {o for o in before if meters(jobs[o].charge) & meters(jobs[job].charge)}
-            assert any(rank(jobs[other]) < rank(jobs[job]) for other in moved | limited)
+            assert any(outranks(other, job, bench) for other in moved | limited)
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 60))))
