@@ -194,7 +194,8 @@ class World(RuleBasedStateMachine):
     def cycle_until_quiet(self):
         """What the planner skips as unchanged, a planner that starts afresh would not do either."""
         for _ in range(50):
-            assert self.commit(decided := self.decide()) == lease.Committed()
+            decided = self.decide()
+            assert self.commit(decided) == lease.Committed()
             if not decided.acts:
                 break
         assert not decided.acts
@@ -275,9 +276,17 @@ class World(RuleBasedStateMachine):
         start = now_ms() + start * MINUTE
         self.revise(put=[Reservation("r", start, start + 60 * MINUTE, ("cpu1", "cpu2"), cpus)])
 
-    @rule(size=sizes, array=st.sampled_from([None, "0-5"]))
-    def preempt(self, size, array):
-        given = {"workdir": "Lw==", "partition": "batch", "cpus_per_task": 8}
+    @rule(cpus=st.sampled_from([(), (2, 4)]), then=st.sampled_from([-90, -1]))
+    def run_in_a_reservation(self, cpus, then):
+        self.reserve(-1, cpus)
+        self.submit({"workdir": "Lw==", "reservation": "r"}, {}, "0-5", "", 0, 1)
+        self.cycle(20)
+        self.reserve(then, cpus)
+        self.cycle(20)
+
+    @rule(size=sizes, array=st.sampled_from([None, "0-5"]), requeue=st.booleans())
+    def preempt(self, size, array, requeue):
+        given = {"workdir": "Lw==", "partition": "batch", "cpus_per_task": 8, "requeue": requeue}
         for qos, tasks_ in (("low", "0-5"), ("high", array)):
             self.submit(given | {"qos": qos}, size, tasks_, "", 0, 1)
             self.cycle(20)
