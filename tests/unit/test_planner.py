@@ -394,6 +394,15 @@ def test_as_few_victims_as_will_do(running, wanted, expected):
     assert victims(bench) == []
 
 
+def test_a_wave_preempts_over_several_cycles():
+    bench = preempting(grace_time=60)
+    for _ in range(16):
+        bench.start(qos="low")
+    for _ in range(10):
+        bench.submit(qos="high")
+    assert (len(bench.cycle().evictions), len(victims(bench))) == (Budget().searches, 10)
+
+
 def test_nobody_is_preempted_in_vain():
     bench = preempting()
     bench.start(qos="low", nodelist="n1"), bench.start(nodelist="n2")

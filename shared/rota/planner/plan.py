@@ -36,6 +36,7 @@ class Budget(NamedTuple):
 
     starts: int = 500
     judgements: int = 1000
+    searches: int = 3  # For victims. Each looks at every job that could be one.
 
 
 @dataclass(slots=True)
@@ -82,6 +83,7 @@ class _Cycle:
         )
         self.backfill = Backfill(timeline, state.available, depth, self.cluster.verdicts)
         self.quota = Quota(self.cluster.ledger, state.fleet, now, self.backfill.has_slot)
+        self.preemptor = Preemptor(state.running, self.cluster, self.backfill, self.quota)
         self.verdicts: dict[str, Verdict] = {}
         self.no_room: set[Group] = set()
         self.held_back: set[Group] = set()
@@ -98,6 +100,7 @@ class _Cycle:
         self.found.no_room, self.found.held_back = list(self.no_room), list(self.held_back)
         most, jobs = self.budget.starts, self.cluster.jobs
         self.plan.cancels = [self._cancel(jobs[id_]) for id_ in islice(self.state.doomed, most)]
+        self.plan.evictions = list(self.preemptor.evictions.values())
         for status in (jobs[id_].status for id_ in islice(self.state.overdue, most)):
             self.plan.evictions.append(Evict(status.id, status.attempt, status.preemption))
         return self.plan
@@ -147,10 +150,10 @@ class _Cycle:
         self.served_count[job.status.array_id or job.id] += 1
 
     def _try(self, job: Job, task: int, lane: Lane, rank: Rank) -> _Next:
-        group = lane.group
-        if len(self.plan.starts) >= self.budget.starts:
+        group, budget = lane.group, self.budget
+        if len(self.plan.starts) >= budget.starts or self.preemptor.searches >= budget.searches:
             return _Next.CYCLE
-        if self.judgements >= self.budget.judgements:
+        if self.judgements >= budget.judgements:
             self.found.mid_pass = True
             return _Next.CYCLE
         limits = self.quota.standing(lane.spec, group.placers)
@@ -242,7 +245,7 @@ class _Cycle:
         reason = self.verdicts[group.shape].reason
         kind = group.spec.reservation, "Resources" if reason == "Priority" else reason
         leader = Leader(job.id, group, placers)
-        if least and self._preempt(job, leader):
+        if least and self.preemptor.make_room(job, leader, self.state.available):
             self._serve(job, task)
         elif not (least and self.backfill.has_depth_for(leader, kind)):
             return _Next.GROUP
@@ -262,23 +265,6 @@ class _Cycle:
         behind = self._is_held_back(group) or group.bits & self.contested[spec.reservation]
         self.contested[spec.reservation] |= group.bits
         return Verdict("Priority") if behind else Verdict("Resources", first=job.id)
-
-    def _preempt(self, job: Job, leader: Leader) -> bool:
-        """True if room is being made for it."""
-        backfill, state = self.backfill, self.state
-        if self.cluster.site.preempt_by == "none" or backfill.is_full:
-            return False
-        for placer in leader.placers:
-            preemptor = Preemptor(job, leader.group, placer, state.available, self.cluster)
-            if not preemptor.survey(state.running, {e.id for e in self.plan.evictions}, self.now):
-                continue
-            backfill.place_all()
-            if (evictions := preemptor.evictions(backfill.timeline, self.quota)) is not None:
-                self.plan.evictions += evictions
-                ends = {one.id: one.preemption.due for one in evictions if one.preemption}
-                backfill.timeline = backfill.timeline.hastened(ends)
-                return True
-        return False
 
     def _publish(self) -> None:
         backfill, stored = self.backfill, self.cluster.verdicts

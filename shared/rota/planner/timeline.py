@@ -6,6 +6,7 @@ from all jobs but their own.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -86,9 +87,11 @@ class Timeline:
     @cached_property
     def _ends(self) -> Column:
         ends: Column = self._releases.table[2].copy()
-        for job, end in self._hastened.items():
-            places = self._releases.places[job]
-            ends[places] = np.minimum(ends[places], end)
+        if self._hastened:
+            each = [self._releases.places[job] for job in self._hastened]
+            places = np.fromiter(chain.from_iterable(each), np.int64)
+            sooner = np.repeat([*self._hastened.values()], [*map(len, each)])
+            ends[places] = np.minimum(ends[places], sooner)
         ends[ends <= self.now] = self.soon
         return ends
 
