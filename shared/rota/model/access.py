@@ -117,7 +117,7 @@ def reservation_blocker(spec: Spec, cluster: Cluster, now: int) -> Blocker | Non
         return None
     reservation = cluster.policy.reservations.get(name)
     if reservation is None or reservation.end <= now:
-        return Blocker("ReservationDeleted", f"there is no reservation {name}, or it has ended")
+        return Blocker("ReservationDeleted", f"reservation {name} has ended or does not exist")
     if not cluster.policy.admits(reservation, spec.account, user):
         return Blocker("Reservation", f"{name} is not open to {user} with account {spec.account}")
     return None
