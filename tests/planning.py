@@ -147,3 +147,19 @@ class Bench:
 
     def nodes(self, job):
         return self.cluster.jobs[job].status.allocation.nodes
+
+
+# For tests that need no site of their own.
+SITE = """
+Licenses=matlab:2,ansys:10
+BurstBufferCapacity=100G
+DefMemPerCPU=100
+NodeName=n[1-2] CPUs=8 RealMemory=16000 Gres=gpu:a:2,gpu:b:2
+PartitionName=p Nodes=ALL Default=YES DefaultTime=60
+"""
+WHOLE = {"min_nodes": 2, "exclusive": True}
+
+
+def reasons(bench, *jobs):
+    bench.settle()
+    return [bench.why(job) for job in jobs]

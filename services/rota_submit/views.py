@@ -165,7 +165,7 @@ FIELDS: dict[str, Callable[[Viewed], object]] = {
     "time_limit": lambda v: v.cluster.time_limit(v.job),
     "nodelist": lambda v: hostlist.compress(v.allocation.nodes) if v.allocation else "",
     "scheduled_nodes": lambda v: hostlist.compress(v.slot.allocation.nodes) if v.slot else "",
-    "preempt_time": lambda v: v.status.preemption and v.status.preemption.due // 1000,
+    "preempt_time": lambda v: v.status.preemption and v.status.preemption.at // 1000,
     "max_nodes": lambda v: v.request.max_nodes or v.request.min_nodes,
     "cpus_per_task": lambda v: v.request.cpus_per_task or 1,
     "min_cpus": lambda v: max(

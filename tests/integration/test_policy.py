@@ -61,7 +61,7 @@ def test_a_preempted_job_is_requeued(site):
 def test_a_grace_time_outlives_a_takeover(site):
     victim = site.start("-q doomed -N2 --exclusive")
     began, urgent = time.time(), site.submit("-q high", "date +%s.%N")
-    until(lambda: site.job(victim)["preempt_time"])
+    assert until(lambda: site.job(victim)["preempt_time"]) <= time.time()
     site.out("scontrol takeover")
     assert float(site.output(urgent)[0]) >= began + 3
     assert site.finish(victim)[0] == "PREEMPTED"

@@ -200,7 +200,7 @@ class JobView(TypedDict, total=False):
     submit_time: int
     eligible_time: int | None
     start_time: int | None  # For a waiting job, the estimate or else its begin time.
-    preempt_time: int | None  # When its grace time is over.
+    preempt_time: int | None  # When it was chosen as a victim.
     end_time: int | None  # For a running job, when its limit is reached.
     elapsed: int  # Seconds.
     time_limit: int

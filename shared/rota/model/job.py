@@ -110,6 +110,7 @@ class Preemption(Record, frozen=True):
     by: int  # The job that wants its place.
     due: int  # When its grace time is over.
     requeue: bool = False
+    at: int = 0  # When it was given, by the store's clock.
 
 
 class Moment(Record, frozen=True):

@@ -100,6 +100,7 @@ local function evict(job, notice)
     return stop(job, 'TIMEOUT')
   end
   local warned = job.preemption
+  notice.at = warned and warned.at or call.now
   job.preemption, job.detail = notice, 'preempted by job ' .. int(notice.by)
   if warned or notice.due <= call.now then return stop(job, 'PREEMPTED') end
   ACTIONS.signal.act(job, { signal = SIGTERM, target = 'steps' })

@@ -38,6 +38,7 @@ define('configure', 'allow-oom', function(args, raw)
   redis.call('SET', KEY.SITE, raw[2])
   local version = redis.call('HINCRBY', KEY.META, 'site_version', 1)
   emit('site', '"version":' .. int(version) .. ',"site":' .. raw[2])
+  void_older_plans()
   for _, node in ipairs(args.nodes) do
     if redis.call('HEXISTS', KEY.NODES, node.name) == 0 then
       set_reason(node, node.reason)

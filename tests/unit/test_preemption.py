@@ -1,0 +1,184 @@
+"""Who gives way to whom, and when."""
+
+import pytest
+
+from planning import MINUTE, SITE, WHOLE, Bench, granting, reasons
+from rota.model.policy import Qos, Reservation
+from rota.model.states import State
+from rota.planner.plan import Budget
+
+
+def preempting(grace_time=0, site=SITE, **high):
+    low, high = Qos("low", grace_time=grace_time), Qos("high", preempts=("low",), **high)
+    return Bench(site + "PreemptType=preempt/qos PreemptMode=REQUEUE", *granting(low, high))
+
+
+def victims(bench):
+    bench.settle()
+    running = bench.jobs(State.RUNNING, State.COMPLETING)
+    return [job.id for job in running if job.status.preemption]
+
+
+@pytest.mark.parametrize(
+    ("running", "wanted", "expected"),
+    [
+        ([("n1", 1)] * 8 + [("n2", 8)], {"cpus_per_task": 8}, [9]),
+        ([("n1", 4), ("n1", 2), ("n1", 2), ("n2", 8)], {"cpus_per_task": 2}, [3]),
+        ([("n1", 4), ("n1", 1), ("n1", 3)] + [("n2", 1)] * 8, {"cpus_per_task": 7}, [1, 3]),
+        ([("n1", 1), ("n1", 1)], WHOLE, [1, 2]),
+        ([("n1", 4), ("n2", 4), ("n[1-2]", 4)], {"min_nodes": 2, "cpus_per_task": 4}, [3]),
+        ([("n1", 8)], {"cpus_per_task": 8}, []),
+    ],
+)
+def test_as_few_victims_as_will_do(running, wanted, expected):
+    bench = preempting()
+    for nodes, cpus in running:
+        bench.start(qos="low", nodelist=nodes, cpus_per_task=cpus)
+        bench.now += 1
+    job = bench.submit(qos="high", **wanted)
+    assert victims(bench) == expected
+    bench.end(*expected)
+    assert reasons(bench, job) == ["RUNNING"]
+    assert victims(bench) == []
+
+
+def test_a_wave_preempts_over_several_cycles():
+    bench = preempting(grace_time=60)
+    for _ in range(16):
+        bench.start(qos="low")
+    for _ in range(10):
+        bench.submit(qos="high")
+    assert (len(bench.cycle().evictions), len(victims(bench))) == (Budget().searches, 10)
+
+
+def test_nobody_is_preempted_in_vain():
+    bench = preempting()
+    bench.start(qos="low", nodelist="n1"), bench.start(nodelist="n2")
+    job = bench.submit(qos="high", **WHOLE)
+    assert (victims(bench), bench.why(job)) == ([], "Resources")
+
+
+def test_preemption_for_a_licence():
+    bench = preempting()
+    bench.start(qos="low", licenses="ansys:2"), bench.start(qos="low")
+    holder = bench.start(qos="low", licenses="ansys:7")
+    bench.submit(qos="high", licenses="ansys:5")
+    assert victims(bench) == [holder]
+
+
+def test_grace_time_and_one_victim_each():
+    bench = preempting(grace_time=120)
+    low = [bench.start(qos="low", cpus_per_task=4) for _ in range(4)]
+    high = [bench.submit(qos="high", cpus_per_task=4) for _ in range(2)]
+    chosen = victims(bench)
+    bench.wait(1)
+    assert (len(chosen), victims(bench), reasons(bench, *low)) == (2, chosen, ["RUNNING"] * 4)
+    bench.now += MINUTE
+    assert reasons(bench, *chosen) == ["COMPLETING"] * 2
+    bench.end(chosen[0])
+    bench.settle()
+    bench.end(chosen[1])
+    assert reasons(bench, *high, *chosen) == ["RUNNING", "RUNNING", "Resources", "Priority"]
+
+
+def test_preemption_by_tier_follows_the_victims_partition():
+    bench = Bench(
+        SITE
+        + """
+        PreemptType=preempt/partition_prio PreemptMode=REQUEUE
+        PartitionName=safe Nodes=ALL PreemptMode=OFF
+        PartitionName=cheap Nodes=ALL PreemptMode=CANCEL
+        PartitionName=vip Nodes=ALL PriorityTier=2
+        """
+    )
+    _, cheap, plain = (
+        bench.start(partition=name, cpus_per_task=cpus)
+        for name, cpus in (("safe", 8), ("cheap", 4), ("p", 4))
+    )
+    bench.submit(partition="vip", cpus_per_task=8), bench.submit(partition="vip")
+    assert victims(bench) == [cheap, plain]
+    modes = [bench.cluster.jobs[job].status.preemption.requeue for job in (cheap, plain)]
+    assert modes == [False, True]
+
+
+def test_jobs_that_wait_for_maintenance_to_pass_starve_nobody():
+    bench = Bench(SITE + "SchedulerParameters=bf_depth=1")
+    start = bench.now + 50 * MINUTE
+    bench.put(Reservation("m", start, start + 60 * MINUTE, ("n1", "n2"), maintenance=True))
+    bench.start(time_limit=10)
+    long, wide = bench.submit(), bench.submit(time_limit=20, **WHOLE)
+    found = reasons(bench, long, wide, bench.submit(time_limit=15))
+    assert found == ["ReqNodeNotAvail, Reserved for maintenance", "Resources", "Priority"]
+    assert bench.slot(long).start == start + 60 * MINUTE
+
+
+@pytest.mark.parametrize(
+    ("limits", "expected"),
+    [({"GrpJobs": 1}, 1), ({"GrpJobs": 2}, 2), ({"GrpTRES/node": 1}, 1), ({"GrpTRES/cpu": 13}, 3)],
+)
+def test_a_wave_preempts_no_more_than_its_limits_let_start(limits, expected):
+    bench = preempting(limits=limits)
+    for _ in range(4):
+        bench.start(qos="low", cpus_per_task=4)
+    high = [bench.submit(qos="high", cpus_per_task=4) for _ in range(4)]
+    bench.end(*(chosen := victims(bench)))
+    assert len(chosen) == reasons(bench, *high).count("RUNNING") == expected
+
+
+def test_nobody_gives_way_to_a_job_that_must_leave_room_under_a_limit():
+    bench = preempting(limits={"GrpJobs": 1})
+    bench.start(nodelist="n1"), bench.start(qos="low", nodelist="n2", exclusive=True)
+    bench.submit(qos="high", **WHOLE), bench.submit(qos="high", exclusive=True, time_limit=5)
+    assert victims(bench) == []
+
+
+def test_nobody_gives_up_a_node_that_is_too_large_for_a_limit():
+    bench = preempting(
+        site=SITE + "NodeName=big CPUs=64 RealMemory=16000 Weight=9\n", limits={"MaxTRES/cpu": 8}
+    )
+    bench.start(nodelist="n[1-2]"), bench.start(qos="low", nodelist="big")
+    bench.submit(qos="high", exclusive=True)
+    assert victims(bench) == []
+
+
+OWNERS = (
+    SITE
+    + """
+    PreemptType=preempt/partition_prio PreemptMode=REQUEUE
+    PartitionName=mine Nodes=n1 PriorityTier=2 DefaultTime=60
+    PartitionName=yours Nodes=n2 PriorityTier=2 DefaultTime=60
+    """
+)
+
+
+def test_a_victim_does_not_come_back_by_its_other_partitions_tier():
+    bench = Bench(OWNERS)
+    guests = [bench.submit(partition="mine,p", exclusive=True) for _ in range(4)]
+    assert reasons(bench, *guests) == ["RUNNING", "RUNNING", "Resources", "Priority"]
+    owner = bench.submit(partition="yours")
+    assert victims(bench) == [guests[1]]
+    bench.end(guests[1])
+    assert reasons(bench, owner, guests[1]) == ["RUNNING", "Resources"]
+
+
+def test_a_job_does_not_jump_one_partitions_queue_by_anothers_tier():
+    bench = Bench(OWNERS)
+    _, leaving = (bench.start(partition=name, exclusive=True) for name in ("mine", "yours"))
+    jobs = [bench.submit(partition=names, exclusive=True) for names in ("p", "mine,p")]
+    bench.end(leaving)
+    assert reasons(bench, *jobs) == ["RUNNING", "Resources"]
+
+
+def test_a_slot_in_one_tier_leaves_room_to_start_in_the_next():
+    bench = Bench(OWNERS, *granting(Qos("q", limits={"GrpJobs": 1})))
+    bench.start(partition="mine", exclusive=True)
+    jobs = [bench.submit(partition="mine,p", qos="q") for _ in range(2)]
+    assert reasons(bench, *jobs) == ["RUNNING", "QOSGrpJobsLimit"]
+
+
+def test_a_job_in_a_reservation_gives_way_to_none_outside():
+    bench = Bench(OWNERS)
+    bench.put(Reservation("r", bench.now, bench.now + 90 * MINUTE, ("n1",), (4,)))
+    bench.start(reservation="r", gres="gpu:4")
+    bench.submit(partition="mine", gres="gpu:1")
+    assert victims(bench) == []

@@ -1,0 +1,68 @@
+"""The order in which jobs start."""
+
+from planning import MINUTE, SITE, WHOLE, Bench, account, granting, reasons
+from rota.model.events import UsageChanged
+from rota.model.policy import Charge, Qos
+from rota.model.usage import Spent
+
+
+def order_of_starts(bench, blocker, *jobs):
+    bench.end(blocker)
+    bench.settle()
+    bench.wait(600)
+    return sorted(jobs, key=lambda job: bench.cluster.jobs[job].status.started_at)
+
+
+def test_weights_add_up():
+    bench = Bench(
+        SITE.replace("DefaultTime=60", "PriorityJobFactor=1")
+        + """
+        PartitionName=fast Nodes=ALL PriorityJobFactor=4
+        PriorityWeightAge=1000 PriorityMaxAge=100 PriorityWeightJobSize=160
+        PriorityWeightPartition=400 PriorityWeightQOS=5000 PriorityWeightFairshare=70
+        """,
+        *granting(Qos("half", priority=5), Qos("top", priority=10)),
+    )
+    job = bench.cluster.jobs[bench.submit(qos="half", cpus_per_task=4, nice=9, hold="JobHeldUser")]
+    young = 60 + 100 + 2500 + 70 - 9
+    ages = [bench.cluster.priorities(bench.now + m * MINUTE).of(job) for m in (0, 25, 500)]
+    assert ages == [young, young + 250, young + 1000]
+
+
+def test_age_overtakes_and_a_tier_outranks_both():
+    bench = Bench(
+        SITE + "PartitionName=vip Nodes=ALL PriorityTier=2 DefaultTime=60\n"
+        "PriorityWeightAge=1000 PriorityMaxAge=100 PriorityWeightQOS=200",
+        *granting(Qos("top", priority=1)),
+    )
+    blocker, old = bench.start(**WHOLE), bench.submit(**WHOLE)
+    bench.wait(30)
+    plain, top = bench.submit(**WHOLE), bench.submit(qos="top", **WHOLE)
+    vip = bench.submit(partition="vip", nice=900, **WHOLE)
+    assert order_of_starts(bench, blocker, old, plain, top, vip) == [vip, old, top, plain]
+
+
+def test_fair_share_goes_by_the_account_tree():
+    bench = Bench(
+        SITE + "PriorityWeightFairshare=1000",
+        *account("big", users=["ada", "bob"], shares=3),
+        *account("small", users=["cy"]),
+    )
+    for name, user, used in (("big", "ada", 2e6), ("small", "cy", 1e6)):
+        bench.emit(
+            UsageChanged(Charge(name, user, "normal", "p"), Spent(bench.now, {"billing": used}))
+        )
+    blocker = bench.start(account="big", **WHOLE)
+    cy, ada, bob = (
+        bench.submit(user, account=name, **WHOLE)
+        for user, name in (("cy", "small"), ("ada", "big"), ("bob", "big"))
+    )
+    assert order_of_starts(bench, blocker, cy, ada, bob) == [bob, ada, cy]
+
+
+def test_a_running_job_counts_against_its_user():
+    bench = Bench(SITE + "PriorityWeightFairshare=1000")
+    bench.start(**WHOLE)
+    first, second = bench.submit(**WHOLE), bench.submit("bob", **WHOLE)
+    bench.wait(1)
+    assert reasons(bench, first, second) == ["Priority", "Resources"]
