@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rota.api import Page
-from rota.api.history import HistoryQuery
+from rota.api.history import HistoryQuery, UsageQuery
 from rota.api.jobs import JobQuery, ScriptPart, ScriptQuery
 from rota.errors import RotaError
 from rota.model.cluster import Cluster
@@ -93,8 +93,13 @@ async def script(context: Context, caller: Caller, query: ScriptQuery) -> Script
     return {"data": base64.b64encode(data).decode(), "parts": len(digests)}
 
 
-async def history(context: Context, caller: Caller, query: HistoryQuery) -> msgspec.Raw:
-    if context.cluster.site.private_jobs and not caller.admin:
+def keep_private(query: HistoryQuery | UsageQuery, caller: Caller, cluster: Cluster) -> None:
+    """Under PrivateData=jobs, narrow a query for accounting to the caller's own jobs."""
+    if cluster.site.private_jobs and not caller.admin:
         own = [caller.uid] if caller.standing is Standing.USER else []
         query["uids"] = [uid for uid in own if uid in query.get("uids", own)]
+
+
+async def history(context: Context, caller: Caller, query: HistoryQuery) -> msgspec.Raw:
+    keep_private(query, caller, context.cluster)
     return await context.bus.ask("accounting", "history", query, msgspec.Raw, _HISTORY_S)

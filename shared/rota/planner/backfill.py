@@ -63,12 +63,11 @@ class Backfill:
         self.slots = defaultdict[str, list[Slot]](list)  # By shape.
         self.unplaced = deque[Leader]()
         self._available = available
-        self._depth = depth
         self._verdicts = verdicts
         self._admitted = Counter[tuple[str, int]]()  # By shape and job: an array may have several.
         self._count = 0
         # For each kind of wait, the nodes that at least 1, 2, ... of its leaders could use.
-        self._layers: dict[object, list[int]] = {}
+        self._layers = defaultdict[object, list[int]](lambda: [0] * depth)
         self._nodes = self._newcomers = 0
         self._pools: set[str] = set()
 
@@ -81,7 +80,7 @@ class Backfill:
 
         A job that has a slot loses it only to a newcomer, whatever it has come to wait for.
         """
-        layers, wanted = self._layers.setdefault(kind, [0] * self._depth), leader.group.bits
+        layers, wanted = self._layers[kind], leader.group.bits
         stays = self._previous(leader) and not wanted & self._newcomers
         return bool(stays or wanted & ~layers[-1]) and not self.is_full
 
@@ -92,7 +91,7 @@ class Backfill:
 
     def admit(self, leader: Leader, kind: object) -> None:
         group, carried = leader.group, leader.group.bits
-        layers = self._layers.setdefault(kind, [0] * self._depth)
+        layers = self._layers[kind]
         for index, layer in enumerate(layers):
             layers[index], carried = layer | carried, layer & carried
         self._nodes |= group.bits
