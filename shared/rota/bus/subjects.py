@@ -6,17 +6,27 @@ rota.i1.wake.<sender>.<host>         news for an agent: ask for your orders now
 rota.i1.port.<sender>.<host>         a datagram from a port on one host to a port on another
 rota.i1.reports.service:watchdog     each watchdog's findings, twice a second
 rota.inbox.<sender>.>                replies
-rota.v1.alerts                       public: an AlertView whenever an alert fires or resolves
+
+These are public, and docs/api.md describes them:
+
+rota.v1.alerts                       an AlertView whenever an alert fires or resolves
+rota.v1.request.<publisher>.<verb>   a publisher's request to any one submit service
+rota.v1.inbox.<publisher>.>          its replies
+rota.v1.events.<user>                what happens to that user's jobs
 """
 
 import re
+from urllib.parse import quote
 
 INTERNAL = "rota.i1"
+PUBLIC = "rota.v1"
 _HOST = "host:"
 _SERVICE = "service:"
+_PUBLISHER = "publisher:"
 
 REPORTS = f"{INTERNAL}.reports.{_SERVICE}watchdog"
-ALERTS = "rota.v1.alerts"
+ALERTS = f"{PUBLIC}.alerts"
+ANY_EVENTS = f"{PUBLIC}.events.*"
 ALL = "all"
 
 
@@ -29,6 +39,19 @@ def service(name: str) -> str:
     return _SERVICE + name
 
 
+def publisher(name: str) -> str:
+    return _PUBLISHER + name
+
+
+def publisher_name(sender: str) -> str | None:
+    return sender.removeprefix(_PUBLISHER) if sender.startswith(_PUBLISHER) else None
+
+
+def is_publisher_name(name: str) -> bool:
+    """Whether it can be one token of a subject."""
+    return bool(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII))
+
+
 def host_name(sender: str) -> str | None:
     return sender.removeprefix(_HOST).replace("~", ".") if sender.startswith(_HOST) else None
 
@@ -39,6 +62,8 @@ def is_host_name(name: str) -> bool:
 
 
 def request(to: str, sender: str, verb: str) -> str:
+    if name := publisher_name(sender):  # Which can reach no service but submit.
+        return f"{PUBLIC}.request.{name}.{verb}"
     return f"{INTERNAL}.{to}.{sender}.{verb}"
 
 
@@ -48,8 +73,8 @@ def member(request: str, name: str) -> str:
 
 def parse_request(subject: str) -> tuple[str, str, str]:
     """The sender, the verb and any member."""
-    _, sender, verb, *rest = subject.removeprefix(f"{INTERNAL}.").split(".")
-    return sender, verb, "".join(rest)
+    _, _, _, sender, verb, *rest = subject.split(".")
+    return publisher(sender) if subject.startswith(PUBLIC) else sender, verb, "".join(rest)
 
 
 def wake(sender: str, node: str) -> str:
@@ -65,4 +90,11 @@ def port_sender(subject: str) -> str:
 
 
 def inbox(sender: str) -> str:
-    return f"rota.inbox.{sender}"
+    name = publisher_name(sender)
+    return f"{PUBLIC}.inbox.{name}" if name else f"rota.inbox.{sender}"
+
+
+def events(user: str) -> str:
+    """A name may hold dots, blanks and wildcards, which a token cannot."""
+    token = quote(user, safe="", errors="surrogateescape").replace(".", "%2E")
+    return f"{PUBLIC}.events.{token}"
