@@ -209,6 +209,9 @@ class Cluster:
     def blueprint(self):
         return Home(str(self.dir)).blueprint()
 
+    def token(self, user=None):
+        return self.client.call("token", {"user": user.pw_name} if user else {})["token"]
+
     @property
     def settings(self):
         return roster.shared_settings(Home(str(self.dir)), self.blueprint)

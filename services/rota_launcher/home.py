@@ -31,6 +31,10 @@ class Blueprint(Record, frozen=True):
     def password(self, user: str) -> str:
         return hmac.new(self.secret.encode(), user.encode(), hashlib.sha256).hexdigest()[:32]
 
+    @property
+    def web_url(self) -> str:
+        return f"http://127.0.0.1:{self.ports['web-1']}"
+
     def names(self, role: str) -> list[str]:
         if role == "redis" and not self.ha:
             return [self.primary]

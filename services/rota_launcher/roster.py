@@ -50,6 +50,7 @@ def shared_settings(home: Home, blueprint: Blueprint) -> Settings:
         sentinel_password="",
         database_url=database,
         socket=str(home.socket),
+        token_key=blueprint.password("token"),
         admin_hosts=("*",),
         admin_uids=(*base.admin_uids, uid),
         only_uid=uid or None,
@@ -82,11 +83,20 @@ def members(home: Home, blueprint: Blueprint, nodes: Iterable[str]) -> Iterator[
                 _signed(shared, subjects.service(role), blueprint), watchdog_name=name
             )
             yield _service(home, role, name, settings)
+    for name in blueprint.names("web"):
+        settings = Settings(
+            nats_urls=shared.nats_urls,
+            log_level=shared.log_level,
+            log_format=shared.log_format,
+            web_listen=f"{servers.LOOPBACK}:{blueprint.ports[name]}",
+        )
+        yield _service(home, "web", name, _signed(settings, subjects.WEB, blueprint))
     real = own_node() if shared.site_file == str(home.own_site) else None
     for host in hosts:
         settings = Settings(
             nats_urls=shared.nats_urls,
             log_level=shared.log_level,
+            log_format=shared.log_format,
             heartbeat_s=shared.heartbeat_s,
             sample_s=shared.sample_s,
             hold_cpu_pressure=shared.hold_cpu_pressure,

@@ -4,6 +4,7 @@ import os
 import secrets
 import shlex
 import signal
+import socket
 import subprocess
 import sys
 import sysconfig
@@ -27,6 +28,8 @@ from rota_launcher.home import Blueprint, Home
 
 _START_S = 60
 _FAILED_STARTS = 3
+_SIGN_IN_S = 7 * 86400
+_LISTENERS = ("redis", "sentinel", "nats", "web")
 
 PARSER = Parser(
     "rota up",
@@ -56,7 +59,7 @@ def main(words: list[str]) -> int:
     blueprint = _blueprint(home, values)
     nodes = _check_site(blueprint)
     home.save_blueprint(blueprint)
-    _write_env(home)
+    _write_env(home, blueprint)
 
     process = _spawn(home, lock)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -68,7 +71,10 @@ def main(words: list[str]) -> int:
         process.wait()
         raise
     print(f"Rota is up, with {nodes} node{'s' * (nodes > 1)}. To use it:")
-    print(f"  . {shlex.quote(str(home.env))}", flush=True)
+    print(f"  . {shlex.quote(str(home.env))}")
+    token = LocalClient(str(home.socket)).call("token", {"lifespan": _SIGN_IN_S})["token"]
+    print("This link signs you in to the dashboard:")
+    print(f"  {blueprint.web_url}/#token={token}", flush=True)
     return 0 if "detach" in values else process.wait()
 
 
@@ -91,7 +97,7 @@ def _blueprint(home: Home, values: dict[str, Any]) -> Blueprint:
         primary=servers.current_primary(home, earlier) if earlier else "redis-1",
         ports={},
     )
-    names = [name for role in ("redis", "sentinel", "nats") for name in blueprint.names(role)]
+    names = [name for role in _LISTENERS for name in blueprint.names(role)]
     names += [f"{name}-route" for name in blueprint.names("nats") if blueprint.ha]
     return replace(blueprint, ports=dict(zip(names, servers.free_ports(len(names)), strict=True)))
 
@@ -123,8 +129,12 @@ def _check_site(blueprint: Blueprint) -> int:
     return len(site.nodes)
 
 
-def _write_env(home: Home) -> None:
-    variables = {"ROTA_DIR": home.path, "ROTA_SOCKET": home.socket}
+def _write_env(home: Home, blueprint: Blueprint) -> None:
+    variables = {
+        "ROTA_DIR": home.path,
+        "ROTA_SOCKET": home.socket,
+        "ROTA_WEB_URL": blueprint.web_url,
+    }
     lines = [f'export PATH={shlex.quote(sysconfig.get_path("scripts"))}:"$PATH"']
     lines += [f"export {name}={shlex.quote(str(path))}" for name, path in variables.items()]
     home.env.write_bytes(os.fsencode("\n".join([*lines, ""])))
@@ -182,6 +192,9 @@ def _missing(client: LocalClient, blueprint: Blueprint) -> str:
             return "not all nodes have registered"
         client.call("history", {"jobs": []})
         client.call("alerts")
+        socket.create_connection((servers.LOOPBACK, blueprint.ports["web-1"]), timeout=1).close()
+    except OSError:
+        return "the web service does not listen"
     except RotaError as error:
         return error.message
     return ""

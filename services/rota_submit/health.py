@@ -64,6 +64,10 @@ async def diag(context: Context, caller: Caller, _: object) -> Diagnosis:
     }
 
 
+async def overview(context: Context, caller: Caller, _: object) -> Diagnosis:
+    return await diag(context, caller, _)
+
+
 async def alerts(context: Context, caller: Caller, _: object) -> list[AlertView]:
     return context.alerts.views()
 

@@ -5,6 +5,7 @@ import grp
 import os
 import pwd
 import time
+from collections.abc import Callable
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -15,14 +16,17 @@ from rota.model.cluster import Cluster
 from rota.model.job import Job, Owner
 from rota.service.settings import Settings
 from rota.syntax import hostlist
+from rota_submit.claims import Notary
 
 DENIED = "Access/permission denied"
+_NOBODY = 0xFFFFFFFF  # No user has this id.
 _LOOKUP_S = 2
 _FRESH_S = 60
 _MOST_CACHED = 100_000
 
 
 class Standing(IntEnum):
+    ANONYMOUS = -1  # Came through web with no token: they see how the cluster is, and no job.
     GUEST = 0  # Named by a host that may not speak for them: they see what everyone sees.
     USER = 1
     ADMIN = 2
@@ -34,6 +38,7 @@ class Caller(NamedTuple):
     host: str
     standing: Standing
     request: str  # Names this request among all users'.
+    trusted_host: bool = False  # A login or admin host.
 
     @property
     def admin(self) -> bool:
@@ -51,17 +56,36 @@ class Authority:
         self._only_uid = settings.only_uid
         self._admin_hosts = _hosts("admin_hosts", settings.admin_hosts)
         self._login_hosts = _hosts("login_hosts", settings.login_hosts)
+        self._notary = Notary(settings.token_key)
 
     def identify(self, sender: str, call: Call, cluster: Cluster) -> Caller:
+        if sender == subjects.WEB:
+            return self._bearer(call)
         host = subjects.host_name(sender)
         if host is None:
             raise RotaError("denied", f"{DENIED}: only a host's agent may speak for a user")
         standing = self._standing(host, call.uid, cluster)
-        return Caller(call.uid, call.gid, host, standing, f"{call.uid}:{call.id}")
+        trusted = self._is_trusted(host, call.uid)
+        return Caller(call.uid, call.gid, host, standing, f"{call.uid}:{call.id}", trusted)
+
+    def _bearer(self, call: Call) -> Caller:
+        """Web is believed about nobody."""
+        if not call.token:
+            return Caller(_NOBODY, _NOBODY, "web", Standing.ANONYMOUS, f"{_NOBODY}:{call.id}")
+        claims = self._notary.verify(call.token)
+        if self._only_uid not in (None, claims.uid):
+            standing = Standing.GUEST
+        elif claims.uid in self._admins:
+            standing = Standing.ADMIN if claims.admin else Standing.GUEST
+        else:
+            standing = Standing.USER
+        return Caller(claims.uid, claims.gid, "web", standing, f"{claims.uid}:{call.id}")
 
     def require(self, caller: Caller, least: Standing) -> None:
         if caller.standing >= least:
             return
+        if caller.standing is Standing.ANONYMOUS:
+            raise RotaError("unauthenticated", "this needs a token: `scontrol token` issues one")
         if self._only_uid not in (None, caller.uid):
             cause = f"this cluster runs the jobs of uid {self._only_uid} only"
         elif caller.uid in self._admins:
@@ -72,13 +96,16 @@ class Authority:
             cause = f"{caller.host} is not in login_hosts, and runs no job of yours"
         raise RotaError("denied", f"{DENIED}: {cause}")
 
+    def _is_trusted(self, host: str, uid: int) -> bool:
+        if {host, "*"} & self._admin_hosts:
+            return True
+        return bool({host, "*"} & self._login_hosts) and uid not in self._admins
+
     def _standing(self, host: str, uid: int, cluster: Cluster) -> Standing:
         if self._only_uid not in (None, uid):
             return Standing.GUEST
-        if {host, "*"} & self._admin_hosts:
+        if self._is_trusted(host, uid):
             return Standing.ADMIN if uid in self._admins else Standing.USER
-        if {host, "*"} & self._login_hosts and uid not in self._admins:
-            return Standing.USER
         here = cluster.on_node.get(host, ())
         present = any(cluster.jobs[job].spec.owner.uid == uid for job in here)
         return Standing.USER if present else Standing.GUEST
@@ -102,20 +129,35 @@ class Users:
     """Names from the system's databases, which may be a slow directory server."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[int, int], tuple[float, User]] = {}
+        self._known: dict[tuple[object, ...], tuple[float, User]] = {}
 
     async def find(self, uid: int, gid: int) -> User:
-        expires, user = self._known.get((uid, gid), (0, None))
+        return await self._cached(_look_up, uid, gid)
+
+    async def named(self, name: str) -> User:
+        """With their primary group."""
+        return await self._cached(_look_up_name, name)
+
+    async def _cached(self, look_up: Callable[..., User], *key: object) -> User:
+        expires, user = self._known.get(key, (0, None))
         if user and time.monotonic() < expires:
             return user
         try:
-            user = await asyncio.wait_for(asyncio.to_thread(_look_up, uid, gid), _LOOKUP_S)
+            user = await asyncio.wait_for(asyncio.to_thread(look_up, *key), _LOOKUP_S)
         except TimeoutError:
             raise RotaError("unavailable", "the user database does not answer") from None
         if len(self._known) >= _MOST_CACHED:
             self._known.clear()
-        self._known[uid, gid] = time.monotonic() + _FRESH_S, user
+        self._known[key] = time.monotonic() + _FRESH_S, user
         return user
+
+
+def _look_up_name(name: str) -> User:
+    try:
+        entry = pwd.getpwnam(name)
+    except (KeyError, ValueError):
+        raise RotaError("invalid", f"Invalid user: the control host has no {name!r}") from None
+    return _look_up(entry.pw_uid, entry.pw_gid)
 
 
 def _look_up(uid: int, gid: int) -> User:

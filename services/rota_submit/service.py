@@ -14,12 +14,14 @@ from rota.api.history import HistoryQuery, UsageQuery
 from rota.api.jobs import JobChange, JobQuery, ScriptQuery, Submission, Upload
 from rota.api.reservations import ReservationName, ReservationQuery, ReservationTerms
 from rota.api.steps import AllocationQuery, Release, StepRequest, StepSignal
+from rota.api.tokens import TokenRequest
 from rota.api.use import JobUseQuery
 from rota.api.why import WhyQuery
 from rota.bus import subjects
 from rota.bus.connection import Bus
 from rota.bus.messages import Call
 from rota.errors import RotaError
+from rota.service import logs, monitoring
 from rota.service.process import Outage, now_ms, together
 from rota.service.settings import Settings
 from rota.store import jobs
@@ -34,6 +36,7 @@ from rota_submit import (
     reservations,
     steps,
     submission,
+    tokens,
     use,
     why,
 )
@@ -56,6 +59,7 @@ class Verb(NamedTuple):
 
 
 _admin = partial(Verb, least=Standing.ADMIN, once=True)
+_health = partial(Verb, least=Standing.ANONYMOUS, needs_store=False)
 
 VERBS = {
     "upload": Verb(submission.upload, Upload, Standing.USER),
@@ -84,8 +88,11 @@ VERBS = {
     "dump_accounts": Verb(accounts.dump, AccountsQuery),
     "amend_accounts": _admin(accounts.amend, Amendment),
     "load_accounts": _admin(accounts.load, Load),
-    "diag": Verb(health.diag, needs_store=False),
-    "alerts": Verb(health.alerts, needs_store=False),
+    "token": Verb(tokens.issue, TokenRequest, Standing.USER, needs_store=False),
+    "whoami": Verb(tokens.whoami, needs_store=False),
+    "diag": _health(health.diag),
+    "alerts": _health(health.alerts),
+    "overview": _health(health.overview),
     "audit": Verb(health.audit, least=Standing.ADMIN),
     "update_nodes": _admin(administration.update_nodes, NodeUpdate),
     "update_partition": _admin(administration.update_partition, PartitionUpdate),
@@ -113,6 +120,7 @@ class Submit:
         self.context = context
         self._authority = authority
         self._ready = False
+        monitoring.needs("the state", lambda: self._ready)
 
     async def follow(self) -> None:
         """Keeps the mirror close, so that no request has much catching up to do."""
@@ -127,8 +135,12 @@ class Submit:
                 await asyncio.sleep(_REFRESH_S)
 
     async def answer(self, name: str, sender: str, data: bytes) -> object:
-        context, verb = self.context, VERBS[name]
         call = msgspec.json.decode(data, type=Call)
+        with logs.about(request=call.id):
+            return await self._answer(name, sender, call)
+
+    async def _answer(self, name: str, sender: str, call: Call) -> object:
+        context, verb = self.context, VERBS[name]
         body = msgspec.json.decode(call.body, type=verb.body)
         if abs(age := now_ms() - call.sent_at) > _OLDEST_MS:
             raise RotaError("invalid", f"the request is {age // 1000} s old: do the clocks agree?")

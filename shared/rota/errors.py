@@ -8,6 +8,7 @@ if TYPE_CHECKING:
 
     Code = Literal[
         "invalid",  # The request is wrong, and will stay wrong.
+        "unauthenticated",  # A token is missing, false or has expired.
         "denied",
         "not_found",
         "conflict",  # The request is sound, but the job or node is in the wrong state for it.

@@ -31,7 +31,8 @@ def processes_of(cluster):
 def test_down_leaves_nothing_and_up_resumes(make_cluster):
     cluster = make_cluster()
     assert {row["role"] for row in cluster.json("rota ps")} == {
-        *("redis", "nats", "submit", "scheduler", "watchdog", "tracker", "accounting", "agent")
+        *("redis", "nats", "submit", "scheduler", "watchdog", "tracker", "accounting", "agent"),
+        "web",
     }
     cluster.refuses("rota up --detach", "a cluster is running")
     running = cluster.start(wrap="trap '' TERM; setsid sleep 600 & sleep 600")

@@ -18,7 +18,8 @@ from rota.bus import subjects
 from rota.bus.messages import Refusal, Reply
 from rota.bus.roaming import Roaming
 from rota.errors import RotaError
-from rota.service.settings import Settings
+from rota.service import monitoring
+from rota.service.settings import Settings, trust
 
 log = logging.getLogger(__name__)
 
@@ -67,11 +68,13 @@ class Bus:
     async def __aenter__(self) -> "Bus":
         """Waits for as long as NATS is away."""
         urls = self._settings.nats_urls
+        monitoring.needs("NATS", self.steady_for)
         await self._client.connect(
             servers=random.sample(urls, len(urls)),
             dont_randomize=True,  # Or a reconnect could pick the server that it has just left.
             user=self._settings.nats_user or None,
             password=self._settings.nats_password or None,
+            tls=trust(self._settings) if self._settings.tls_ca else None,
             name=self.sender,
             inbox_prefix=subjects.inbox(self.sender),
             connect_timeout=2,

@@ -29,13 +29,14 @@ class Reply(Record, frozen=True):
 
 
 class Call(Record, frozen=True):
-    """A user's request to submit, from the agent that vouches for `uid` and `gid`."""
+    """A user's request to submit. An agent vouches for `uid` and `gid`; web passes a token on."""
 
     id: RequestId
     uid: Unsigned
     gid: Unsigned
     sent_at: Amount
     body: msgspec.Raw
+    token: str = ""
 
 
 class Held(Record, frozen=True, array_like=True):

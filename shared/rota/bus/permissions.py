@@ -44,6 +44,7 @@ SERVICES = {
     "accounting": Permissions(
         (f"{subjects.inbox(_SUBMIT)}.>", subjects.ANY_EVENTS), (_serves("accounting"),)
     ),
+    "web": Permissions((subjects.request("submit", subjects.WEB, ">"),), ()),
     "observer": Permissions((), (subjects.ALERTS,)),  # For a site's own subscribers.
 }
 

@@ -27,6 +27,7 @@ _PUBLISHER = "publisher:"
 REPORTS = f"{INTERNAL}.reports.{_SERVICE}watchdog"
 ALERTS = f"{PUBLIC}.alerts"
 ANY_EVENTS = f"{PUBLIC}.events.*"
+WEB = f"{_SERVICE}web"
 ALL = "all"
 
 

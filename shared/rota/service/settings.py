@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 import socket
+import ssl
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,6 +22,9 @@ _FORMS = {  # Said in place of a pattern.
     "redis_sentinels": "HOST:PORT for each",
     "alertmanager_urls": "http://HOST:PORT or https://HOST:PORT for each",
     "alert_labels": "NAME=VALUE for each",
+    "monitor_listen": "HOST:PORT",
+    "web_listen": "HOST:PORT",
+    "publishers": "NAME = [USER, ...] for each, with letters, digits, - and _ in a name",
 }
 
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=3600)]
@@ -31,6 +35,7 @@ NatsUrl = Annotated[
     str, msgspec.Meta(pattern=rf"\A((nats|tls|wss?)://)?(\S+@)?{_HOST}(:\d{{1,5}})?(/\S*)?\Z")
 ]
 HostPort = Annotated[str, msgspec.Meta(pattern=rf"\A{_HOST}:\d{{1,5}}\Z")]
+Name = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9_-]{1,64}\Z")]
 Label = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*=.+\Z")]
 
 
@@ -47,7 +52,10 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     redis_sentinels: tuple[HostPort, ...] = ()
     redis_service: str = "rota"
     sentinel_password: str = ""
+    tls_ca: str = ""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["text", "json"] = "text"
+    monitor_listen: HostPort | None = None
 
     # submit
     site_file: str = "/etc/rota/slurm.conf"
@@ -56,6 +64,10 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     only_uid: int | None = None
     admin_hosts: tuple[str, ...] = ()
     login_hosts: tuple[str, ...] = ()
+    publishers: dict[Name, tuple[str, ...]] = {}
+    token_key: str = ""
+    submit_filter: str = ""
+    requests_per_s: Rate = 1000
 
     # scheduler and watchdog
     lease_s: Seconds = 2
@@ -89,6 +101,12 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
 
     # accounting
     database_url: str = "sqlite:////var/lib/rota/accounting.db"
+    history_days: Annotated[float, msgspec.Meta(gt=0, le=100_000)] | None = None
+
+    # web
+    web_listen: HostPort = "127.0.0.1:6820"
+    web_cert: str = ""
+    web_key: str = ""
 
 
 def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
@@ -121,6 +139,8 @@ def _convert(field: msgspec.structs.FieldInfo, value: object, where: str) -> obj
     elif isinstance(value, str) and isinstance(field.default, tuple):
         value = _ITEM.findall(value)
     try:
+        if isinstance(value, str) and get_origin(field.type) is dict:
+            value = tomllib.loads(f"table = {value}")["table"]
         return msgspec.convert(value, field.type, strict=False)
     except ValueError as error:
         form = f"one of {', '.join(choices)}" if choices else _FORMS.get(field.name)
@@ -132,3 +152,11 @@ def _unknown(name: str, value: object, known: list[str]) -> str:
         return f"remove the heading [{name}]: settings are not grouped in tables"
     close = difflib.get_close_matches(name.lower(), known, n=1)
     return f"unknown setting {name}" + (f"; did you mean {close[0]}?" if close else "")
+
+
+def trust(settings: Settings) -> ssl.SSLContext:
+    """What a server's certificate is checked against: `tls_ca`, or else the system's roots."""
+    try:
+        return ssl.create_default_context(cafile=settings.tls_ca or None)
+    except OSError as error:
+        raise RotaError("invalid", f"tls_ca: {settings.tls_ca}: {error.strerror}") from None

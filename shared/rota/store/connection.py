@@ -31,7 +31,7 @@ class Store:
             self._server = Replicated(settings)
             self._write = self._server.write
         else:
-            self._server = Link(settings.redis_url, settings.redis_password)
+            self._server = Link(settings.redis_url, settings.redis_password, settings.tls_ca)
             self._write = self._server.execute  # Redis syncs its file before it answers anyone.
 
     async def __aenter__(self) -> "Store":

@@ -19,7 +19,8 @@ _NOT_READY = (redis.exceptions.ReadOnlyError, redis.exceptions.MasterDownError)
 
 
 class Link:
-    def __init__(self, url: str, password: str) -> None:
+    def __init__(self, url: str, password: str, tls_ca: str = "") -> None:
+        tls = {"ssl_ca_certs": tls_ca or None, "ssl_check_hostname": True}
         try:
             self._pool = BlockingConnectionPool.from_url(
                 url,
@@ -30,6 +31,7 @@ class Link:
                 socket_connect_timeout=None,
                 retry=Retry(NoBackoff(), 0),  # The library's own retries can run a function twice.
                 protocol=2,
+                **(tls if url.startswith("rediss:") else {}),
             )
         except ValueError as error:
             raise RotaError("invalid", f"bad address for Redis: {error}") from None

@@ -72,7 +72,11 @@ class Replicated:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         password = settings.sentinel_password or settings.redis_password
-        self._sentinels = [Link(f"redis://{where}", password) for where in settings.redis_sentinels]
+        scheme = urlsplit(settings.redis_url).scheme
+        self._sentinels = [
+            Link(f"{scheme}://{where}", password, settings.tls_ca)
+            for where in settings.redis_sentinels
+        ]
         self._asking: dict[Link, asyncio.Task[Topology | str]] = {}
         self._prompt = set(self._sentinels)
         self._links: dict[Address, Link] = {}
@@ -112,7 +116,8 @@ class Replicated:
             url = urlsplit(self._settings.redis_url)
             login, at, _ = url.netloc.rpartition("@")
             place = f"{login}{at}{f'[{host}]' if ':' in host else host}:{port}"
-            link = Link(url._replace(netloc=place).geturl(), self._settings.redis_password)
+            address = url._replace(netloc=place).geturl()
+            link = Link(address, self._settings.redis_password, self._settings.tls_ca)
             self._links[topology.primary] = link
         try:
             return await self._links[topology.primary].execute(*commands)

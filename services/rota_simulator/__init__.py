@@ -1,0 +1,1 @@
+"""`rota simulate`: a workload log through the real planner, on a virtual clock."""

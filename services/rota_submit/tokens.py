@@ -1,0 +1,34 @@
+"""The verbs token and whoami."""
+
+import logging
+
+from rota.api.tokens import Identity, Token, TokenRequest
+from rota.errors import RotaError
+from rota.service.process import now_ms
+from rota_submit.claims import Claims, Notary
+from rota_submit.context import Context
+from rota_submit.identity import DENIED, Caller
+
+log = logging.getLogger(__name__)
+
+_LIFESPAN_S = 1800
+
+
+async def issue(context: Context, caller: Caller, body: TokenRequest) -> Token:
+    if not caller.trusted_host:
+        # A token would outlast the job, or the token, that it was asked for with.
+        raise RotaError("denied", f"{DENIED}: tokens are issued on login and admin hosts only")
+    owner = (await context.users.find(caller.uid, caller.gid)).owner
+    if body.get("user", owner.user) != owner.user:
+        if not caller.admin:
+            raise RotaError("denied", f"{DENIED}: only an administrator may name another user")
+        owner = (await context.users.named(body["user"])).owner
+        log.info("uid %d on %s: token for %r", caller.uid, caller.host, owner.user)
+    expires = now_ms() // 1000 + body.get("lifespan", _LIFESPAN_S)
+    claims = Claims(owner.user, owner.uid, owner.gid, expires, admin=caller.admin)
+    return {"token": Notary(context.settings.token_key).sign(claims)}
+
+
+async def whoami(context: Context, caller: Caller, _: object) -> Identity:
+    user = await context.users.find(caller.uid, caller.gid)
+    return {"uid": caller.uid, "user": user.owner.user, "admin": caller.admin}

@@ -1,0 +1,1 @@
+"""The web service: REST, the cluster's metrics and the dashboard. A NATS client like any other."""

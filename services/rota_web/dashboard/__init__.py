@@ -1,0 +1,5 @@
+"""The read-only dashboard."""
+
+from aiohttp import web
+
+routes = web.RouteTableDef()
