@@ -20,6 +20,7 @@ from rota.service.settings import Settings
 from rota.store import jobs, lease
 from rota.store.connection import Store
 from rota.store.mirror import Mirror
+from rota_scheduler.meter import Meter
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ async def serve(settings: Settings) -> None:
         store, bus = connecting.result()
         scheduler = Scheduler(settings, store, bus, progress)
         stack.push_async_callback(scheduler.resign)
-        await together(bus.run(), scheduler.run())
+        await together(bus.run(), scheduler.run(), scheduler.meter.run(store))
 
 
 async def _connect(settings: Settings, stack: contextlib.AsyncExitStack) -> tuple[Store, Bus]:
@@ -50,6 +51,7 @@ async def _connect(settings: Settings, stack: contextlib.AsyncExitStack) -> tupl
 
 class Scheduler:
     def __init__(self, settings: Settings, store: Store, bus: Bus, progress: Progress) -> None:
+        self.meter = Meter()
         self._store = store
         self._bus = bus
         self._progress = progress
@@ -125,16 +127,21 @@ class Scheduler:
 
     async def _lead(self) -> None:
         self._progress("waiting for events")
+        self.meter.begin()
         await self._mirror.catch_up(self._patience_ms())
+        self.meter.have_read()
         if not self._bus.steady_for():
             await self._sit_out()
             return
         self._progress("planning")
         began, now, state = time.monotonic(), now_ms(), self._mirror.state
-        if not state.advance(now):
+        in_order = state.advance(now)
+        self.meter.lap("sort")
+        if not in_order:
             await self._commit(None, time.monotonic() - began)
             return
         decided = plan(state, now)
+        self.meter.lap("plan")
         due = began - self._committed_at >= self._lease_s / TICKS_PER_LEASE
         if due or decided.acts:
             await self._commit(decided, time.monotonic() - began)
@@ -177,13 +184,18 @@ class Scheduler:
             self._step_down()
             return
         self._committed_at = time.monotonic()
+        self.meter.lap("commit")
         known = self._mirror.state.cluster.jobs
         changed = [start.allocation for start in decided.starts]
         changed += filter(None, (known[one.id].status.allocation for one in decided.evictions))
         await self._bus.wake({node for allocation in changed for node in allocation.nodes})
+        self.meter.lap("wake")
+        if not outcome.behind:
+            self.meter.count_cycle(cycle.cycle_us)
         if outcome != lease.Committed():
             await self._recover()
         elif planned:
+            self.meter.count_starts(planned.starts, known)
             self._refusals = 0
             self._mirror.state.settle(planned.findings)
 

@@ -1,20 +1,21 @@
-"""The verbs that say how the cluster is: diag, alerts and audit."""
+"""The verbs that say how the cluster is: diag, overview, alerts and audit."""
 
 import asyncio
+import contextlib
 from collections import Counter
+from functools import cache
 
-from rota.api.cluster import AlertView, Audit, Diagnosis
+from rota.api.cluster import AlertView, Audit, Diagnosis, Overview, Pulse
 from rota.errors import RotaError
 from rota.model.states import State
 from rota.service.process import now_ms
 from rota.store import audit as store_audit
-from rota.store import keys, lease, totals
+from rota.store import lease, totals
+from rota_submit import census
 from rota_submit.context import Context
 from rota_submit.identity import Caller
-from rota_submit.inventory import node_state
 
 _PATIENCE_S = 1  # For Redis; then the answer is what was last known.
-_NODE_COUNTS = ("total", "idle", "mixed", "allocated", "down", "unknown", "drain", "not_responding")
 
 
 async def refresh(context: Context) -> None:
@@ -24,22 +25,47 @@ async def refresh(context: Context) -> None:
 
 
 async def diag(context: Context, caller: Caller, _: object) -> Diagnosis:
-    store_error, unaccounted = None, 0
+    pulse, _ = await _pulse(context)
+    return {**pulse, "nodes": census.node_counts(context.cluster)}
+
+
+async def overview(context: Context, caller: Caller, _: object) -> Overview:
+    pulse, backlog = await _pulse(context)
+    if not context.last_lease.now:
+        raise RotaError("unavailable", "the submit service has yet to load the state")
+    counted, firing = context.last_totals, None
+    with contextlib.suppress(RotaError):
+        firing = Counter(one["name"] for one in context.alerts.views() if one["state"] == "firing")
+    return {
+        **pulse,
+        "epoch": context.last_lease.epoch,
+        "restarts": {cause: counted.count(totals.restarts(cause)) for cause in totals.CAUSES},
+        "phases": {name: counted.distribution(kind) for name, kind in totals.PHASES.items()},
+        "start_latency": counted.distribution(totals.START_LATENCY),
+        "accounting_lag_s": backlog.waited_ms / 1000 if backlog else None,
+        "alerts": firing,
+        "census": await _census_taker(context).latest(
+            pulse["stalled"], measure=backlog is not None
+        ),
+    }
+
+
+@cache
+def _census_taker(context: Context) -> census.CensusTaker:
+    return census.CensusTaker(context.store, lambda: context.cluster)
+
+
+async def _pulse(context: Context) -> tuple[Pulse, totals.Backlog | None]:
+    store_error, backlog = None, None
     try:
         async with asyncio.timeout(_PATIENCE_S):
             await refresh(context)
-            (accounted,) = await context.store.execute(("HGET", keys.META, "accounted"))
-            unaccounted = max(context.mirror.position.seq - int(accounted or 0), 0)
+            backlog = await totals.backlog(context.store)
     except (RotaError, TimeoutError) as error:
         store_error = str(error) or "Redis does not answer"
-    current, cluster = context.last_lease, context.cluster
+    current, counted, cluster = context.last_lease, context.last_totals, context.cluster
     now = now_ms() if store_error else current.now
-    nodes = Counter(dict.fromkeys(_NODE_COUNTS, 0))
-    for node in cluster.site.nodes.values():
-        status = cluster.node(node.name)
-        nodes.update(("total", node_state(node, cluster).lower()))
-        nodes.update(drain=status.drain, not_responding=not status.responding)
-    return {
+    pulse: Pulse = {
         "server_time": now // 1000,
         "stalled": now > current.expires_at,
         "store_error": store_error,
@@ -52,16 +78,18 @@ async def diag(context: Context, caller: Caller, _: object) -> Diagnosis:
         "cycles": current.cycles,
         "last_cycle_age_s": max(now - current.cycle_at, 0) / 1000 if current.cycles else None,
         "last_cycle_s": current.cycle_us / 1e6,
+        "mean_cycle_s": sum(counted.mean_s(totals.PHASES[name]) for name in ("sort", "plan")),
+        "max_cycle_s": counted.count(totals.LONGEST_CYCLE_US) / 1e6,
         "jobs_started_last": current.started,
         "commits_refused": current.refused,
         "slots": sum(len(verdict.slots) for verdict in cluster.verdicts.values()),
         "open_requests": context.bus.open_requests,
-        "unaccounted": unaccounted,
+        "unaccounted": backlog.entries if backlog else 0,
         "jobs": {s.lower(): cluster.census[s] for s in State if s is not State.REQUEUED},
-        "nodes": {key: int(count) for key, count in nodes.items()},
-        "totals": context.last_totals.jobs,
-        "since": context.last_totals.since // 1000,
+        "totals": counted.jobs,
+        "since": counted.since // 1000,
     }
+    return pulse, backlog
 
 
 async def overview(context: Context, caller: Caller, _: object) -> Diagnosis:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rota.errors import RotaError
 from rota.model.alerts import Finding
 from rota.service.settings import Settings
-from rota.store import jobs, lease
+from rota.store import jobs, lease, totals
 from rota.store.connection import Store
 from rota_watchdog.checks import Assessor
 from rota_watchdog.child import Child, spawn
@@ -22,6 +22,7 @@ STARTUP_S = 30  # For the first report: imports may come over a slow network fil
 SPIN_S = 1  # Of CPU time on one job.
 HEALTHY_S = 2  # A scheduler that has reported for this long has recovered.
 MOST_BACKOFF_S = 10
+_CAUSES = {"SchedulerStalled": "stalled", "SchedulerCrashed": "crashed"}
 _FAULTS = {-signal.SIGSEGV, -signal.SIGBUS, -signal.SIGABRT, -signal.SIGFPE}
 
 
@@ -41,6 +42,7 @@ class Supervisor:
         self._settings = settings
         self._store = store
         self._assessor = assessor
+        self._restarts = totals.Tally()
         self._failed_at = 0.0
         self._backoff_s = 0.0
 
@@ -105,11 +107,13 @@ class Supervisor:
         phase, stack = child.phase, await child.capture_stack()
         await child.end()
         self._report(child, failure.alert, failure.what, phase, stack)
+        self._restarts.add(totals.restarts(_CAUSES[failure.alert]))
         with contextlib.suppress(RotaError):  # Without Redis, the lease lapses by itself.
             if failure.culprit:  # First, so that the next leader never meets it.
                 cause = f"the scheduler {failure.what}"
                 await jobs.quarantine(self._store, failure.culprit, cause)
             await lease.release(self._store, child.identity)
+            await self._restarts.flush(self._store)
 
     def _report(self, child: Child, alert: str, what: str, phase: str, stack: str) -> None:
         host, pid = child.identity.host, child.identity.pid

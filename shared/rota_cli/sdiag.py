@@ -82,7 +82,9 @@ def render(diagnosis: Diagnosis) -> str:
     minutes = max((diagnosis["server_time"] - diagnosis["since"]) / 60, 1)
     shared = {  # Every cycle also backfills.
         "Last cycle": round(diagnosis["last_cycle_s"] * 1e6),
+        "Max cycle": round(diagnosis.get("max_cycle_s", 0) * 1e6),  # An older service has neither.
         "Total cycles": diagnosis["cycles"],
+        "Mean cycle": round(diagnosis.get("mean_cycle_s", 0) * 1e6),
         "Last queue length": jobs.get("pending", 0),
     }
     backfill = shared | {"Last depth cycle": diagnosis["slots"]}

@@ -137,7 +137,9 @@ class Leader(TypedDict):
     epoch: int
 
 
-class Diagnosis(TypedDict):
+class Pulse(TypedDict):
+    """What costs the same to read, however large the cluster."""
+
     server_time: int
     stalled: bool
     store_error: str | None  # Redis is away, and the rest is what was last known.
@@ -147,16 +149,59 @@ class Diagnosis(TypedDict):
     standby_hosts: list[str]
     cycles: int
     last_cycle_age_s: float | None
-    last_cycle_s: float
+    last_cycle_s: float  # Sorting and planning. So are the next two.
+    mean_cycle_s: float
+    max_cycle_s: float
     jobs_started_last: int
     commits_refused: int
     slots: int  # Waiting jobs that have been promised a start.
     open_requests: int  # In the submit service that answers.
     unaccounted: int  # Log entries that the history database has yet to take.
     jobs: dict[str, int]  # Now, by state in lower case. Array tasks count singly.
-    nodes: dict[str, int]  # total, idle, mixed, allocated, down, unknown, drain, not_responding
     totals: dict[str, int]  # Ever: submitted, started, and each final state in lower case.
     since: int  # When the totals began.
+
+
+class Diagnosis(Pulse):
+    nodes: dict[str, int]  # total, idle, mixed, allocated, down, unknown, drain, not_responding
+
+
+class Distribution(TypedDict):
+    """Every duration ever seen of one kind."""
+
+    count: int
+    sum_s: float
+    buckets: list[tuple[float, int]]  # How many took at most so many seconds.
+
+
+class Supply(TypedDict):
+    offered: int  # By every node of the site.
+    available: int  # By those that take jobs now.
+    booked: int
+    used: float | None  # By jobs, on nodes with a fresh sample. None: not measured.
+
+
+class Census(TypedDict):
+    """What takes a walk through all jobs and nodes, and so may be some seconds old."""
+
+    age_s: float
+    pending: dict[str, int]  # By reason. Array tasks count singly.
+    nodes: dict[str, int]  # As in Diagnosis, and also: held, sampled.
+    cpus: Supply
+    memory: Supply
+    gpus: Supply
+
+
+class Overview(Pulse):
+    """The whole cluster in figures, with nothing of any one job or user."""
+
+    epoch: int  # How many times a scheduler has taken the lead.
+    restarts: dict[str, int]  # Of schedulers by their watchdogs, ever: stalled, crashed.
+    phases: dict[str, Distribution]  # Of a cycle: read, sort, plan, commit, wake.
+    start_latency: Distribution
+    accounting_lag_s: float | None  # Of the oldest unrecorded entry. None: Redis is away.
+    alerts: dict[str, int] | None  # Those firing, by name. None: no watchdog has been heard yet.
+    census: Census | None  # None until the first is complete.
 
 
 class Audit(TypedDict):

@@ -47,3 +47,21 @@ define('accounted', 'allow-oom', function(args)
   if args.trim > 0 then redis.call('XTRIM', KEY.LOG, 'MINID', int(args.trim + 1) .. '-0') end
   return true
 end)
+
+-- Counts that only people read. See totals.py.
+define('count', 'allow-oom', function(args)
+  for field, amount in pairs(args.add) do tally(field, amount) end
+  for field, value in pairs(args.peaks) do
+    if value > meta(field) then redis.call('HSET', KEY.META, field, int(value)) end
+  end
+end)
+
+-- How many entries accounting has yet to take, and the milliseconds that the first has waited.
+define('backlog', 'no-writes', function()
+  local accounted = meta('accounted')
+  local first = redis.call('XRANGE', KEY.LOG, int(accounted + 1), '+', 'COUNT', 1)[1]
+  if not first then return { 0, 0 } end
+  local seconds, microseconds = first[2][2]:match('^(%d+)%.(%d+)')
+  local waited = seconds and call.now - 1000 * seconds - math.floor(microseconds / 1000) or 0
+  return { meta('seq') - accounted, math.max(waited, 0) }
+end)

@@ -1,0 +1,55 @@
+"""Times the leader's cycles and starts, and adds them to the store's totals on the side."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Mapping, Sequence
+
+from rota.errors import RotaError
+from rota.model.decisions import Start
+from rota.model.job import Job
+from rota.service.process import now_ms
+from rota.store import totals
+from rota.store.connection import Store
+
+FLUSH_S = 1
+
+
+class Meter:
+    def __init__(self) -> None:
+        self._tally = totals.Tally()
+        self._laps: dict[str, float] = {}
+        self._lap_at = self._cpu_at = 0.0
+
+    async def run(self, store: Store) -> None:
+        while True:
+            await asyncio.sleep(FLUSH_S)
+            with contextlib.suppress(RotaError):  # The main loop reports an outage.
+                await self._tally.flush(store)
+
+    def begin(self) -> None:
+        self._laps, self._cpu_at = dict.fromkeys(totals.PHASES, 0), time.thread_time()
+
+    def have_read(self) -> None:
+        """Reading is timed by the CPU, since it includes the wait for something to read."""
+        self._laps["read"], self._lap_at = time.thread_time() - self._cpu_at, time.monotonic()
+
+    def lap(self, phase: str) -> None:
+        before, self._lap_at = self._lap_at, time.monotonic()
+        self._laps[phase] = self._lap_at - before
+
+    def count_cycle(self, cycle_us: int) -> None:
+        self._tally.peak(totals.LONGEST_CYCLE_US, cycle_us)
+        for phase, seconds in self._laps.items():
+            self._tally.observe(totals.PHASES[phase], seconds)
+
+    def count_starts(self, starts: Sequence[Start], jobs: Mapping[int, Job]) -> None:
+        """Nothing records when a job went back to the queue, so only first attempts count."""
+        now, started = now_ms(), (jobs[start.id] for start in starts)
+        waits = [
+            max(now - max(job.status.submitted_at, job.status.released_at, job.spec.begin), 0) / 1e3
+            for job in started
+            if not job.status.attempt
+        ]
+        if waits:
+            self._tally.observe(totals.START_LATENCY, *waits)
