@@ -123,9 +123,9 @@ class CensusTaker:
 
     async def latest(self, stalled: bool, measure: bool) -> Census | None:
         """Without `measure`, Redis is not asked what jobs use."""
-        if self._taking and self._taking.done():
-            self._taking, done = None, self._taking
-            done.result()
+        if (taken := self._taking) and taken.done():
+            self._taking = None
+            taken.result()  # A fault in it fails this request, and so is logged.
         if not self._taking and time.monotonic() >= self._due_at:
             self._taking = asyncio.create_task(self._take(stalled, measure))
         if self._taking:

@@ -69,6 +69,7 @@ class Watchdog:
                 if not opened:
                     await self._store.open()
                 opened, found = True, await vitals.read(self._store)
+                await self._supervisor.tally.flush(self._store)
             except RotaError as error:
                 if error.code == "invalid":
                     raise

@@ -39,10 +39,10 @@ class Supervisor:
         self.finding: Finding | None = None
         self.child: Child | None = None
         self.ticked_at = time.monotonic()
+        self.tally = totals.Tally()
         self._settings = settings
         self._store = store
         self._assessor = assessor
-        self._restarts = totals.Tally()
         self._failed_at = 0.0
         self._backoff_s = 0.0
 
@@ -107,13 +107,12 @@ class Supervisor:
         phase, stack = child.phase, await child.capture_stack()
         await child.end()
         self._report(child, failure.alert, failure.what, phase, stack)
-        self._restarts.add(totals.restarts(_CAUSES[failure.alert]))
+        self.tally.add(totals.restarts(_CAUSES[failure.alert]))
         with contextlib.suppress(RotaError):  # Without Redis, the lease lapses by itself.
             if failure.culprit:  # First, so that the next leader never meets it.
                 cause = f"the scheduler {failure.what}"
                 await jobs.quarantine(self._store, failure.culprit, cause)
             await lease.release(self._store, child.identity)
-            await self._restarts.flush(self._store)
 
     def _report(self, child: Child, alert: str, what: str, phase: str, stack: str) -> None:
         host, pid = child.identity.host, child.identity.pid
