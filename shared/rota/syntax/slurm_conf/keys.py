@@ -108,6 +108,8 @@ SITE = Table(
     Key("JobRequeue", "job_requeue", flag),
     Key("KillWait", "kill_wait", number(65535)),
     Key("Licenses", "licenses", lambda text: dict(parse_licenses(text))),
+    Key("MailDomain", "mail_domain"),
+    Key("MailProg", "mail_prog", values.program),
     Key("MaxArraySize", "max_array_size", number(limits.ARRAY_SIZE)),
     Key("MaxJobCount", "max_job_count", number(least=1)),
     Key("MinJobAge", "min_job_age", number()),
