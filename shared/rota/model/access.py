@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from hashlib import blake2b
 from itertools import chain, groupby
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -12,6 +12,8 @@ from rota.model.cluster import Cluster
 from rota.model.job import Spec
 from rota.model.site import Partition
 from rota.model.sizing import requested
+
+T = TypeVar("T")
 
 _MOST_ROUTES = 100_000
 _TIER = attrgetter("priority_tier")
@@ -35,19 +37,29 @@ class Route(NamedTuple):
 
 
 def route(spec: Spec, cluster: Cluster) -> Route:
+    """Remembered in two steps, since there are far more pairs of user and shape than of either."""
+    who = spec.partitions, spec.qos, spec.account, spec.owner.user
+    if (barriers := cluster.barriers.get(who)) is None:
+        each = map(cluster.site.partitions.get, spec.partitions)
+        barriers = tuple(one and account_blocker(spec, one, cluster) for one in each)
+        _remember(cluster.barriers, who, barriers)
     traits = (spec.request, spec.time_limit, spec.qos, spec.reservation)
-    key = (*traits, spec.partitions, spec.account, spec.owner.user)
+    key = traits, spec.partitions, barriers
     if (known := cluster.routes.get(key)) is None:
         found = {name: [*partition_blockers(spec, name, cluster)] for name in spec.partitions}
         partitions = [cluster.site.partitions[name] for name in found if not found[name]]
         partitions.sort(key=_TIER, reverse=True)
         tiers = ([*tier] for _, tier in groupby(partitions, _TIER))
         shapes = {_digest([one.name for one in tier], traits): tier for tier in tiers}
-        if len(cluster.routes) >= _MOST_ROUTES:
-            cluster.routes.clear()
         blockers = () if partitions else tuple(dict.fromkeys(chain(*found.values())))
-        known = cluster.routes[key] = Route(partitions, blockers, shapes)
+        _remember(cluster.routes, key, known := Route(partitions, blockers, shapes))
     return known
+
+
+def _remember(memory: dict[object, T], key: object, value: T) -> None:
+    if len(memory) >= _MOST_ROUTES:
+        memory.clear()
+    memory[key] = value
 
 
 def _digest(*parts: object) -> str:

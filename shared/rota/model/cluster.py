@@ -24,12 +24,13 @@ from rota.model.job import Job, Spec
 from rota.model.ledger import Ask, Ledger
 from rota.model.node import NodeStatus
 from rota.model.policy import Charge, Policy
+from rota.model.sharing import Sharing
 from rota.model.site import Site
 from rota.model.states import ACTIVE, State
 from rota.model.usage import Spent
 
 if TYPE_CHECKING:
-    from rota.model.access import Route
+    from rota.model.access import Blocker, Route
 
 _YEAR_MINUTES = 365 * 24 * 60  # What Slurm assumes of a job without a limit.
 
@@ -61,7 +62,9 @@ class Cluster:
         self.on_node: dict[str, set[int]] = {}  # Active jobs.
         self.unfinished = Counter[Charge]()  # Pending and active.
         self.census = Counter[State]()  # Array tasks count singly.
-        self.routes: dict[object, Route] = {}  # What access.route remembers.
+        self.routes: dict[object, Route] = {}  # These two are what access.route remembers.
+        self.barriers: dict[object, tuple[Blocker | None, ...]] = {}
+        self._sharing = Sharing()
         self._namesakes: dict[tuple[int, str], Namesakes] = {}
         self._ledger: Ledger | None = None
 
@@ -83,7 +86,7 @@ class Cluster:
             case JobChanged(status, spec):
                 old = self.jobs.get(status.id)
                 # With neither, a snapshot missed the job because it has since been purged.
-                if spec := spec or (old.spec if old else None):
+                if spec := self._sharing(spec) if spec else old.spec if old else None:
                     self._replace(old, Job(spec, status))
             case JobPurged(job_id):
                 if old := self.jobs.pop(job_id, None):
@@ -152,6 +155,7 @@ class Cluster:
     def _forget_rules(self) -> None:
         self._ledger = None
         self.routes.clear()
+        self.barriers.clear()
 
     def _replace(self, old: Job | None, new: Job) -> None:
         if old:

@@ -28,7 +28,7 @@ class Gres(Record, frozen=True):
         return f"{self.key}:{self.count}"
 
 
-class Request(Record, frozen=True):
+class Request(Record, frozen=True, cache_hash=True):
     """As the user wrote it: None is "not given", which a job's environment tells apart from 1."""
 
     min_nodes: int | None = None

@@ -1,6 +1,5 @@
 """Trackable resources: a job's size by Slurm's names, as limits and fair-share count it."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
@@ -27,8 +26,11 @@ def _asked(request: Request) -> Tres:
 
 
 def given(shares: tuple[Share, ...], request: Request, partition: Partition, site: Site) -> Tres:
-    gres = [one for share in shares for one in _gres_of(share, site)]
-    cpus, memory = sum(share.cpus for share in shares), sum(share.memory for share in shares)
+    cpus = memory = 0
+    gres: list[Gres] = []
+    for share in shares:
+        cpus, memory = cpus + share.cpus, memory + share.memory
+        gres += _gres_of(share, site) if share.gpus else share.gres
     return _billed(_counted(len(shares), cpus, memory, gres, request), partition, site)
 
 
@@ -46,20 +48,22 @@ def _gres_of(share: Share, site: Site) -> list[Gres]:
 
 
 def _counted(nodes: int, cpus: int, memory: int, gres: Iterable[Gres], request: Request) -> Tres:
-    counts = Counter({JOB: 1, "node": nodes, "cpu": cpus, "mem": memory})
+    counts = {JOB: 1, "node": nodes, "cpu": cpus, "mem": memory}
     for one in gres:
-        for name in {one.name, one.key}:
-            counts[f"gres/{name}"] += one.count
+        for name in {f"gres/{one.name}", f"gres/{one.key}"}:
+            counts[name] = counts.get(name, 0) + one.count
     for name, count in request.pools:
         counts["bb" if name == BURST_BUFFER else f"license/{name}"] = count
-    return {name: count for name, count in counts.items() if count}
+    return counts if all(counts.values()) else {name: n for name, n in counts.items() if n}
 
 
 def _billed(tres: Tres, partition: Partition, site: Site) -> Tres:
     """By TRESBillingWeights, or else by CPUs."""
+    if not partition.billing:
+        return {**tres, "billing": tres["cpu"]}
     parts = {name: weight * tres.get(name, 0) for name, weight in partition.billing.items()}
-    billing = sum(parts.values()) if parts else tres["cpu"]
-    if site.bill_largest and parts:
+    billing = sum(parts.values())
+    if site.bill_largest:
         pools = sum(part for name, part in parts.items() if name.startswith(("license", "bb")))
         on_nodes = (part for name, part in parts.items() if not name.startswith(("license", "bb")))
         billing = pools + max(on_nodes, default=0)

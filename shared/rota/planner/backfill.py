@@ -40,7 +40,7 @@ def find_slot(
     before = min(before, group.reservation.end) if group.reservation else before
     for placer in leader.placers:
         # Nodes that are busy until then go first, which leaves the free ones to backfill.
-        cost = placer.room(timeline.free).fits.astype(np.float64)
+        cost = placer.fits(timeline.free).astype(np.float64)
         fit = partial(_fit, group, placer, timeline, available, cost)
         if found := timeline.earliest(fit, span_ms(placer.time_limit), since, before):
             before, allocation = found

@@ -38,7 +38,7 @@ def _causes(forecast: Forecast, placer: Placer) -> Iterator[tuple[Mask, str]]:
         yield fleet.mask(held_for_it), f"are held ({hold})"
     yield ~forecast.available, "are down or drained"
 
-    full = ~placer.room(free).fits
+    full = ~placer.fits(free)
     gpus = max(wanted.gpu_floor, wanted.gpus_per_task * wanted.task_floor)
     yield full & (free.count(wanted.gpu) < gpus), "have too few free GPUs"
     for gres in request.gres:
@@ -48,16 +48,16 @@ def _causes(forecast: Forecast, placer: Placer) -> Iterator[tuple[Mask, str]]:
         yield full, "are not idle"
     with_all_memory = free.copy()
     with_all_memory.memory[:] = fleet.memory
-    yield ~placer.room(with_all_memory).fits, "have too few free CPUs"
+    yield ~placer.fits(with_all_memory), "have too few free CPUs"
     yield full, "have too little free memory"
 
     now, end, own = timeline.now, group.end(placer, timeline.now), group.spec.reservation
-    reserved = ~placer.room(forecast.free_for(placer, slots=False)).fits
+    reserved = ~placer.fits(forecast.free_for(placer, slots=False))
     for other in fleet.reserved.values():
         if other.terms.name != own and other.terms.overlaps(now, end):
             yield reserved & fleet.mask(other.terms.nodes), f"are reserved for {other.terms.name}"
     yield reserved, f"have too few free CPUs in {own}"
-    held = ~placer.room(forecast.free_for(placer)).fits
+    held = ~placer.fits(forecast.free_for(placer))
     for slot in sorted(forecast.slots, key=lambda slot: slot.start):
         if slot.start < end:
             yield held & fleet.mask(slot.allocation.nodes), f"are held for job {slot.job}"

@@ -5,7 +5,8 @@ of GRES, then the pools, then the CPUs of reservations that take only part of th
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from rota.model.policy import Reservation
 from rota.model.resources import GPU, Allocation, Gres, Pools
 from rota.model.site import Site
+from rota.model.sizing import ceil_div
 
 Column = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -49,8 +51,13 @@ class Fleet:
         self.threads_per_core = _column(node.threads_per_core for node in self.nodes)
         self.memory = _column(node.memory for node in self.nodes)
         self.tmp_disk = _column(node.tmp_disk for node in self.nodes)
-        self.weight = _column(node.weight for node in self.nodes)
         self.gpu_types = [node.gpu_types for node in self.nodes]
+        # Digits of one number by which to sort nodes: weight, free GPUs and free CPUs.
+        self.gpu_stride = int(self.cpus.max(initial=0)) + 1
+        _, weights = np.unique(_column(node.weight for node in self.nodes), return_inverse=True)
+        most_gpus = max(map(len, self.gpu_types), default=0)
+        self.weight_order: Column = weights * (most_gpus + 1) * self.gpu_stride
+        self._cores = {node.cpus_per_core for node in self.nodes}
         self.members = {name: self.mask(part.nodes) for name, part in site.partitions.items()}
         self.feature_sets = list(dict.fromkeys(node.features for node in self.nodes))
         position = {features: index for index, features in enumerate(self.feature_sets)}
@@ -76,6 +83,15 @@ class Fleet:
                 cells[self.row[name]] = len(offered)
                 offered.append(cpus)
         return Reserved(terms, _column(self.row[n] for n in terms.nodes if n in self.row), cells)
+
+    def whole_cores(self, threads: int, per_core: int | None) -> Column | int:
+        """The CPUs that each node must give for so many threads: one number, if all are alike."""
+        if len(self._cores) == 1:
+            (core,) = self._cores
+            return ceil_div(threads, min(core, per_core or core)) * core
+        cores = self.cpus_per_core
+        cpus: Column = -(-threads // np.minimum(cores, per_core or cores)) * cores
+        return cpus
 
     def mask(self, names: Iterable[str] = ()) -> Mask:
         mask = np.zeros(len(self.nodes), dtype=np.bool_)
@@ -111,20 +127,17 @@ class Free:
     fleet: Fleet
     amounts: Column
     gpus_in_use: list[int]  # Device indices, as bits. They matter only to a job that starts now.
+    cpus: Column = field(init=False)  # These two are views of `amounts`.
+    memory: Column = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.cpus, self.memory = self.column(0), self.column(len(self.fleet.nodes))
 
     def copy(self) -> "Free":
         return Free(self.fleet, self.amounts.copy(), self.gpus_in_use.copy())
 
     def column(self, first_cell: int) -> Column:
         return self.amounts[first_cell : first_cell + len(self.fleet.nodes)]
-
-    @property
-    def cpus(self) -> Column:
-        return self.column(0)
-
-    @property
-    def memory(self) -> Column:
-        return self.column(len(self.fleet.nodes))
 
     def kinds(self, wanted: Gres) -> list[tuple[str, Column]]:
         """The types that would do, and how many of each are free per node."""
@@ -135,17 +148,15 @@ class Free:
         ]
 
     def count(self, wanted: Gres) -> Column:
-        total = np.zeros(len(self.fleet.nodes), dtype=np.int64)
-        for _, column in self.kinds(wanted):
-            total += np.maximum(column, 0)
-        return total
+        columns = [np.maximum(column, 0) for _, column in self.kinds(wanted)]
+        return reduce(np.add, columns) if columns else np.zeros_like(self.cpus)
 
     def in_pool(self, name: str) -> int:
         cell = self.fleet.pools.get(name)
         return 0 if cell is None else max(int(self.amounts[cell]), 0)
 
     def short_of(self, wanted: Pools) -> Pools:
-        return tuple((name, count) for name, count in wanted if count > self.in_pool(name))
+        return wanted and tuple(one for one in wanted if one[1] > self.in_pool(one[0]))
 
     def has_room_for(self, allocation: Allocation) -> bool:
         return all(self.amounts[cell] >= n for cell, n in self.fleet.claim(allocation) if n)

@@ -1,7 +1,7 @@
 """Fitting one request onto nodes.
 
-Each node's room is computed for all nodes at once; then nodes are chosen, tightest first, so that
-large ones and GPU nodes stay whole; then tasks and GPUs are dealt out among them.
+All nodes are tested at once against the least that one must have; then some are chosen, tightest
+first, so that large ones and GPU nodes stay whole; then tasks and GPUs are dealt out among them.
 """
 
 from collections.abc import Iterator
@@ -26,10 +26,17 @@ Cost = NDArray[np.float64]  # Of each node.
 _ANY_GPU = Gres(GPU, 1)
 
 
-class Room(NamedTuple):
-    """The most that each node could take of one request."""
+class Need(NamedTuple):
+    """What a node must have free to take a part of a job."""
 
-    fits: Mask  # At least the request's floor.
+    cpus: Column | int
+    memory: Column | int
+    gres: list[Gres]
+
+
+class Room(NamedTuple):
+    """The most that each of some nodes could take of one request."""
+
     tasks: Column
     gpus: Column
 
@@ -66,12 +73,13 @@ class Placer:
             self._max_nodes if spreads else self.min_nodes
         ):
             allowed &= fleet.mask(wanted.required)
+        self._floor = self._need(wanted.task_floor, wanted.gpu_floor)
         self._alternatives = [allowed & mask for mask in _matching(request.constraint, fleet)]
 
     @cached_property
     def capable(self) -> Mask:
         """The nodes that could take part, were they idle."""
-        mask: Mask = np.logical_or.reduce(self._alternatives) & self.room(self.fleet.idle).fits
+        mask: Mask = np.logical_or.reduce(self._alternatives) & self.fits(self.fleet.idle)
         return mask
 
     def place(
@@ -95,96 +103,125 @@ class Placer:
         self, free: Free, usable: Mask, cost: Cost | None = None, enough: int = UNLIMITED
     ) -> tuple[Share, ...]:
         """As `place`, for the nodes alone. Empty if it does not fit."""
-        room = self.room(free)
-        fitting = room.fits & usable
-        for allowed in self._alternatives if fitting.any() else ():
-            if rows := self._choose(fitting & allowed, room, free, cost, enough):
-                return tuple(self._shares(sorted(rows), room, free))
+        fitting = self.fits(free) & usable
+        for allowed in self._alternatives:
+            (rows,) = (fitting & allowed).nonzero()
+            if len(rows) >= self.min_nodes and (chosen := self._choose(rows, free, cost, enough)):
+                return tuple(self._shares(sorted(chosen), free))
         return ()
 
-    def room(self, free: Free) -> Room:
-        request, wanted, fleet = self._request, self._demand, self.fleet
-        cpus, memory, core = free.cpus, free.memory, fleet.cpus_per_core
-        fits = memory >= (fleet.memory if request.mem_per_node == 0 else request.mem_per_node or 0)
+    def fits(self, free: Free) -> Mask:
+        """The nodes with room for the least that the request takes of any."""
+        fits = _meets(self._floor, free)
         if self._exclusive:
-            fits &= cpus == fleet.cpus
-        for gres in self._other_gres:
-            fits &= free.count(gres) >= gres.count
+            fits &= free.cpus == self.fleet.cpus
+        if self._request.mem_per_node == 0:
+            fits &= free.memory >= self.fleet.memory
+        return fits
+
+    def _need(self, tasks: int, gpus: int) -> Need:
+        request, wanted = self._request, self._demand
+        gpus = max(gpus, tasks * wanted.gpus_per_task)
+        cpus = self.fleet.whole_cores(self._threads(tasks, gpus), request.threads_per_core)
+        memory = max(request.mem_per_node or 0, gpus * (request.mem_per_gpu or 0))
+        return Need(
+            cpus,
+            np.maximum(memory, cpus * request.mem_per_cpu) if request.mem_per_cpu else memory,
+            [*self._other_gres, Gres(GPU, gpus, wanted.gpu.type)] if gpus else self._other_gres,
+        )
+
+    def _threads(self, tasks: int, gpus: int) -> int:
+        request = self._request
+        return max(
+            (1 if request.overcommit else tasks) * (request.cpus_per_task or 1),
+            gpus * (request.cpus_per_gpu or 0),
+            request.min_cpus or 1,
+        )
+
+    def _room(self, rows: Column | list[int], free: Free) -> Room:
+        request, wanted = self._request, self._demand
+        cpus, memory, core = free.cpus[rows], free.memory[rows], self.fleet.cpus_per_core[rows]
         if request.mem_per_cpu:
             cpus = np.minimum(cpus, memory // request.mem_per_cpu)
         cpus = cpus // core * np.minimum(core, request.threads_per_core or core)
-        fits &= cpus >= max(request.min_cpus or 1, request.cpus_per_task or 1)
-
         spread = wanted.task_ceiling if request.overcommit else cpus // (request.cpus_per_task or 1)
         tasks = np.minimum(np.full_like(cpus, wanted.task_ceiling), spread)
         gpus = np.zeros_like(cpus)
         if wanted.gpu_floor or wanted.gpus_per_task:
-            gpus = free.count(wanted.gpu)
+            gpus = free.count(wanted.gpu)[rows]
             if request.cpus_per_gpu:
                 gpus = np.minimum(gpus, cpus // request.cpus_per_gpu)
             if request.mem_per_gpu:
                 gpus = np.minimum(gpus, memory // request.mem_per_gpu)
             if wanted.gpus_per_task:
                 tasks = np.minimum(tasks, gpus // wanted.gpus_per_task)
-            fits &= gpus >= wanted.gpu_floor
-        return Room(fits & (tasks >= wanted.task_floor), tasks, gpus)
+        return Room(tasks, gpus)
 
-    def _choose(
-        self, candidates: Mask, room: Room, free: Free, cost: Cost | None, enough: int
-    ) -> list[int]:
-        wanted, required = self._demand, self._required
-        if not all(row >= 0 and candidates[row] for row in required):
-            return []
-        rows = np.flatnonzero(candidates)
+    def _choose(self, rows: Column, free: Free, cost: Cost | None, enough: int) -> list[int]:
+        wanted = self._demand
         count = max(self.min_nodes, min(self._max_nodes, len(rows), enough) if self._greedy else 0)
-        if not count <= min(len(rows), self._max_nodes):
+        if count > self._max_nodes:
             return []
-        if required:
-            rows = np.setdiff1d(rows, required)
-        tightness = (free.cpus[rows], free.count(_ANY_GPU)[rows], self.fleet.weight[rows])
-        rows = rows[np.lexsort(tightness if cost is None else (*tightness, cost[rows]))]
+        if not self._required:
+            tasks = max(ceil_div(wanted.tasks, count), wanted.task_floor)
+            gpus = max(ceil_div(wanted.gpus, count), wanted.gpu_floor)
+            even = rows
+            if (tasks, gpus) != (wanted.task_floor, wanted.gpu_floor):
+                even = rows[_meets(self._need(tasks, gpus), free)[rows]]
+            if len(even) >= count:
+                return _tightest(even, count, free, cost).tolist()  # type: ignore[no-any-return]
+        return self._choose_unevenly(rows, count, free, cost)
 
-        for order in self._orders(rows, room, count):
-            if required:
-                order = np.concatenate([required, order])
+    def _choose_unevenly(
+        self, rows: Column, count: int, free: Free, cost: Cost | None
+    ) -> list[int]:
+        wanted, required = self._demand, np.array(self._required, np.int64)
+        if len(required):
+            if not np.isin(required, rows).all():
+                return []
+            rows = np.setdiff1d(rows, required)
+        rows = np.concatenate([required, _tightest(rows, len(rows), free, cost)])
+        room, fixed = self._room(rows, free), len(required)
+        for others in self._orders(Room(room.tasks[fixed:], room.gpus[fixed:]), count):
+            order = np.concatenate([np.arange(fixed), others + fixed])
             covers = (room.tasks[order].cumsum() >= wanted.tasks) & (
                 room.gpus[order].cumsum() >= wanted.gpus
             )
             if len(order) >= count and covers[-1]:
                 needed = max(count, int(covers.argmax()) + 1)
                 if needed <= self._max_nodes:
-                    return [int(row) for row in order[:needed]]
+                    return [int(row) for row in rows[order[:needed]]]
         return []
 
-    def _orders(self, rows: Column, room: Room, count: int) -> Iterator[Column]:
+    def _orders(self, room: Room, count: int) -> Iterator[Column]:
         """Nodes that can take an even part of the job; failing that, the roomiest first."""
-        tasks, gpus = room.tasks[rows], room.gpus[rows]
-        wanted = self._demand
-        yield rows[(tasks * count >= wanted.tasks) & (gpus * count >= wanted.gpus)]
+        (tasks, gpus), wanted = room, self._demand
+        yield np.flatnonzero((tasks * count >= wanted.tasks) & (gpus * count >= wanted.gpus))
         if wanted.gpus:
-            yield rows[np.lexsort((-tasks, -gpus))]
+            yield np.lexsort((-tasks, -gpus))
         if wanted.tasks:
-            yield rows[np.lexsort((-gpus if wanted.gpus else 0 * gpus, -tasks))]
+            yield np.lexsort((-gpus if wanted.gpus else 0 * gpus, -tasks))
 
-    def _shares(self, rows: list[int], room: Room, free: Free) -> Iterator[Share]:
+    def _shares(self, rows: list[int], free: Free) -> Iterator[Share]:
         wanted = self._demand
-        # With -N, Slurm fills each node before the next; without, it balances the tasks.
-        deal = _fill if self._request.min_nodes and not self._request.overcommit else _balance
-        tasks = deal(wanted.tasks, wanted.task_floor, [int(room.tasks[row]) for row in rows])
-        gpus = _fill(wanted.gpus, wanted.gpu_floor, [int(room.gpus[row]) for row in rows])
+        tasks = [max(wanted.tasks, wanted.task_floor)] * len(rows)
+        gpus = [max(wanted.gpus, wanted.gpu_floor)] * len(rows)
+        if len(rows) > 1 and (wanted.tasks or wanted.gpus):
+            # With -N, Slurm fills each node before the next; without, it balances the tasks.
+            deal = _fill if self._request.min_nodes and not self._request.overcommit else _balance
+            room = self._room(rows, free)
+            tasks = deal(wanted.tasks, wanted.task_floor, room.tasks.tolist())
+            gpus = _fill(wanted.gpus, wanted.gpu_floor, room.gpus.tolist())
         for row, task_count, gpu_count in zip(rows, tasks, gpus, strict=True):
             gpu_count = max(gpu_count, task_count * wanted.gpus_per_task)
             yield self._share(row, task_count, gpu_count, free)
 
     def _share(self, row: int, tasks: int, gpus: int, free: Free) -> Share:
         request, node = self._request, self.fleet.nodes[row]
-        cpus = max(
-            (1 if request.overcommit else tasks) * (request.cpus_per_task or 1),
-            gpus * (request.cpus_per_gpu or 0),
-            request.min_cpus or 1,
-        )
         core = node.cpus_per_core
-        cpus = ceil_div(cpus, min(core, request.threads_per_core or core)) * core
+        cpus = (
+            ceil_div(self._threads(tasks, gpus), min(core, request.threads_per_core or core)) * core
+        )
         gpu, others = Gres(GPU, gpus, self._demand.gpu.type), self._other_gres
         if self._exclusive:
             cpus, gpu = node.cpus, Gres(GPU, len(self.fleet.gpu_types[row]))
@@ -202,6 +239,24 @@ class Placer:
         memory = min(memory, int(free.memory[row]))
         gres = tuple(part for wanted in others for part in _take_gres(wanted, row, free))
         return Share(node.name, tasks, cpus, memory, _take_gpus(gpu, row, free), gres)
+
+
+def _meets(need: Need, free: Free) -> Mask:
+    meets: Mask = (free.cpus >= need.cpus) & (free.memory >= need.memory)
+    for gres in need.gres:
+        meets &= free.count(gres) >= gres.count
+    return meets
+
+
+def _tightest(rows: Column, count: int, free: Free, cost: Cost | None) -> Column:
+    """By cost, then weight, then free GPUs, then free CPUs."""
+    fleet, slack = free.fleet, free.cpus[rows]
+    if fleet.gres:
+        slack += free.count(_ANY_GPU)[rows] * fleet.gpu_stride
+    slack += fleet.weight_order[rows]
+    if cost is not None:
+        return rows[np.lexsort((slack, cost[rows]))[:count]]
+    return rows[slack.argmin(keepdims=True) if count == 1 else slack.argsort(stable=True)[:count]]
 
 
 def _matching(constraint: str, fleet: Fleet) -> list[Mask]:

@@ -189,7 +189,7 @@ class _Search:
             if found := self._placer.place(free, self._available, cost):
                 rows = (self._fleet.row[node] for node in found.nodes)
                 return list(dict.fromkeys(job for row in rows for job in queues[row][:depth]))
-            fits = self._placer.room(free).fits
+            fits = self._placer.fits(free)
             for row, queue in queues.items():
                 for job in queue[depth : depth + 1]:
                     released.add(job)

@@ -25,6 +25,7 @@ from rota.planner.timeline import Releases
 
 ESTIMATE_MS = 250  # How old an estimate of a start may get.
 REVISIT_MS = 30_000  # Usage fades and reservations draw near, with no event to say so.
+_SINGLETON = 0  # Stands for the job that such a dependency does not name.
 
 
 @dataclass(slots=True)
@@ -193,8 +194,12 @@ class PlannerState:
     def _note(self, job: Job, sign: int) -> None:
         """Take a job's record into account, or out of it."""
         self._to_gate.add(job.id)
-        self._to_gate.update(self.cluster.namesakes(job.spec).pending[:2])  # For `singleton`.
-        self._moved.update((job.id, job.status.array_id))
+        if _SINGLETON in self._dependents:
+            self._to_gate.update(self.cluster.namesakes(job.spec).pending[:2])
+        if job.id in self._dependents:
+            self._moved.add(job.id)
+        if job.status.array_id:
+            self._moved.add(job.status.array_id)
         self._index(job, sign)
 
     def _index(self, job: Job, sign: int) -> None:
@@ -202,7 +207,7 @@ class PlannerState:
         for term in status.dependency.terms if status.dependency else ():
             dependents = self._dependents.setdefault(term.job, set())
             (dependents.add if sign > 0 else dependents.discard)(job.id)
-            if not dependents or not term.job:
+            if not dependents:
                 del self._dependents[term.job]
         if not (status.state in ACTIVE and (allocation := status.allocation)):
             return

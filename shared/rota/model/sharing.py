@@ -1,0 +1,31 @@
+"""Keeps one copy of what many jobs have in common, which is most of a job."""
+
+from operator import attrgetter
+from typing import Any
+
+from msgspec.structs import replace
+
+from rota.model.job import Spec
+
+_MOST_KNOWN = 20_000  # Forgetting costs only one more copy of each value.
+_FIELDS = (
+    *("name", "owner", "partitions", "request", "account", "qos", "script", "environment"),
+    *("workdir", "stdout", "stderr", "command", "submit_dir", "submit_host"),
+)
+_values = attrgetter(*_FIELDS)
+
+
+class Sharing:
+    def __init__(self) -> None:
+        self._known: dict[object, Any] = {}
+        self._last: Spec | None = None
+
+    def __call__(self, spec: Spec) -> Spec:
+        """An equal spec."""
+        if self._last is None or spec != self._last:
+            if len(self._known) > _MOST_KNOWN:
+                self._known.clear()
+            values = _values(spec)
+            shared = map(self._known.setdefault, values, values)
+            self._last = replace(spec, **dict(zip(_FIELDS, shared, strict=True)))
+        return self._last

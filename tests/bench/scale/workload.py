@@ -1,0 +1,59 @@
+"""A large site, and what its users submit."""
+
+import random
+from itertools import product
+
+from rota.model.policy import NORMAL, ROOT, Account, Association, Qos, User
+
+SHAPES = 1000
+USERS = [f"user{number:03}" for number in range(500)]
+ACCOUNTS = 25
+FIRST_UID = 50_000
+CPUS = 64
+
+
+def site(nodes, more=""):
+    """A fifth of the nodes have GPUs."""
+    gpu = nodes // 5
+    return f"""
+ClusterName=scale
+MaxJobCount=3000000
+GresTypes=gpu
+PriorityWeightFairshare=10000
+PriorityWeightAge=1000
+PriorityWeightJobSize=500
+NodeName=c[1-{nodes - gpu}] CPUs={CPUS} RealMemory=256000
+NodeName=g[1-{gpu}] CPUs={CPUS} RealMemory=512000 Gres=gpu:8
+PartitionName=cpu Nodes=c[1-{nodes - gpu}] Default=YES
+PartitionName=gpu Nodes=g[1-{gpu}]
+{more}
+"""
+
+
+def policy(nodes):
+    """A user may have a fiftieth of the CPUs and an account a fifth, so that both limits bind."""
+    cpus = nodes * CPUS
+    yield Qos(NORMAL, limits={"MaxTRESPerUser/cpu": max(cpus // 50, 8 * CPUS)})
+    for number in range(ACCOUNTS):
+        yield Account(f"lab{number}", ROOT)
+        yield Association(f"lab{number}", shares=1 + number % 5, limits={"GrpTRES/cpu": cpus // 5})
+    for number, user in enumerate(USERS):
+        yield User(user, f"lab{number % ACCOUNTS}")
+        yield Association(f"lab{number % ACCOUNTS}", user)
+
+
+def shapes():
+    """As sbatch's options. A fifth ask for GPUs, and a fifth for several nodes."""
+    minutes = (10, 15, 20, 30, 45, 60, 90, 120, 180, 240, 360, 480, 720, 1080, 1440, 2880)
+    memory = (500, 1000, 1500, 2000, 2500, 3000, 3500, 4000)
+
+    def some(count, partition, **sizes):
+        sizes |= {"time": minutes, "mem_per_cpu": memory}
+        every = [dict(zip(sizes, one, strict=True)) for one in product(*sizes.values())]
+        return [{"partition": partition, **one} for one in random.Random(0).sample(every, count)]
+
+    return [
+        *some(3 * SHAPES // 5, "cpu", cpus_per_task=(1, 2, 4, 8, 16, 32, 64)),
+        *some(SHAPES // 5, "cpu", nodes=(2, 4, 8), ntasks_per_node=(16, 32, 64)),
+        *some(SHAPES // 5, "gpu", gpus=(1, 2, 4, 8), cpus_per_task=(4, 8, 16)),
+    ]
