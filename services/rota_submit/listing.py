@@ -1,6 +1,7 @@
 """The verbs that read jobs: jobs, script and history."""
 
 import base64
+import re
 from collections.abc import Callable, Iterable
 
 import msgspec
@@ -12,8 +13,9 @@ from rota.api.jobs import JobQuery, ScriptPart, ScriptQuery
 from rota.errors import RotaError
 from rota.model.cluster import Cluster
 from rota.model.job import Job
+from rota.model.reasons import waiting_reason
 from rota.model.resources import Request
-from rota.model.states import ENDED
+from rota.model.states import ENDED, State
 from rota.service.process import now_ms
 from rota.store import jobs as stored_jobs
 from rota.store import lease
@@ -34,7 +36,7 @@ async def jobs(context: Context, caller: Caller, query: JobQuery) -> Page[msgspe
         raise RotaError("invalid", f"a job has no field {min(unknown)!r}")
     with invalid("malformed cursor"):
         after = parse_number(query.get("after", "0"), 1 << 32)
-    stalled = "reason" in names and (await lease.read(context.store)).expired
+    stalled = ("reason" in names or "reason" in query) and (await lease.read(context.store)).expired
     cluster, now = context.cluster, now_ms()
     visible, matches = visibility(caller, cluster, now), matcher(wanted)
 
@@ -53,8 +55,15 @@ async def jobs(context: Context, caller: Caller, query: JobQuery) -> Page[msgspe
         viewed = Viewed(match, cluster, now, stalled)
         return {name: field(viewed) for name, field in fields}
 
+    def waits_for(job: Job, reason: str) -> bool:
+        if job.status.state is not State.PENDING:
+            return False
+        return re.split("[,:]", waiting_reason(job, cluster, now, stalled).reason)[0] == reason
+
     def row(match: Match) -> dict[str, object] | None:
         if not (matches(match.job) and visible(match.job)):
+            return None
+        if "reason" in query and not waits_for(match.job, query["reason"]):
             return None
         try:
             return view(match)
@@ -62,7 +71,7 @@ async def jobs(context: Context, caller: Caller, query: JobQuery) -> Page[msgspe
             spec = replace(match.job.spec, request=Request())
             return view(match._replace(job=replace(match.job, spec=spec)))
 
-    return page((match.job.id, row(match)) for match in found)
+    return page(((match.job.id, row(match)) for match in found), query.get("limit"))
 
 
 def visibility(caller: Caller, cluster: Cluster, now: int) -> Callable[[Job], bool]:
