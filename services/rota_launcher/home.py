@@ -14,6 +14,7 @@ from rota.client.paths import SOCKET_NAME, SYSTEM_SOCKET, default_directory
 from rota.errors import RotaError
 from rota.model.record import Record
 from rota.service.settings import Settings
+from rota_deploy import files
 
 T = TypeVar("T")
 
@@ -117,11 +118,7 @@ class Home:
         self.write("processes.json", msgspec.json.encode(processes))
 
     def write(self, name: str, content: bytes) -> Path:
-        """A private file, replaced in one step."""
-        draft = self.etc / f".{name}"
-        draft.touch(0o600)
-        draft.write_bytes(content)
-        return draft.replace(self.etc / name)
+        return files.write(self.etc / name, content)
 
     def _load(self, name: str, into: type[T]) -> T | None:
         try:

@@ -9,6 +9,7 @@ import psutil
 
 from rota.errors import RotaError
 from rota_cli.options import Parser
+from rota_cli.rota import SERVICES
 from rota_cli.rota.arguments import DIRECTORY, JSON, parse
 from rota_launcher import servers
 from rota_launcher.home import Home, Running
@@ -26,6 +27,7 @@ class Row(TypedDict):
     name: str
     pid: int
     primary: NotRequired[bool]
+    monitor: NotRequired[str]  # Where a service answers /metrics, /healthz and /readyz.
 
 
 def main(words: list[str]) -> int:
@@ -36,6 +38,7 @@ def main(words: list[str]) -> int:
     primary = servers.current_primary(home, blueprint)
     rows = [row for one in home.processes() for row in _rows(one, primary)]
     if "json" in values:
+        _add_monitors(rows)
         print(json.dumps(rows))
         return 0
     print(f"{'ROLE':<11} {'NAME':<16} {'PID':>8}")
@@ -43,6 +46,15 @@ def main(words: list[str]) -> int:
         note = "  primary" if row.get("primary") else ""
         print(f"{row['role']:<11} {row['name']:<16} {row['pid']:>8}{note}")
     return 0
+
+
+def _add_monitors(rows: list[Row]) -> None:
+    """Each service listens on one port, which the kernel has chosen."""
+    listening = (one for one in psutil.net_connections("tcp4") if one.status == psutil.CONN_LISTEN)
+    ports = {one.pid: one.laddr.port for one in listening if one.laddr}
+    for row in rows:
+        if row["role"] in SERVICES and row["pid"] in ports:
+            row["monitor"] = f"http://{servers.LOOPBACK}:{ports[row['pid']]}"
 
 
 def _rows(one: Running, primary: str) -> Iterator[Row]:

@@ -43,7 +43,7 @@ class Supervisor:
         self._slots: dict[tuple[str, str], Slot] = {}
 
     async def run(self) -> None:
-        roster.write_server_files(self._home, self._blueprint)
+        roster.write_first_files(self._home, roster.plan_of(self._home, self._blueprint))
         await self._staff([])
         try:
             await together(self._keep_running(), self._follow_site())
@@ -105,7 +105,8 @@ class Supervisor:
                 await asyncio.sleep(_SITE_S if known else _TICK_S)
 
     async def _staff(self, nodes: list[str]) -> None:
-        wanted = {(m.role, m.name): m for m in roster.members(self._home, self._blueprint, nodes)}
+        plan = roster.plan_of(self._home, self._blueprint, nodes)
+        wanted = {(m.role, m.name): m for m in roster.members(self._home, self._blueprint, plan)}
         if wanted.keys() == self._slots.keys():
             return
         leaving = [one for one in self._running() if (one.role, one.name) not in wanted]

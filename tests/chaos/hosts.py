@@ -4,26 +4,21 @@ Nothing is added to the machine's own network. The campaign reaches in through U
 """
 
 import os
-import re
 import secrets
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import msgspec
-from msgspec.structs import replace
-
 from chaos.rig import Rig
 from chaos.workload import CAPACITY, SITE
 from harness import clean_environment
-from rota.bus import subjects
 from rota.service.settings import Settings
-from rota_launcher import roster, servers, teardown
+from rota_deploy.plan import Address
+from rota_launcher import roster, teardown
 from rota_launcher.home import Blueprint, Running, birth
 
 CONTROL = ("control1", "control2", "control3")
@@ -129,34 +124,22 @@ class Hosts(Rig):
         home, site = self.home, self.root / "slurm.conf"
         home.create()
         site.write_text(SITE)
+        ports = PORTS | {"web-1": 6820, "web-2": 6820}
         blueprint = Blueprint(
-            Settings(site_file=str(site)), 3, True, secrets.token_hex(32), "redis-1", PORTS
+            Settings(site_file=str(site)), 3, True, secrets.token_hex(32), "redis-1", ports
         )
         home.save_blueprint(blueprint)
-        roster.write_server_files(home, blueprint)
-        for member in roster.members(home, blueprint, COMPUTE):
-            if member.role not in roster.CONTROL:
-                yield member
-        shared = roster.shared_settings(home, blueprint)
+        plan = roster.plan_of(home, blueprint, COMPUTE)
+        tiers = ("redis", "sentinels", "nats", "routes")
+        plan = plan._replace(**{tier: _spread(getattr(plan, tier)) for tier in tiers})
+        roster.write_first_files(home, plan)
+        for name in (*plan.redis, *plan.sentinels):
+            with (home.etc / f"{name}.conf").open("a") as conf:
+                print("unixsocket", home.data / f"{name}.sock", file=conf)
+        yield from roster.members(home, blueprint, plan)
         for role in roster.CONTROL:
-            user = subjects.service(role)
-            signed = replace(shared, nats_user=user, nats_password=blueprint.password(user))
-            for name in (f"{role}-{number}" for number in (1, 2, 3)):
-                text = msgspec.toml.encode(replace(signed, watchdog_name=name))
-                variables = {"ROTA_CONFIG": str(home.write(f"{name}.toml", text))}
-                command = (sys.executable, "-P", "-m", "rota_cli.rota", role)
-                yield roster.Member(role, name, command, home.path, variables)
-        for file in [*home.etc.glob("*.conf"), *home.etc.glob("*.toml")]:
-            file.write_text(self._readdress(file.stem, file.read_text()))
-
-    def _readdress(self, owner: str, text: str) -> str:
-        for name, port in PORTS.items():
-            where = rf"{re.escape(servers.LOOPBACK)}(?=[: ]{port}\b)"
-            text = re.sub(where, ADDRESSES[host_of(name)], text)
-        if owner.startswith(("redis", "sentinel")):
-            listen = f"bind {ADDRESSES[host_of(owner)]}\nunixsocket {self.home.data}/{owner}.sock"
-            text = text.replace(f"bind {servers.LOOPBACK}", listen)
-        return text
+            if role != "watchdog":  # The blueprint has three of those.
+                yield roster.control_service(home, plan, role, f"{role}-3")
 
     def _keep_running(self) -> None:
         while not self._stopping.wait(0.2):
@@ -186,6 +169,10 @@ class Hosts(Rig):
         teardown.stop_cluster(self.home, self.home.processes())
         for child in self._children.values():
             child.wait(10)
+
+
+def _spread(servers: dict[str, Address]) -> dict[str, Address]:
+    return {name: at._replace(host=ADDRESSES[host_of(name)]) for name, at in servers.items()}
 
 
 def _run(*command: str) -> None:

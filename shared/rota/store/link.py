@@ -1,15 +1,17 @@
 """Round trips to one Redis or Sentinel. Any failure to get an answer is a retryable RotaError."""
 
 import asyncio
+import ssl
 from collections.abc import Sequence
 from typing import Any
 
 import redis.exceptions
-from redis.asyncio import BlockingConnectionPool
+from redis.asyncio import BlockingConnectionPool, SSLConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from rota.errors import RotaError
+from rota.service.settings import Settings, trust
 
 Command = Sequence[str | bytes | int]
 
@@ -18,9 +20,16 @@ _PASSING = ("BUSY", "LOADING", "MASTERDOWN", "MISCONF", "NOREPLICAS", "READONLY"
 _NOT_READY = (redis.exceptions.ReadOnlyError, redis.exceptions.MasterDownError)
 
 
+class _Verified(SSLConnection):
+    """The library's own context would trust the system's roots as well as `tls_ca`."""
+
+    def __init__(self, context: ssl.SSLContext, **options: Any) -> None:
+        super().__init__(**options)
+        self.ssl_context.context = context
+
+
 class Link:
     def __init__(self, url: str, password: str, tls_ca: str = "") -> None:
-        tls = {"ssl_ca_certs": tls_ca or None, "ssl_check_hostname": True}
         try:
             self._pool = BlockingConnectionPool.from_url(
                 url,
@@ -31,10 +40,12 @@ class Link:
                 socket_connect_timeout=None,
                 retry=Retry(NoBackoff(), 0),  # The library's own retries can run a function twice.
                 protocol=2,
-                **(tls if url.startswith("rediss:") else {}),
             )
         except ValueError as error:
             raise RotaError("invalid", f"bad address for Redis: {error}") from None
+        if tls_ca and self._pool.connection_class is SSLConnection:
+            self._pool.connection_class = _Verified
+            self._pool.connection_kwargs["context"] = trust(Settings(tls_ca=tls_ca))
 
     async def close(self) -> None:
         await self._pool.disconnect(inuse_connections=False)

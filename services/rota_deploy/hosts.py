@@ -1,0 +1,134 @@
+"""What each host of a site has in /etc/rota. The units in deploy/systemd run whatever is there."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from rota.service.settings import DEFAULT_FILE, Settings
+from rota.syntax import hostlist
+from rota.syntax.slurm_conf.reader import Pair
+from rota_deploy import roles, servers
+from rota_deploy.files import PRIVATE, File
+from rota_deploy.inventory import Inventory
+from rota_deploy.plan import Address, Plan, Tls
+from rota_deploy.tls import Identity
+
+ETC = DEFAULT_FILE.parent
+NATS_PORT, ROUTE_PORT, REDIS_PORT, SENTINEL_PORT, WEB_PORT = 4222, 6222, 6379, 26379, 6820
+# A watchdog's scheduler takes the port after its own.
+_MONITORS = {
+    "submit": 9651,
+    "tracker": 9652,
+    "accounting": 9653,
+    "watchdog": 9654,
+    "agent": 9656,
+}
+
+# Files belong to root and the group rota. The agent is root, and systemd hands web its own.
+_FOR_SERVICES, _FOR_ALL = 0o640, 0o644
+_TLS = Tls(f"{ETC}/ca.pem", f"{ETC}/host.crt", f"{ETC}/host.key")
+_HEADING = "# Written by `rota init`, whose next copy replaces it.\n"
+
+
+class Credentials(NamedTuple):
+    ca: bytes
+    servers: Mapping[str, Identity]  # By control host.
+    web: Identity | None  # If it is not the servers'.
+
+
+def plan_site(
+    inventory: Inventory, settings: Settings, nodes: Iterable[str], secret: Callable[[str], str]
+) -> Plan:
+    def on_each(port: int) -> dict[str, Address]:
+        return {host: Address(address, port) for host, address in inventory.control.items()}
+
+    several = len(inventory.control) > 1
+    return Plan(
+        settings=replace(
+            settings,
+            admin_hosts=(hostlist.compress({*inventory.control, *inventory.admin}),),
+            login_hosts=(hostlist.compress(inventory.login),) if inventory.login else (),
+            publishers=inventory.publishers,
+            web_cert=f"{ETC}/web.crt",
+            web_key=f"{ETC}/web.key",
+        ),
+        hosts=dict.fromkeys((*inventory.control, *inventory.admin, *inventory.login, *nodes)),
+        redis=on_each(REDIS_PORT),
+        primary=next(iter(inventory.control)),
+        sentinels=on_each(SENTINEL_PORT) if several else {},
+        nats=on_each(NATS_PORT),
+        routes=on_each(ROUTE_PORT) if several else {},
+        secret=secret,
+        tls=_TLS,
+    )
+
+
+def of_any_host(plan: Plan, host: str, nodes: Collection[str], ca: bytes) -> dict[str, File]:
+    agent = roles.agent(plan, host, runs_jobs=host in nodes, monitor_listen=_monitor(plan, "agent"))
+    return {DEFAULT_FILE.name: _text(agent, PRIVATE), "ca.pem": File(ca, _FOR_ALL)}
+
+
+def of_control_host(plan: Plan, host: str, site: str, credentials: Credentials) -> dict[str, File]:
+    identity = credentials.servers[host]
+    web = credentials.web or identity
+    listen = plan.settings.web_listen
+    if listen == Settings().web_listen:
+        listen = str(plan.nats[host].listening._replace(port=WEB_PORT))
+    texts = {
+        "slurm.conf": site,
+        "nats.conf": servers.nats_conf(plan, host),
+        "redis.conf": servers.redis_conf(plan, host),
+        "submit.toml": _service(plan, "submit"),
+        "tracker.toml": _service(plan, "tracker"),
+        "watchdog.toml": _service(plan, "watchdog", watchdog_name=host),
+    }
+    if plan.sentinels:
+        texts["sentinel.conf"] = servers.sentinel_conf(plan, host)
+    if host == plan.primary or not keeps_history_alone(plan):
+        texts["accounting.toml"] = _service(plan, "accounting")
+    return {
+        **{name: _text(text, _FOR_SERVICES) for name, text in texts.items()},
+        "host.crt": File(identity.certificate, _FOR_ALL),
+        "host.key": File(identity.key, _FOR_SERVICES),
+        "web.toml": _text(roles.service(plan, "web", web_listen=listen), PRIVATE),
+        "web.crt": File(web.certificate, _FOR_ALL),
+        "web.key": File(web.key, PRIVATE),
+    }
+
+
+def of_client(plan: Plan, sender: str, ca: bytes) -> dict[str, File]:
+    login = _text(roles.client(plan, sender), PRIVATE)
+    return {DEFAULT_FILE.name: login, "ca.pem": File(ca, _FOR_ALL)}
+
+
+def keeps_history_alone(plan: Plan) -> bool:
+    """Whether history is a file on the first control host."""
+    return plan.settings.database_url.startswith("sqlite")
+
+
+def flatten(statements: Iterable[Iterable[Pair]]) -> str:
+    """A slurm.conf with its includes in place, which means the same on any host."""
+
+    def spelled(pair: Pair) -> str:
+        text = pair.value.replace("#", "\\#")
+        if text and not set(text) & set("'\" \t\\"):
+            return f"{pair.key}={text}"
+        mark = "'" if '"' in text else '"'
+        return f"{pair.key}={mark}{text}{mark}"
+
+    return "".join(" ".join(map(spelled, pairs)) + "\n" for pairs in statements)
+
+
+def _service(plan: Plan, role: str, **own: object) -> str:
+    return roles.service(plan, role, monitor_listen=_monitor(plan, role), **own)
+
+
+def _monitor(plan: Plan, role: str) -> str:
+    """The site's own setting chooses only the interface."""
+    interface = (plan.settings.monitor_listen or "0.0.0.0:0").rpartition(":")[0]
+    return f"{interface}:{_MONITORS[role]}"
+
+
+def _text(text: str, mode: int) -> File:
+    return File((_HEADING + text).encode(), mode)

@@ -1,0 +1,61 @@
+"""Where a cluster's servers are, and who may sign in. Every generated file follows from this."""
+
+import ipaddress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import NamedTuple
+
+from rota.bus import permissions, subjects
+from rota.service.settings import Settings
+
+# The names of the secrets that are no NATS user's.
+REDIS, ROUTE, TOKENS = "redis", "route", "token"
+
+
+def is_ip(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def listening(self) -> "Address":
+        """A name stands for every interface, as a host's own name often resolves to loopback."""
+        return self if is_ip(self.host) else self._replace(host="0.0.0.0")
+
+
+class Tls(NamedTuple):
+    """Paths on a server's own host."""
+
+    ca: str
+    certificate: str
+    key: str
+
+
+class Plan(NamedTuple):
+    """Servers are listed by name. With one of each, there are no Sentinels and no routes."""
+
+    settings: Settings  # What holds for the whole cluster.
+    hosts: Collection[str]  # Each has an agent.
+    redis: Mapping[str, Address]
+    primary: str  # The Redis that starts as the primary.
+    sentinels: Mapping[str, Address]
+    nats: Mapping[str, Address]
+    routes: Mapping[str, Address]
+    secret: Callable[[str], str]  # Of a NATS user, or one of those above.
+    tls: Tls | None = None
+
+    def users(self) -> Iterator[tuple[str, permissions.Permissions]]:
+        services = map(subjects.service, permissions.SERVICES)
+        for sender in (*services, *map(subjects.host, self.hosts)):
+            yield sender, permissions.of(sender)
+        for name, users in self.settings.publishers.items():
+            yield (sender := subjects.publisher(name)), permissions.of(sender, users)
