@@ -52,7 +52,7 @@ def stop_cluster(home: Home, processes: list[Running]) -> None:
     stop(of("watchdog"))
     with contextlib.suppress(RotaError):  # They are killed below in any case.
         _cancel_running_jobs(LocalClient(str(home.socket), patience=0))
-    stop(of("agent", "submit", "tracker", "accounting", "sentinel"))
+    stop(of("agent", "web", "submit", "tracker", "accounting", "sentinel"))
     _end_keepers(path for path in home.spools.iterdir() if path.is_dir())
     stop(of("nats", "redis"))
     for socket in (home.socket, *home.spools.glob("*.sock")):
