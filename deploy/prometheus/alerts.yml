@@ -66,7 +66,7 @@ groups:
       - alert: RotaSlowCycles
         expr: >
           max by (cluster, phase)
-          (histogram_quantile(0.99, rate(rota_scheduler_cycle_seconds_bucket[5m]))) > 0.5
+          (histogram_quantile(0.99, rate(rota_scheduler_cycle_phase_seconds_bucket[5m]))) > 0.5
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -158,12 +158,12 @@ tests:
   - name: the slow phase is named
     interval: 1m
     input_series:
-      - {series: 'rota_scheduler_cycle_seconds_bucket{phase="plan",le="0.25"}', values: 0+100x15}
-      - {series: 'rota_scheduler_cycle_seconds_bucket{phase="plan",le="1.0"}', values: 0+100x15}
-      - {series: 'rota_scheduler_cycle_seconds_bucket{phase="plan",le="+Inf"}', values: 0+100x15}
-      - {series: 'rota_scheduler_cycle_seconds_bucket{phase="commit",le="0.25"}', values: 0+90x15}
-      - {series: 'rota_scheduler_cycle_seconds_bucket{phase="commit",le="1.0"}', values: 0+100x15}
-      - {series: 'rota_scheduler_cycle_seconds_bucket{phase="commit",le="+Inf"}', values: 0+100x15}
+      - {series: 'rota_scheduler_cycle_phase_seconds_bucket{phase="plan",le="0.25"}', values: 0+100x15}
+      - {series: 'rota_scheduler_cycle_phase_seconds_bucket{phase="plan",le="1.0"}', values: 0+100x15}
+      - {series: 'rota_scheduler_cycle_phase_seconds_bucket{phase="plan",le="+Inf"}', values: 0+100x15}
+      - {series: 'rota_scheduler_cycle_phase_seconds_bucket{phase="commit",le="0.25"}', values: 0+90x15}
+      - {series: 'rota_scheduler_cycle_phase_seconds_bucket{phase="commit",le="1.0"}', values: 0+100x15}
+      - {series: 'rota_scheduler_cycle_phase_seconds_bucket{phase="commit",le="+Inf"}', values: 0+100x15}
     alert_rule_test:
       - {alertname: RotaSlowCycles, eval_time: 9m}
       - alertname: RotaSlowCycles

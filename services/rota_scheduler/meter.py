@@ -40,6 +40,7 @@ class Meter:
 
     def count_cycle(self, cycle_us: int) -> None:
         self._tally.peak(totals.LONGEST_CYCLE_US, cycle_us)
+        self._tally.observe(totals.CYCLE, sum(self._laps.values()))
         for phase, seconds in self._laps.items():
             self._tally.observe(totals.PHASES[phase], seconds)
 

@@ -38,8 +38,10 @@ async def overview(context: Context, caller: Caller, _: object) -> Overview:
         firing = Counter(one["name"] for one in context.alerts.views() if one["state"] == "firing")
     return {
         **pulse,
+        "cluster": context.cluster.site.cluster,
         "epoch": context.last_lease.epoch,
         "restarts": {cause: counted.count(totals.restarts(cause)) for cause in totals.CAUSES},
+        "cycle": counted.distribution(totals.CYCLE),
         "phases": {name: counted.distribution(kind) for name, kind in totals.PHASES.items()},
         "start_latency": counted.distribution(totals.START_LATENCY),
         "accounting_lag_s": backlog.waited_ms / 1000 if backlog else None,
@@ -90,10 +92,6 @@ async def _pulse(context: Context) -> tuple[Pulse, totals.Backlog | None]:
         "since": counted.since // 1000,
     }
     return pulse, backlog
-
-
-async def overview(context: Context, caller: Caller, _: object) -> Diagnosis:
-    return await diag(context, caller, _)
 
 
 async def alerts(context: Context, caller: Caller, _: object) -> list[AlertView]:

@@ -3,6 +3,7 @@
 import asyncio
 import http.client
 import logging
+import re
 import time
 import urllib.request
 from collections.abc import Iterable
@@ -10,6 +11,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from rota.api.cluster import ALERTS
 from rota.model.alerts import Alert, Finding, Key
 from rota.service.process import now_ms
 
@@ -21,24 +23,22 @@ _VALID_MS = 4000 * REPEAT_S
 _RETRY_S = 1
 _TIMEOUT_S = 5
 _PATH = "/api/v2/alerts"
-_SEVERITY = {
-    **dict.fromkeys(
-        ("AccountingLagging", "JobQuarantined", "SchedulerCrashed", "WatchdogSilent"), "warning"
-    ),
-    ALWAYS.name: "none",
-}
+_SEVERITY = ALERTS | {ALWAYS.name: "none"}
+_UNFIT = re.compile(r"\A(?=\d)|\W", re.ASCII)  # For an annotation's name, which may be a node's.
 
 
 def encode(alerts: Iterable[Alert], labels: dict[str, str], now: int) -> bytes:
     def document(alert: Alert) -> object:
         finding = alert.finding
         own = {"alertname": finding.name, "severity": _SEVERITY.get(finding.name, "critical")}
-        details = {name.replace(" ", "_"): text for name, text in finding.details.items()}
+        details = {_UNFIT.sub("_", name): text for name, text in finding.details.items()}
+        # Another host's clock may have given `since`, and an end before the start is refused.
+        ends_at = max(alert.resolved_at or now + _VALID_MS, alert.since)
         return {
             "labels": labels | own | ({"subject": finding.subject} if finding.subject else {}),
-            "annotations": {"summary": finding.summary, **details},
+            "annotations": details | {"summary": finding.summary},
             "startsAt": datetime.fromtimestamp(alert.since / 1000, UTC),
-            "endsAt": datetime.fromtimestamp((alert.resolved_at or now + _VALID_MS) / 1000, UTC),
+            "endsAt": datetime.fromtimestamp(ends_at / 1000, UTC),
         }
 
     return msgspec.json.encode([document(alert) for alert in alerts])

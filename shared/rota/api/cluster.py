@@ -121,6 +121,23 @@ class Pause(TypedDict, total=False):
     reason: Text
 
 
+ALERTS = {  # With their severities. docs/alerts.md explains each.
+    "AccountingLagging": "warning",
+    "BusUnreachable": "critical",
+    "CommitsRefused": "critical",
+    "JobQuarantined": "warning",
+    "NodeClosed": "critical",
+    "ProbeFailed": "critical",
+    "SchedulerCrashed": "warning",
+    "SchedulerStalled": "critical",
+    "StartsStalled": "critical",
+    "StoreFull": "critical",
+    "StoreUnreachable": "critical",
+    "TrackerStalled": "critical",
+    "WatchdogSilent": "warning",
+}
+
+
 class AlertView(TypedDict):
     name: str
     state: Literal["firing", "resolved"]
@@ -195,8 +212,10 @@ class Census(TypedDict):
 class Overview(Pulse):
     """The whole cluster in figures, with nothing of any one job or user."""
 
+    cluster: str
     epoch: int  # How many times a scheduler has taken the lead.
     restarts: dict[str, int]  # Of schedulers by their watchdogs, ever: stalled, crashed.
+    cycle: Distribution  # The whole of it.
     phases: dict[str, Distribution]  # Of a cycle: read, sort, plan, commit, wake.
     start_latency: Distribution
     accounting_lag_s: float | None  # Of the oldest unrecorded entry. None: Redis is away.

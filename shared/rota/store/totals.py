@@ -30,10 +30,12 @@ class Timing(NamedTuple):
         return f"{self.name}:sum"
 
 
-_CYCLE_S = (0.0001, 0.0005, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1)
+_PHASE_S = (0.0001, 0.0005, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1)
+_CYCLE_MS = (1, 2, 5, *range(10, 60, 5), 60, *range(75, 301, 25), 400, 500, 1000, 2500)
 _WAIT_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 120, 600, 3600, 4 * 3600, 24 * 3600)
 
-PHASES = {name: Timing(name, _CYCLE_S) for name in ("read", "sort", "plan", "commit", "wake")}
+CYCLE = Timing("cycle", tuple(ms / 1000 for ms in _CYCLE_MS))  # All its phases together.
+PHASES = {name: Timing(name, _PHASE_S) for name in ("read", "sort", "plan", "commit", "wake")}
 START_LATENCY = Timing("start", _WAIT_S)
 LONGEST_CYCLE_US = "longest_cycle"
 CAUSES = ("stalled", "crashed")
