@@ -12,14 +12,17 @@ from functools import partial
 from rota.bus import subjects
 from rota.bus.connection import Bus
 from rota.errors import RotaError
+from rota.model.decisions import Start
 from rota.planner.plan import Plan, plan
 from rota.planner.state import PlannerState
+from rota.service import logs
 from rota.service.process import Outage, now_ms, together
 from rota.service.progress import Progress
 from rota.service.settings import Settings
 from rota.store import jobs, lease
 from rota.store.connection import Store
 from rota.store.mirror import Mirror
+from rota.syntax import hostlist
 from rota_scheduler.meter import Meter
 
 log = logging.getLogger(__name__)
@@ -47,6 +50,13 @@ async def serve(settings: Settings) -> None:
 async def _connect(settings: Settings, stack: contextlib.AsyncExitStack) -> tuple[Store, Bus]:
     store = await stack.enter_async_context(Store(settings))
     return store, await stack.enter_async_context(Bus(settings, subjects.service("scheduler")))
+
+
+def _log_starts(starts: list[Start]) -> None:
+    for start in starts if log.isEnabledFor(logging.DEBUG) else ():
+        with logs.about(job=start.id):
+            task = "" if start.task is None else f" task {start.task}"
+            log.debug("started%s on %s", task, hostlist.compress(start.allocation.nodes))
 
 
 class Scheduler:
@@ -87,7 +97,8 @@ class Scheduler:
 
     async def _quarantine(self, job: int, error: Exception) -> None:
         """One bad record must not stop the cluster. The watchdogs raise the alert."""
-        log.error("the planner failed on job %d, which is now held", job, exc_info=error)
+        with logs.about(job=job):
+            log.error("the planner failed on job %d, which is now held", job, exc_info=error)
         self._progress.focus(0)
         self._mirror.state.rebuild()
         if not await jobs.quarantine(self._store, job, f"the planner failed on it: {error!r}"):
@@ -196,6 +207,7 @@ class Scheduler:
             await self._recover()
         elif planned:
             self.meter.count_starts(planned.starts, known)
+            _log_starts(planned.starts)
             self._refusals = 0
             self._mirror.state.settle(planned.findings)
 

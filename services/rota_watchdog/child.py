@@ -13,6 +13,7 @@ from collections.abc import AsyncIterator
 import psutil
 
 from rota.service.progress import PROGRESS_FD, STACK_FD, STACK_SIGNAL, Gauge, map_gauge
+from rota.service.settings import Settings
 from rota.store.lease import Identity
 
 COMMAND = (sys.executable, "-P", "-m", "rota_cli.rota", "scheduler")
@@ -83,8 +84,14 @@ class Child:
                 self._process.send_signal(number)
 
 
+def _next_port(address: str) -> str:
+    """Port 0 stands for any that is free."""
+    host, _, port = address.rpartition(":")
+    return f"{host}:{int(port) and int(port) + 1}"
+
+
 @contextlib.asynccontextmanager
-async def spawn() -> AsyncIterator[Child]:
+async def spawn(settings: Settings) -> AsyncIterator[Child]:
     with (
         open(os.memfd_create("progress"), "r+b") as progress,  # noqa: ASYNC230
         open(os.memfd_create("stacks"), "r+b") as stacks,  # noqa: ASYNC230
@@ -92,6 +99,8 @@ async def spawn() -> AsyncIterator[Child]:
         progress.truncate(ctypes.sizeof(Gauge))
         shared = {PROGRESS_FD: progress.fileno(), STACK_FD: stacks.fileno()}
         inherited = {name: text for name, text in os.environ.items() if name != "NOTIFY_SOCKET"}
+        if settings.monitor_listen:
+            inherited["ROTA_MONITOR_LISTEN"] = _next_port(settings.monitor_listen)
         process = await asyncio.create_subprocess_exec(
             *COMMAND,
             pass_fds=tuple(shared.values()),

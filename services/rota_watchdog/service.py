@@ -6,6 +6,7 @@ import time
 from rota.bus import subjects
 from rota.bus.connection import Bus
 from rota.errors import RotaError
+from rota.service import monitoring
 from rota.service.process import together
 from rota.service.settings import Settings
 from rota.store import vitals
@@ -36,6 +37,9 @@ class Watchdog:
         self._herald = Herald(settings, self._bus)
         self._examiners = Examiners(settings, self._assessor, lambda: self._herald.speaks)
         self._systemd = Notifier()
+        self._has_store = False
+        monitoring.needs("Redis", lambda: self._has_store)
+        monitoring.needs("its scheduler", lambda: self._supervisor.healthy)
 
     async def run(self) -> None:
         self._systemd.send("READY=1")
@@ -74,6 +78,7 @@ class Watchdog:
                 if error.code == "invalid":
                     raise
                 cause = error.message
+            self._has_store = found is not None
             self._assessor.take(Reading(time.monotonic(), found, cause, self._bus.steady_for() > 0))
             await asyncio.sleep(READ_S)
 

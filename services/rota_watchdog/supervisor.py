@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from rota.errors import RotaError
 from rota.model.alerts import Finding
+from rota.service import logs
 from rota.service.settings import Settings
 from rota.store import jobs, lease, totals
 from rota.store.connection import Store
@@ -54,13 +55,17 @@ class Supervisor:
         return fresh and not self._failed_at
 
     @property
+    def healthy(self) -> bool:
+        return bool(self.child and self.child.ready_at and not self.finding)
+
+    @property
     def leads(self) -> bool:
         vitals = self._assessor.vitals
         return bool(self.child and self.child.identity == lease.Identity(vitals.host, vitals.pid))
 
     async def run(self) -> None:
         while True:
-            async with spawn() as self.child:
+            async with spawn(self._settings) as self.child:
                 await self._put_down(self.child, await self._watch(self.child))
             await asyncio.sleep(self._backoff_s)
             self._backoff_s = min(2 * self._backoff_s or 0.25, MOST_BACKOFF_S)
@@ -118,5 +123,6 @@ class Supervisor:
         host, pid = child.identity.host, child.identity.pid
         summary = f"scheduler {pid} on {host} {what}, while {phase}"
         details = {"host": host, "pid": str(pid), "phase": phase, "stack": stack}
-        log.error("%s%s", summary, stack and f"\n{stack.rstrip()}")
+        with logs.about(job=child.job):
+            log.error("%s", summary, extra={"stack": stack})
         self.finding, self._failed_at = Finding(alert, summary, details=details), time.monotonic()

@@ -44,7 +44,10 @@ def render(service: str, others: Iterable[Metric] = ()) -> bytes:
 def _own(service: str) -> Iterator[Metric]:
     yield _info(service)
     yield labelled(
-        "rota_service_ready", "Whether the process has what it needs.", "need", monitoring.readiness()
+        "rota_service_ready",
+        "Whether the process has what it needs.",
+        "need",
+        monitoring.readiness(),
     )
     yield labelled(
         "rota_service_log_records_total",

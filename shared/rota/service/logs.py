@@ -65,12 +65,14 @@ class _Formatter(logging.Formatter):
         fields = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
-            "service": self._service,
+            "service": self._service or None,
             "pid": record.process,
             "logger": record.name,
             "message": message,
         }
-        return json.dumps(fields | {**_tags.get()} | ({"stack": stack} if stack else {}), default=str)
+        return json.dumps(
+            fields | {**_tags.get()} | ({"stack": stack} if stack else {}), default=str
+        )
 
     def _text(self, record: logging.LogRecord, message: str, stack: str) -> str:
         """Tags come before the message, where it cannot imitate them."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 import time
 from collections.abc import Callable, Coroutine
@@ -10,6 +11,7 @@ from typing import Any
 import uvloop
 
 from rota.errors import RotaError
+from rota.service import logs, monitoring
 from rota.service.settings import Settings, load_settings
 
 log = logging.getLogger(__name__)
@@ -23,18 +25,22 @@ def run_service(
     serve: Callable[[Settings], Coroutine[Any, Any, None]], given: Settings | None = None
 ) -> int:
     """Run `serve` until TERM or INT cancels it, and return the exit status."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s[%(process)d]: %(message)s")
+    package, _, module = serve.__module__.partition(".")
+    role = package.removeprefix("rota_") if module == "service" else ""  # Else it is a mere helper.
+    logs.configure(role, os.environ.get("ROTA_LOG_FORMAT", "").lower())  # For faults in settings.
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # Commands die of it; a service must not.
 
     async def main() -> None:
         settings = given or load_settings()
-        logging.getLogger().setLevel(settings.log_level.upper())
-        service = asyncio.create_task(serve(settings))
+        logs.configure(role, settings.log_format, settings.log_level)
+        tasks = [service := asyncio.create_task(serve(settings))]
+        if role and (address := settings.monitor_listen):
+            tasks.append(asyncio.create_task(monitoring.Monitor(role).run(address)))
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, service.cancel)
-        await asyncio.wait([service])
-        if not service.cancelled():
-            service.result()
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        if not (first := done.pop()).cancelled():
+            first.result()
 
     try:
         uvloop.run(main())
@@ -60,11 +66,15 @@ async def together(*loops: Coroutine[Any, Any, None]) -> None:
 
 
 class Outage:
-    """Absorbs a peer's absence in a loop, and logs only its beginning and its end."""
+    """Absorbs a peer's absence in a loop, and logs only its beginning and its end.
+
+    The process is ready only while the loop's last round has gone through.
+    """
 
     def __init__(self, work: str) -> None:
         self._work = work
-        self.ongoing = False
+        self.ongoing = self._working = False
+        monitoring.needs(work, lambda: self._working)
 
     def __enter__(self) -> None:
         pass
@@ -75,5 +85,5 @@ class Outage:
             log.warning("%s is interrupted: %s", self._work, error)
         elif error is None and self.ongoing:
             log.info("%s has resumed", self._work)
-        self.ongoing = away
+        self.ongoing, self._working = away, error is None
         return away
