@@ -1,18 +1,21 @@
-"""scontrol ping, takeover and reconfigure."""
+"""scontrol ping, takeover, reconfigure and token."""
 
 from __future__ import annotations
 
 from rota.client.local import LocalClient
 from rota.errors import RotaError
+from rota_cli import job_values as value
 from rota_cli.command import CommandError, complain
-from rota_cli.scontrol.words import expect, refusal
+from rota_cli.scontrol.words import abbreviates, aborted, expect, refusal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.api.cluster import Diagnosis, Reconfigured
+    from rota.api.tokens import Token, TokenRequest
     from rota_cli.scontrol.words import Session
 
 _PING_PATIENCE_S = 3
+_LONGEST_LIFESPAN_S = (1 << 31) - 2
 
 
 def ping(session: Session, words: list[str]) -> int:
@@ -24,20 +27,20 @@ def ping(session: Session, words: list[str]) -> int:
         print("Slurmctld(primary) at (null) is DOWN", flush=True)
         raise
     print(*liveness(diagnosis), sep="\n")
-    return int(not _is_up(diagnosis))
+    return int(not is_up(diagnosis))
 
 
 def liveness(diagnosis: Diagnosis) -> list[str]:
     """The leader is the primary. Each warm standby is a backup."""
     leader, standbys = diagnosis["leader"], diagnosis["standby_hosts"]
-    host, state = leader["host"] if leader else "(null)", "UP" if _is_up(diagnosis) else "DOWN"
+    host, state = leader["host"] if leader else "(null)", "UP" if is_up(diagnosis) else "DOWN"
     lines = [f"Slurmctld(primary) at {host} is {state}"]
     for number, standby in enumerate(standbys, 1):
         lines.append(f"Slurmctld(backup{number if len(standbys) > 1 else ''}) at {standby} is UP")
     return lines
 
 
-def _is_up(diagnosis: Diagnosis) -> bool:
+def is_up(diagnosis: Diagnosis) -> bool:
     return bool(diagnosis["leader"]) and not (diagnosis["stalled"] or diagnosis["store_error"])
 
 
@@ -60,3 +63,30 @@ def reconfigure(session: Session, words: list[str]) -> int:
     for warning in () if session.flags.get("quiet") else result["warnings"]:
         complain(f"scontrol: warning: {warning}")
     return 0
+
+
+def token(session: Session, words: list[str]) -> int:
+    request: TokenRequest = {}
+    for word in words:
+        key, _, text = word.partition("=")
+        if text and abbreviates(key, "life[span]"):
+            request["lifespan"] = _lifespan(text)
+        elif text and abbreviates(key, "user[name]"):
+            request["user"] = value.text(text)
+        else:
+            raise aborted("Invalid option", word)
+    try:
+        issued: Token = session.client.call("token", request)
+    except RotaError as error:
+        raise refusal("scontrol: error: no token", error) from None
+    print(f"SLURM_JWT={issued['token']}")
+    return 0
+
+
+def _lifespan(text: str) -> int:
+    if text.lower() in ("infinite", "unlimited"):
+        return _LONGEST_LIFESPAN_S
+    try:
+        return value.integer(text, 1, _LONGEST_LIFESPAN_S)
+    except ValueError as error:
+        raise CommandError(f"scontrol: error: lifespan is in seconds: {error}") from None

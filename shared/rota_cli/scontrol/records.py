@@ -9,9 +9,9 @@ import os
 
 from rota.client.local import decode
 from rota.limits import UNLIMITED
-from rota.syntax.hostlist import compress
 from rota.syntax.memory import format_memory
 from rota.syntax.times import format_duration
+from rota_cli import tres
 from rota_cli.lookup import job_label
 from rota_cli.options import version
 
@@ -19,7 +19,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from rota.api.cluster import BurstBufferView, GresView, LicenseView, NodeView, PartitionView
+    from rota.api.cluster import BurstBufferView, LicenseView, NodeView, PartitionView
     from rota.api.jobs import JobView, StepView
     from rota.api.reservations import ReservationView
     from rota_cli.layout import Style
@@ -80,10 +80,10 @@ def job_lines(job: JobView, style: Style, details: bool) -> Iterator[str]:
     yield f"StdOut={_path(job['stdout'])}"
     yield from _if_set(
         BurstBuffer=f"capacity={format_memory(job['burst_buffer'])}" if job["burst_buffer"] else "",
-        MemPerTres=_as_tres(f"gpu:{job['mem_per_gpu']}" if job["mem_per_gpu"] else ""),
-        TresPerJob=_as_tres(job["gpus_per_job"]),
-        TresPerNode=_as_tres(job["gres"]),
-        TresPerTask=_as_tres(job["gpus_per_task"]),
+        MemPerTres=tres.from_gres(f"gpu:{job['mem_per_gpu']}" if job["mem_per_gpu"] else ""),
+        TresPerJob=tres.from_gres(job["gpus_per_job"]),
+        TresPerNode=tres.from_gres(job["gres"]),
+        TresPerTask=tres.from_gres(job["gpus_per_task"]),
     )
     if job["mail_type"]:
         yield f"MailUser={job['mail_user'] or job['user']} MailType={job['mail_type']}"
@@ -104,9 +104,8 @@ def _job_size(job: JobView) -> Iterator[str]:
         f"NumCPUs={job['cpus']} NumTasks={job['tasks']} CPUs/Task={job['cpus_per_task']} "
         f"ReqB:S:C:T=0:0:*:{job['threads_per_core'] or '*'}"
     )
-    tres = _tres(job["cpus"], job["memory"], job["nodes"], job["billing"], job["gpus"])
-    yield f"TRES={tres}"  # Its name before Slurm 23.02.
-    yield f"{'Alloc' if started else 'Req'}TRES={tres}"
+    yield f"TRES={tres.of_job(job)}"  # Its name before Slurm 23.02.
+    yield f"{'Alloc' if started else 'Req'}TRES={tres.of_job(job)}"
     yield f"Socks/Node=* NtasksPerN:B:S:C={job['tasks_per_node'] or 0}:0:*:* CoreSpec=*"
     per_cpu = job["mem_per_cpu"]
     yield (
@@ -129,7 +128,6 @@ def step_lines(job: JobView, step: StepView, style: Style) -> Iterator[str]:
 
 def node_lines(node: NodeView, style: Style, details: bool) -> Iterator[str]:
     name, cpus, features = node["name"], node["cpus"], ",".join(node["features"]) or _NULL
-    gpus = [gres for gres in node["gres"] if gres["name"] == "gpu"]
     flags = {
         "COMPLETING": node["completing"],
         "DRAIN": node["drain"],
@@ -143,10 +141,10 @@ def node_lines(node: NodeView, style: Style, details: bool) -> Iterator[str]:
     yield f"CPUAlloc={node['cpus_allocated']} CPUEfctv={cpus} CPUTot={cpus} CPULoad=N/A"
     yield f"AvailableFeatures={features}"
     yield f"ActiveFeatures={features}"
-    yield f"Gres={','.join(_gres(gres, gres['count']) for gres in node['gres']) or _NULL}"
+    yield f"Gres={tres.gres_of(node) or _NULL}"
     if details:
         yield "GresDrain=N/A"
-        yield f"GresUsed={','.join(map(_gres_used, node['gres'])) or _NULL}"
+        yield f"GresUsed={tres.gres_used_on(node) or _NULL}"
     yield f"NodeAddr={name} NodeHostName={name} Version={version().split()[-1]}"
     yield (
         f"RealMemory={node['memory']} AllocMem={node['memory_allocated']} FreeMem=N/A "
@@ -158,23 +156,13 @@ def node_lines(node: NodeView, style: Style, details: bool) -> Iterator[str]:
     )
     yield from _if_set(Partitions=",".join(node["partitions"]))
     yield f"BootTime={style.instant(node['boot_time']) if node['boot_time'] else 'None'}"
-    yield f"CfgTRES={_tres(cpus, node['memory'], 0, cpus, sum(gres['count'] for gres in gpus))}"
-    used = sum(gres["used"] for gres in gpus)
-    yield f"AllocTRES={_tres(node['cpus_allocated'], node['memory_allocated'], 0, 0, used)}"
+    yield f"CfgTRES={tres.of_node(node)}"
+    yield f"AllocTRES={tres.booked_on(node)}"
     yield from _if_set(Containment=node["containment"])
     if node["reason"]:
         signature = f" [{node['reason_user']}@{style.instant(node['reason_time'])}]"
         yield f"Reason={node['reason']}{signature if node['reason_time'] else ''}"
     yield from _if_set(ReservationName=",".join(node["reservations"]))
-
-
-def _gres(gres: GresView, count: int) -> str:
-    return ":".join(filter(None, (gres["name"], gres["type"], str(count))))
-
-
-def _gres_used(gres: GresView) -> str:
-    indices = compress(map(str, gres["used_indices"])).strip("[]") or "N/A"
-    return _gres(gres, gres["used"]) + (f"(IDX:{indices})" if gres["name"] == "gpu" else "")
 
 
 def partition_lines(part: PartitionView) -> Iterator[str]:
@@ -212,15 +200,8 @@ def partition_lines(part: PartitionView) -> Iterator[str]:
         f"{_memory_limit('Def', part['def_mem_per_cpu'], part['def_mem_per_node'])} "
         f"{_memory_limit('Max', part['max_mem_per_cpu'], part['max_mem_per_node'])}"
     )
-    tres = _tres(cpus, part["memory"], part["nodes"], part["billing_total"], part["gpus"])
-    yield f"TRES={tres or _NULL}"
-    yield from _if_set(TRESBillingWeights=",".join(map(_weight, part["billing"].items())))
-
-
-def _weight(item: tuple[str, float]) -> str:
-    name, weight = item
-    amount, unit = (weight * 1024, "G") if name in ("mem", "bb") else (weight, "")
-    return f"{name}={amount:.12f}".rstrip("0").rstrip(".") + unit
+    yield f"TRES={tres.of_partition(part) or _NULL}"
+    yield from _if_set(TRESBillingWeights=tres.billing_weights(part))
 
 
 def _access(kind: str, allowed: list[str], denied: list[str]) -> str:
@@ -267,21 +248,6 @@ def burst_buffer_lines(buffer: BurstBufferView) -> Iterator[str]:
         f"Name=rota DefaultPool={_NULL} Granularity=1M TotalSpace={format_memory(total)} "
         f"FreeSpace={format_memory(max(total - used, 0))} UsedSpace={format_memory(used)}"
     )
-
-
-def _tres(cpus: int, memory: int, nodes: int, billing: int, gpus: int) -> str:
-    amounts = {
-        "cpu": cpus,
-        "mem": memory and format_memory(memory),
-        "node": nodes,
-        "billing": billing,
-        "gres/gpu": gpus,
-    }
-    return ",".join(f"{name}={amount}" for name, amount in amounts.items() if amount)
-
-
-def _as_tres(gres: str) -> str:
-    return ",".join(f"gres/{item}" for item in gres.split(",") if item)
 
 
 def _if_set(**values: str) -> Iterator[str]:

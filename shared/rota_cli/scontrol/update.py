@@ -5,6 +5,7 @@ from __future__ import annotations
 from rota.errors import RotaError
 from rota.limits import UNLIMITED
 from rota_cli import job_values as value
+from rota_cli import tres
 from rota_cli.command import CommandError
 from rota_cli.job_options import DEFAULT_NICE
 from rota_cli.scontrol import jobs, reservations
@@ -27,19 +28,6 @@ _PARTITION_NAME = "par[titionname]"
 _ABSENT = "ste[pid] fro[ntendname] slurmctldd[ebug] suspendexc[nodes]"
 
 
-def _gres(word: str) -> str:
-    """Takes back what `show job` prints."""
-    items = (item.removeprefix("gres/").removeprefix("gres:") for item in word.split(","))
-    return value.gres(",".join(items))
-
-
-def _gpus(word: str) -> str:
-    name, _, amount = _gres(word).replace("=", ":").partition(":")
-    if name not in ("gpu", ""):
-        raise ValueError("only gres/gpu is counted by job or task")
-    return amount or (name and "1")
-
-
 def _exclusive(word: str) -> bool:
     return value.one_of({"no": True, "exclusive": True, "yes": False, "ok": False})(word)
 
@@ -54,7 +42,7 @@ _JOB_KEYS: dict[str, tuple[str, Callable[[str], object]]] = {
     "d[ependency]": ("dependency", lambda word: "" if word == "0" else value.expression(word)),
     "exc[nodelist]": ("exclude", value.hosts),
     "f[eatures]": ("constraint", value.text),
-    "gr[es] trespern[ode]": ("gres", _gres),
+    "gr[es] trespern[ode]": ("gres", tres.to_gres),
     "l[icenses]": ("licenses", value.text),
     "mailt[ype]": ("mail_type", value.mail_types),
     "mailu[ser]": ("mail_user", value.text),
@@ -80,8 +68,8 @@ _JOB_KEYS: dict[str, tuple[str, Callable[[str], object]]] = {
     "ta[skspernode]": ("tasks_per_node", value.count),
     "th[readspercore]": ("threads_per_core", value.count),
     "timel[imit]": ("time_limit", value.minutes),
-    "tresperj[ob]": ("gpus", _gpus),
-    "trespert[ask]": ("gpus_per_task", _gpus),
+    "tresperj[ob]": ("gpus", tres.to_gpus),
+    "trespert[ask]": ("gpus_per_task", tres.to_gpus),
     "wc[key]": ("wckey", value.text),
     "wo[rkdir]": ("workdir", value.directory),
 }
