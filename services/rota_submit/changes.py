@@ -130,7 +130,11 @@ async def _apply(
             sent.append(match)
             changes.append(found)
     outcomes = await jobs.change(context.store, caller.request, changes)
+    level = logging.INFO if "jobs" in request["filter"] else logging.DEBUG  # It may match millions.
     for match, outcome in zip(sent, outcomes, strict=True):
+        if outcome == "done":
+            what = request["action"], caller.uid, caller.host
+            log.log(level, "%s by uid %d on %s", *what, extra={"job": match.job.id})
         if outcome == "pending" and request["action"] == "signal":
             tally.note(match, outcome, "Job can not be altered now, try again later")
         elif outcome != "stale":

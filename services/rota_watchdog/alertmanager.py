@@ -1,6 +1,7 @@
 """Alerts to Alertmanager's v2 API, which drops a firing alert unless it is repeated."""
 
 import asyncio
+import base64
 import http.client
 import logging
 import re
@@ -8,6 +9,7 @@ import time
 import urllib.request
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from urllib.parse import unquote_to_bytes
 
 import msgspec
 
@@ -24,6 +26,7 @@ _RETRY_S = 1
 _TIMEOUT_S = 5
 _PATH = "/api/v2/alerts"
 _SEVERITY = ALERTS | {ALWAYS.name: "none"}
+_USER = re.compile(r"(?<=://)([^/]*)@")
 _UNFIT = re.compile(r"\A(?=\d)|\W", re.ASCII)  # For an annotation's name, which may be a node's.
 
 
@@ -48,7 +51,11 @@ class Alertmanager:
     """One receiver. What it has not taken is sent again, in its latest form."""
 
     def __init__(self, url: str, labels: dict[str, str]) -> None:
-        self._url = url.rstrip("/").removesuffix(_PATH) + _PATH
+        self._headers = {"Content-Type": "application/json"}
+        if user := _USER.search(url):  # urllib would take it for part of the host's name.
+            encoded = base64.b64encode(unquote_to_bytes(user[1])).decode()
+            self._headers["Authorization"] = f"Basic {encoded}"
+        self._url = _USER.sub("", url, count=1).rstrip("/").removesuffix(_PATH) + _PATH
         self._labels = labels
         self._unsent: dict[tuple[Key, int], Alert] = {}
         self._news = asyncio.Event()
@@ -80,5 +87,5 @@ class Alertmanager:
                 failing_since = None
 
     def _post(self, body: bytes) -> None:
-        request = urllib.request.Request(self._url, body, {"Content-Type": "application/json"})
+        request = urllib.request.Request(self._url, body, self._headers)
         urllib.request.urlopen(request, timeout=_TIMEOUT_S).close()

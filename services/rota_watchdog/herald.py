@@ -7,11 +7,12 @@ and so speaks.
 
 import logging
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 
 import msgspec
 
+from rota.api.cluster import ALERTS
 from rota.bus import subjects
 from rota.bus.alerts import REPORT_S, decode_report, view
 from rota.bus.connection import Bus
@@ -43,6 +44,9 @@ class Herald:
     @property
     def speaks(self) -> bool:
         return self._board.live(now_ms())[:1] == [self._name]
+
+    def firing(self) -> dict[str, int]:
+        return dict.fromkeys(ALERTS, 0) | Counter(name for name, _ in self._board.firing)
 
     def hear(self, data: bytes) -> None:
         if (report := decode_report(data)) and report.watchdog != self._name:

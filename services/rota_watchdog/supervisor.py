@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from rota.errors import RotaError
 from rota.model.alerts import Finding
-from rota.service import logs
 from rota.service.settings import Settings
 from rota.store import jobs, lease, totals
 from rota.store.connection import Store
@@ -123,6 +122,5 @@ class Supervisor:
         host, pid = child.identity.host, child.identity.pid
         summary = f"scheduler {pid} on {host} {what}, while {phase}"
         details = {"host": host, "pid": str(pid), "phase": phase, "stack": stack}
-        with logs.about(job=child.job):
-            log.error("%s", summary, extra={"stack": stack})
+        log.error("%s", summary, extra={"job": child.job, "stack": stack})
         self.finding, self._failed_at = Finding(alert, summary, details=details), time.monotonic()

@@ -55,6 +55,25 @@ def _own(service: str) -> Iterator[Metric]:
         "level",
         {level: logs.written[level] for level in _LEVELS},
     )
+    for name, gauge in monitoring.gauges.items():
+        yield labelled(name, gauge.about, gauge.label, gauge.read())
+    if monitoring.answers:
+        yield from _requests()
+
+
+def _requests() -> Iterator[Metric]:
+    answers = CounterMetricFamily(
+        "rota_service_requests_total", "Requests answered over NATS.", labels=["verb", "outcome"]
+    )
+    for labels, count in sorted(monitoring.answers.items()):
+        answers.add_metric(labels, count)
+    yield answers
+    yield labelled(
+        "rota_service_request_seconds_total",
+        "Time from taking requests up until answering them.",
+        "verb",
+        monitoring.answering_s,
+    )
 
 
 @cache

@@ -8,7 +8,8 @@ for neither until someone looks.
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Mapping
 from http import HTTPStatus
 from importlib import import_module
 from typing import NamedTuple
@@ -22,7 +23,17 @@ _MOST_CONNECTIONS = 32
 _PATIENCE_S = 5
 _REBIND_S = 2
 
+
+class Gauge(NamedTuple):
+    about: str
+    label: str
+    read: Callable[[], Mapping[str, float]]  # It must not wait.
+
+
 _probes: dict[str, Callable[[], object]] = {}
+gauges: dict[str, Gauge] = {}  # A service's own, by metric name.
+answers = Counter[tuple[str, str]]()  # By verb, and "ok" or the error's code.
+answering_s = defaultdict[str, float](float)  # By verb.
 
 
 class Answer(NamedTuple):
@@ -34,6 +45,12 @@ class Answer(NamedTuple):
 def needs(name: str, probe: Callable[[], object]) -> None:
     """This process is ready only while `probe()`, which must not wait, is true."""
     _probes[name] = probe
+
+
+def count_answer(verb: str, outcome: str, took_s: float) -> None:
+    """Both become labels, so neither may be the sender's own text."""
+    answers[verb, outcome] += 1
+    answering_s[verb] += took_s
 
 
 def readiness() -> dict[str, bool]:

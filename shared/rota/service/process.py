@@ -32,7 +32,7 @@ def run_service(
 
     async def main() -> None:
         settings = given or load_settings()
-        logs.configure(role, settings.log_format, settings.log_level)
+        logs.configure(role, settings.log_format, settings.log_level, _secrets(settings))
         tasks = [service := asyncio.create_task(serve(settings))]
         if role and (address := settings.monitor_listen):
             tasks.append(asyncio.create_task(monitoring.Monitor(role).run(address)))
@@ -51,6 +51,11 @@ def run_service(
         log.critical("the service failed", exc_info=True)
         return 1
     return 0
+
+
+def _secrets(settings: Settings) -> list[str]:
+    names = (name for name in settings.__struct_fields__ if name.endswith("_password"))
+    return [settings.token_key, *(getattr(settings, name) for name in names)]
 
 
 async def together(*loops: Coroutine[Any, Any, None]) -> None:
