@@ -1,4 +1,4 @@
-# docs/monitoring.md says what to do about each. Test with: promtool test rules alerts_test.yml
+# docs/alerts.md says what to do about each. Test with: promtool test rules alerts_test.yml
 groups:
   - name: rota-cluster
     rules:
@@ -32,7 +32,9 @@ groups:
           summary: No submit service gives the cluster's figures. It, NATS or Redis is away.
 
       - alert: RotaMetricsAbsent
-        expr: max by (cluster) (up{job="rota"}) == 0 or absent(up{job="rota"})
+        expr: >
+          max by (cluster) (up{job="rota"}) == 0
+          or (absent(up{job="rota"}) and on () absent(rota_submit_up))
         for: 1m
         labels: {severity: critical}
         annotations:

@@ -88,6 +88,13 @@ tests:
         exp_alerts:
           - {exp_labels: {job: rota, severity: critical}, exp_annotations: *blind}
 
+  - name: a scrape job of another name is not taken for none
+    interval: 1m
+    input_series:
+      - {series: 'rota_submit_up{job="batch"}', values: 1x3}
+    alert_rule_test:
+      - {alertname: RotaMetricsAbsent, eval_time: 3m}
+
   - name: a watchdog's alert keeps its name and severity
     interval: 1m
     input_series:

@@ -5,7 +5,7 @@ import contextlib
 from collections import Counter
 from functools import cache
 
-from rota.api.cluster import AlertView, Audit, Diagnosis, Overview, Pulse
+from rota.api.cluster import AlertView, Audit, Diagnosis, Overview, OverviewQuery, Pulse
 from rota.errors import RotaError
 from rota.model.states import State
 from rota.service.process import now_ms
@@ -29,11 +29,13 @@ async def diag(context: Context, caller: Caller, _: object) -> Diagnosis:
     return {**pulse, "nodes": census.node_counts(context.cluster)}
 
 
-async def overview(context: Context, caller: Caller, _: object) -> Overview:
+async def overview(context: Context, caller: Caller, query: OverviewQuery) -> Overview:
     pulse, backlog = await _pulse(context)
     if not context.last_lease.now:
         raise RotaError("unavailable", "the submit service has yet to load the state")
-    counted, firing = context.last_totals, None
+    counted, firing, taken = context.last_totals, None, None
+    if query.get("census", True):
+        taken = await _census_taker(context).latest(pulse["stalled"], measure=backlog is not None)
     with contextlib.suppress(RotaError):
         firing = Counter(one["name"] for one in context.alerts.views() if one["state"] == "firing")
     return {
@@ -46,9 +48,7 @@ async def overview(context: Context, caller: Caller, _: object) -> Overview:
         "start_latency": counted.distribution(totals.START_LATENCY),
         "accounting_lag_s": backlog.waited_ms / 1000 if backlog else None,
         "alerts": firing,
-        "census": await _census_taker(context).latest(
-            pulse["stalled"], measure=backlog is not None
-        ),
+        "census": taken,
     }
 
 

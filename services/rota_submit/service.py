@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from rota.api.accounts import AccountsQuery, Amendment, Load, PriorityQuery
-from rota.api.cluster import NodeQuery, NodeUpdate, PartitionUpdate, Pause
+from rota.api.cluster import NodeQuery, NodeUpdate, OverviewQuery, PartitionUpdate, Pause
 from rota.api.history import HistoryQuery, UsageQuery
 from rota.api.jobs import JobChange, JobQuery, ScriptQuery, Submission, Upload
 from rota.api.reservations import ReservationName, ReservationQuery, ReservationTerms
@@ -92,7 +92,7 @@ VERBS = {
     "whoami": Verb(tokens.whoami, needs_store=False),
     "diag": _health(health.diag),
     "alerts": _health(health.alerts),
-    "overview": _health(health.overview),
+    "overview": _health(health.overview, OverviewQuery),
     "audit": Verb(health.audit, least=Standing.ADMIN),
     "update_nodes": _admin(administration.update_nodes, NodeUpdate),
     "update_partition": _admin(administration.update_partition, PartitionUpdate),

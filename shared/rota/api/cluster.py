@@ -209,6 +209,10 @@ class Census(TypedDict):
     gpus: Supply
 
 
+class OverviewQuery(TypedDict, total=False):
+    census: bool  # True, unless it is given.
+
+
 class Overview(Pulse):
     """The whole cluster in figures, with nothing of any one job or user."""
 
@@ -220,7 +224,7 @@ class Overview(Pulse):
     start_latency: Distribution
     accounting_lag_s: float | None  # Of the oldest unrecorded entry. None: Redis is away.
     alerts: dict[str, int] | None  # Those firing, by name. None: no watchdog has been heard yet.
-    census: Census | None  # None until the first is complete.
+    census: Census | None  # None if it is not wanted, and until the first is complete.
 
 
 class Audit(TypedDict):
