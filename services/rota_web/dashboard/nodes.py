@@ -1,0 +1,92 @@
+"""The node map: little enough of each node that ten thousand can be sent."""
+
+from collections import defaultdict
+
+import msgspec
+
+from rota.api.cluster import NodeView
+from rota.api.use import Balance, NodeUse
+from rota.model.record import Record
+from rota.model.resources import GPU
+from rota.syntax import hostlist
+from rota_web.backend import Backend
+
+_LONGEST_HOSTLIST = 200
+
+Load = tuple[int, int, float | None]  # Offered, booked, and used by jobs.
+
+
+class Cell(Record, frozen=True):
+    name: str
+    partitions: list[str]
+    cpus: Load
+    memory: Load
+    gpus: Load
+    closed: str = ""
+    why: str = ""
+
+
+class Closure(Record, frozen=True):
+    """The nodes that are closed for one cause."""
+
+    closed: str
+    why: str
+    count: int
+    nodes: str
+
+
+class NodeMap(Record, frozen=True):
+    nodes: list[Cell]
+    closures: list[Closure]
+
+
+async def read_map(backend: Backend, token: str) -> msgspec.Raw:
+    """Encoded once, for every browser."""
+    uses = {row["node"]: row async for rows in backend.pages("node_use", {}, token) for row in rows}
+    pages = backend.pages("nodes", {}, token)
+    cells = [cell(node, uses.get(node["name"])) async for rows in pages for node in rows]
+    return msgspec.Raw(msgspec.json.encode(NodeMap(cells, closures(cells))))
+
+
+def cell(node: NodeView, use: NodeUse | None) -> Cell:
+    gpus = [one for one in node["gres"] if one["name"] == GPU]
+    cpu, memory = (use["cpu"], use["memory"]) if use and not use["stale"] else (None, None)
+    return Cell(
+        node["name"],
+        node["partitions"],
+        (node["cpus"], node["cpus_allocated"], _used(cpu)),
+        (node["memory"], node["memory_allocated"], _used(memory)),
+        (sum(one["count"] for one in gpus), sum(one["used"] for one in gpus), None),
+        *_closed(node),
+    )
+
+
+def _used(balance: Balance | None) -> float | None:
+    return balance and balance["jobs"] and round(balance["jobs"], 2)
+
+
+def _closed(node: NodeView) -> tuple[str, str]:
+    causes = (
+        (node["state"] == "DOWN", "down", node["reason"]),
+        (node["drain"], "drained", node["reason"]),
+        (node["state"] == "UNKNOWN", "silent", "its agent has never registered"),
+        (not node["responding"], "silent", "its agent does not answer"),
+        (node["hold"], "held", node["hold"]),
+        (node["maintenance"], "reserved", f"maintenance: {', '.join(node['reservations'])}"),
+    )
+    return next(((closed, why) for applies, closed, why in causes if applies), ("", ""))
+
+
+def closures(cells: list[Cell]) -> list[Closure]:
+    """The largest first."""
+    by_cause = defaultdict[tuple[str, str], list[str]](list)
+    for one in cells:
+        if one.closed:
+            by_cause[one.closed, one.why].append(one.name)
+    found = (Closure(*cause, len(names), _abridge(names)) for cause, names in by_cause.items())
+    return sorted(found, key=lambda closure: -closure.count)
+
+
+def _abridge(names: list[str]) -> str:
+    text = hostlist.compress(names)
+    return text if len(text) <= _LONGEST_HOSTLIST else f"{text[:_LONGEST_HOSTLIST]}…"

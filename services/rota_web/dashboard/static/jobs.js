@@ -1,0 +1,81 @@
+// A page of jobs: those in a state, on a node, or waiting for one reason.
+
+import { h, update } from "./dom.js";
+import { follow } from "./feed.js";
+import { clock, count, duration, moment, plural, timeLimit } from "./format.js";
+import { badge, link, note, panel, problem, table } from "./parts.js";
+
+const EVERY_MS = 3000;
+const STATES = { All: undefined, Waiting: "waiting", Running: "running", Ended: "ended" };
+const OWNERS = { Everyone: undefined, Mine: "1" };
+const COLUMNS = [
+  ["Job", (job) => link("job", { id: jobRef(job) }, label(job)), "short"],
+  ["Name", (job) => h("bdi", { title: job.name }, job.name), "short"],
+  ["User", (job) => job.user],
+  ["Partition", (job) => job.partition, "optional"],
+  ["State", (job) => badge(job.state)],
+  ["CPUs", (job) => count(job.cpus), "number optional"],
+  ["GPUs", (job) => job.gpus > 0 && count(job.gpus), "number optional"],
+  ["Elapsed", (job) => job.state !== "PENDING" && duration(job.elapsed), "number optional"],
+  ["Limit", (job) => timeLimit(job.time_limit), "number optional"],
+  ["Submitted", (job) => moment(job.submit_time), "number optional"],
+  ["Nodes or reason", (job) => (job.state === "PENDING" ? job.reason : job.nodelist), "short"],
+];
+
+/** As squeue shows it. */
+function label({ id, array_id, array_tasks, array_split }) {
+  return array_id ? `${array_id}_${array_split ? array_tasks : `[${array_tasks}]`}` : `${id}`;
+}
+
+/** The tasks that share a record share a page, which the first of them names. */
+const jobRef = ({ id, array_id, array_tasks }) => (array_id ? `${array_id}_${parseInt(array_tasks)}` : id);
+
+function title({ reason, node, name }) {
+  if (reason) return `Jobs waiting for ${reason}`;
+  if (node) return `Jobs on ${node}`;
+  return name ? `Jobs named ${name}` : "Jobs";
+}
+
+/** Links that each change one key of the filter. */
+function tabs(filter, key, choices) {
+  const { [key]: chosen, ...others } = filter;
+  const links = Object.entries(choices).map(([text, value]) => {
+    const tab = link("jobs", value ? { ...others, [key]: value } : others, text);
+    if (value === chosen) tab.ariaCurrent = "page";
+    return tab;
+  });
+  return h("div", { class: "tabs" }, links);
+}
+
+function listing({ rows, next }, at, { after, ...filter }) {
+  const none = next ? "None in this part of the queue." : "There are none that you may see.";
+  return [
+    rows.length ? table(COLUMNS, rows) : note(none),
+    h(
+      "p",
+      { class: "legend" },
+      after && link("jobs", filter, "First page"),
+      next && link("jobs", { ...filter, after: next }, "Next page"),
+      h("span", { class: "note" }, `${plural(rows.length, "row")} · read at ${clock(at)}`),
+    ),
+  ];
+}
+
+export function jobsPage(main, query, signal) {
+  const { after, ...filter } = Object.fromEntries(query);
+  const controls = h(
+    "div",
+    { class: "controls" },
+    !filter.reason && !filter.node && tabs(filter, "state", STATES),
+    tabs(filter, "mine", OWNERS),
+  );
+  const body = h("div", {}, note("Loading…"));
+  main.append(panel(title(filter), controls, body));
+  follow(`jobs?${query}`, EVERY_MS, signal, ({ data, at, error }) =>
+    update(
+      body,
+      error && problem(`The jobs cannot be listed: ${error}.`),
+      data && listing(data, at, { after, ...filter }),
+    ),
+  );
+}

@@ -1,0 +1,99 @@
+// The frame: signing in, the verdict above every page, and which page the address names.
+
+import { showBanner } from "./banner.js";
+import { h, update } from "./dom.js";
+import { follow } from "./feed.js";
+import { jobPage } from "./job.js";
+import { jobsPage } from "./jobs.js";
+import { overviewPage } from "./overview.js";
+import { link, note, problem } from "./parts.js";
+import * as session from "./session.js";
+
+const EVERY_MS = 2000;
+// A page fills `main` until `signal` aborts. It may return a function, which gets each status.
+const PAGES = { "": overviewPage, jobs: jobsPage, job: jobPage };
+const $ = (selector) => document.querySelector(selector);
+
+let signedIn = new AbortController();
+let onPage = new AbortController();
+let showStatus;
+let known; // Of the status.
+
+function begin(complaint) {
+  signedIn.abort();
+  signedIn = new AbortController();
+  known = { at: Date.now() / 1000 };
+  for (const part of ["nav", "#find", "#sign-out", "#verdict"]) $(part).hidden = !session.token();
+  if (session.token()) follow("status", EVERY_MS, signedIn.signal, receive);
+  route(complaint);
+  showFrame();
+}
+
+function receive(news) {
+  Object.assign(known, news);
+  if (!known.error) showStatus?.(known.data);
+  showFrame();
+}
+
+function showFrame() {
+  const { headline, stale } = session.token() ? showBanner($("#verdict"), known) : {};
+  const cluster = known.data?.overview.cluster;
+  update($("#cluster"), cluster);
+  update($("#user"), known.user);
+  $("main").classList.toggle("stale", Boolean(stale));
+  // A hidden tab is not refreshed, so its title must not go on giving a verdict.
+  document.title = [!document.hidden && headline, cluster, "Rota"].filter(Boolean).join(" · ");
+}
+
+function route(complaint) {
+  onPage.abort();
+  onPage = new AbortController();
+  showStatus = undefined;
+  $("main").replaceChildren();
+  if (!session.token()) return signInPage(complaint);
+  const [, name = "", query] = location.hash.match(/^#\/(\w*)\??(.*)/) ?? [];
+  const page = Object.hasOwn(PAGES, name) ? PAGES[name] : overviewPage;
+  const section = page === overviewPage ? "#/" : "#/jobs";
+  for (const tab of $("nav").children) tab.ariaCurrent = tab.hash === section ? "page" : null;
+  showStatus = page($("main"), new URLSearchParams(query), onPage.signal);
+  if (known.data) showStatus?.(known.data);
+}
+
+function signInPage(complaint) {
+  const field = h("input", { type: "password", id: "token", required: true, autocomplete: "off" });
+  const form = h(
+    "form",
+    { class: "panel sign-in" },
+    h("h1", {}, "Sign in"),
+    complaint && problem(complaint),
+    h("p", {}, "The dashboard needs a token. To get one, run this on a login host:"),
+    h("pre", {}, "scontrol token"),
+    h("label", { for: "token" }, "Paste what it prints"),
+    field,
+    h("button", { class: "primary" }, "Sign in"),
+    note("On a cluster of your own, ", h("code", {}, "rota up"), " prints a link that signs in."),
+  );
+  form.onsubmit = (event) => {
+    event.preventDefault();
+    session.signIn(field.value);
+  };
+  $("main").append(form);
+  field.focus();
+}
+
+$("#sign-out").onclick = session.signOut;
+$("#find").onsubmit = (event) => {
+  event.preventDefault();
+  const text = event.target.job.value.trim();
+  const found = /^\d+(_\d+)?$/.test(text) ? link("job", { id: text }) : link("jobs", { name: text });
+  location.hash = found.hash;
+  event.target.reset();
+};
+addEventListener("hashchange", () => {
+  if (!session.takeFromAddress()) route();
+  scrollTo(0, 0);
+});
+setInterval(showFrame, 1000);
+document.addEventListener("visibilitychange", showFrame);
+session.onChange(begin);
+if (!session.takeFromAddress()) begin();

@@ -1,0 +1,115 @@
+// The first page: the scheduler's vital signs, alerts, charts, the queue and the nodes.
+
+import { chart } from "./chart.js";
+import { h, update } from "./dom.js";
+import { RESOURCES, count, duration, figure, moment, percent, plural } from "./format.js";
+import { nodeMap } from "./nodes.js";
+import { bar, facts, icon, link, note, panel, table } from "./parts.js";
+
+const CHARTS = [
+  { title: "Starts per second", field: "starts_per_s", format: figure, least: 1 },
+  { title: "Cycle time", field: "cycle_s", format: duration, least: 0.001 },
+  { title: "Waiting jobs", field: "pending", format: count, least: 10 },
+];
+const MOST_RESOLVED = 3;
+
+export function overviewPage(main, _, signal) {
+  const vitals = h("div", { class: "vitals" });
+  const firing = h("div", { class: "firing" });
+  const lists = h("div", { class: "pair" });
+  const charts = CHARTS.map(chart);
+  const row = h("div", { class: "charts" }, charts.map((one) => one.element));
+  const nodes = nodeMap(signal);
+  return (status) => {
+    if (!vitals.isConnected) main.append(vitals, firing, row, lists, nodes);
+    const every = status.alerts.map((one) => ({ ...one, severity: status.severities[one.name] }));
+    const [alerts, past] = ["firing", "resolved"].map((state) => every.filter((one) => one.state === state));
+    update(vitals, vitalSigns(status.overview));
+    update(firing, alerts.length > 0 && panel("Alerts", note(`${alerts.length} firing`), alerts.map(alert)));
+    update(lists, queue(status), h("div", { class: "stack" }, capacity(status), resolved(past)));
+    for (const one of charts) one.show(status.history);
+  };
+}
+
+function vitalSigns({ leader, jobs, census, totals, ...pulse }) {
+  const sign = (title, value, detail, level) =>
+    h(
+      "section",
+      { class: "panel" },
+      h("h2", {}, title),
+      h("p", { class: "value" }, level && icon(level), h("span", {}, value)),
+      note(detail),
+    );
+  const age = pulse.last_cycle_age_s;
+  const standbys = pulse.standbys ? plural(pulse.standbys, "standby") : "no standby";
+  const nodes = census?.nodes ?? {};
+  const closed = { down: nodes.down, drained: nodes.drain, silent: nodes.not_responding, held: nodes.held };
+  const trouble = Object.entries(closed).filter(([, n]) => n).map(([what, n]) => `${count(n)} ${what}`);
+  return [
+    sign(
+      "Heartbeat",
+      age === null ? "never" : `${age < 10 ? `${age.toFixed(1)} s` : duration(age)} ago`,
+      `${plural(pulse.cycles, "cycle")} so far`,
+      pulse.stalled ? "critical" : "ok",
+    ),
+    sign("Leader", leader?.host ?? "none", leader ? `pid ${leader.pid} · epoch ${leader.epoch} · ${standbys}` : standbys),
+    sign("Running", link("jobs", { state: "running" }, count(jobs.running)), `${count(totals.started ?? 0)} started so far`),
+    sign("Waiting", link("jobs", { state: "waiting" }, count(jobs.pending)), `${count(pulse.slots)} with a planned start`),
+    census && sign("Nodes", count(nodes.total), trouble.join(" · ") || `${count(nodes.idle)} idle`),
+  ];
+}
+
+function alert({ name, subject, state, severity = "warning", since, resolved_at, summary, details: { stack, ...details } }) {
+  const firing = state === "firing";
+  const when = firing ? `since ${moment(since)}` : `${moment(since)}, for ${duration(resolved_at - since)}`;
+  return h(
+    "details",
+    { class: "alert", open: firing, "data-key": [name, subject, since] },
+    h("summary", {}, icon(firing ? severity : "ok"), h("strong", {}, name), h("span", { class: "note" }, `${state} · ${when}`)),
+    h("p", {}, summary),
+    facts({ subject, ...details }),
+    stack && h("pre", { tabindex: 0 }, stack),
+  );
+}
+
+function resolved(past) {
+  const older = past.slice(MOST_RESOLVED);
+  return panel(
+    "Past alerts",
+    null,
+    past.slice(0, MOST_RESOLVED).map(alert),
+    older.length > 0 && h("details", {}, h("summary", { class: "note" }, `${older.length} older`), older.map(alert)),
+    !past.length && note("None."),
+  );
+}
+
+function queue({ reasons, overview: { census } }) {
+  if (!census) return panel("Why jobs wait", null, note("Counting…"));
+  const age = census.age_s > 5 && note(`counted ${duration(census.age_s)} ago`);
+  const columns = [
+    ["Reason", ({ reason }) => link("jobs", { reason }, reason)],
+    ["Meaning", (row) => row.meaning, "note optional"],
+    ["Jobs", (row) => count(row.jobs), "number"],
+    ["", (row) => bar("booked", row.jobs, reasons[0].jobs), "share"],
+  ];
+  return panel("Why jobs wait", age, reasons.length ? table(columns, reasons) : note("No job is waiting."));
+}
+
+function capacity({ overview: { census } }) {
+  if (!census) return panel("Capacity", null, note("Counting…"));
+  const rows = Object.entries(RESOURCES).map(([name, { title, amount }]) => {
+    const { offered, booked, used } = census[name];
+    const line = (kind, part) => [
+      h("span", { class: "note" }, kind),
+      bar(kind, part, offered),
+      h("span", { class: "number" }, percent(part, offered)),
+      h("span", { class: "number note" }, amount(part)),
+    ];
+    return offered > 0 && [
+      h("span", { class: "resource" }, h("strong", {}, title), " ", h("span", { class: "note" }, amount(offered))),
+      line("booked", booked),
+      used !== null && line("used", used),
+    ];
+  });
+  return panel("Capacity", null, h("div", { class: "capacity" }, rows));
+}

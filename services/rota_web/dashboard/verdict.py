@@ -1,0 +1,98 @@
+"""Is it scheduling, and if not, why?"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Literal
+
+from rota.api.cluster import AlertView, Overview
+from rota.model.record import Record
+
+# While one of these fires, cycles may go on and yet no job starts.
+_STOPS_STARTS = ("StartsStalled", "TrackerStalled", "CommitsRefused")
+# The first pattern that matches the start of a reason applies.
+_MEANINGS = (
+    ("Resources", "first in line, and its nodes are busy"),
+    ("Priority", "behind other jobs"),
+    ("JobHeldUser", "held by its owner"),
+    ("JobHeldAdmin", "held by an administrator"),
+    ("DependencyNever", "its dependency can never be met"),
+    ("Dependency", "waits for other jobs"),
+    ("JobArrayTaskLimit", "its array runs as many as it may"),
+    ("BeginTime", "asked to start later"),
+    ("Partition(Down|Inactive)", "its partition is closed"),
+    ("Partition", "exceeds what its partition allows"),
+    ("Invalid|.*NotAllowed", "may not use its account or QOS"),
+    ("Reservation", "its reservation is not open to it"),
+    ("SchedulingPaused", "an administrator has paused scheduling"),
+    ("QOS|Assoc|Max", "at a limit of its account or QOS"),
+    ("Licenses", "too few licences are free"),
+    ("BurstBuffer", "too little burst buffer is free"),
+    ("BadConstraints", "no set of nodes can meet its request"),
+    ("ReqNodeNotAvail", "its nodes are closed or reserved"),
+    ("SchedulerStalled", "no scheduler has looked at it"),
+    ("WaitingForScheduling", "just submitted"),
+)
+
+
+class Verdict(Record, frozen=True):
+    level: Literal["ok", "warning", "critical"]
+    headline: str
+    detail: str
+
+
+class Reason(Record, frozen=True):
+    reason: str
+    jobs: int
+    meaning: str
+
+
+def reasons(pending: Mapping[str, int]) -> list[Reason]:
+    """The commonest first, and without the nodes that some of them name."""
+    counts = Counter[str]()
+    for reason, jobs in pending.items():
+        counts[re.split("[,:]", reason)[0]] += jobs
+    return [Reason(name, jobs, _meaning(name)) for name, jobs in counts.most_common()]
+
+
+def _meaning(reason: str) -> str:
+    return next((text for pattern, text in _MEANINGS if re.match(pattern, reason)), "")
+
+
+def judge(overview: Overview, alerts: list[AlertView]) -> Verdict:
+    firing = {one["name"]: one["summary"] for one in alerts if one["state"] == "firing"}
+    return next(_verdicts(overview, firing))
+
+
+def _verdicts(overview: Overview, firing: Mapping[str, str]) -> Iterator[Verdict]:
+    """All that apply, with causes before their effects."""
+    census, leader = overview["census"], overview["leader"]
+    if error := overview["store_error"]:
+        detail = f"Running jobs go on, and the figures below are the last known. {error}"
+        yield Verdict("critical", "Not scheduling: Redis is away", detail)
+    if overview["stalled"]:
+        age_s = overview["last_cycle_age_s"]
+        last = "There has been no cycle" + ("." if age_s is None else f" for {age_s:,.0f} s.")
+        who = f"the scheduler on {leader['host']} has stalled" if leader else "no scheduler leads"
+        standby = "A standby should take over." if overview["standbys"] else "No standby is ready."
+        yield Verdict("critical", f"Not scheduling: {who}", f"{last} {standby} Running jobs go on.")
+    if paused := overview["paused"]:
+        detail = f"{paused}. An administrator can lift this with: rota resume"
+        yield Verdict("warning", "Not scheduling: paused", detail)
+    for name in filter(firing.__contains__, _STOPS_STARTS):
+        yield Verdict("critical", f"Jobs are not starting: {name}", firing[name])
+    if census and not census["cpus"]["available"]:
+        detail = "The scheduler is well, but every node is closed. The node map says why."
+        yield Verdict("critical", "Jobs are not starting: no node takes them", detail)
+    if firing:
+        headline = f"Scheduling, with alerts: {', '.join(firing)}"
+        yield Verdict("warning", headline, _activity(overview))
+    yield Verdict("ok", "Scheduling", _activity(overview))
+
+
+def _activity(overview: Overview) -> str:
+    running, pending = overview["jobs"]["running"], overview["jobs"]["pending"]
+    text = f"{running:,} running, {pending:,} waiting."
+    if pending and overview["census"] and (found := reasons(overview["census"]["pending"])):
+        text += f" The commonest reason is {found[0].reason}: {found[0].meaning}."
+    return text
