@@ -13,7 +13,7 @@ from rota.model.resources import Allocation, Request, Share
 from rota.model.states import State
 from rota.store import keys, policies
 from rota.store.connection import Store
-from rota_accounting import listing, writes
+from rota_accounting import listing, migrations, writes
 from rota_accounting.fold import fold
 from rota_cli.lookup import job_label
 
@@ -45,7 +45,7 @@ def entries(after, *events):
 class History:
     def __init__(self, database):
         self.database = database
-        self.write(writes.prepare)
+        self.write(migrations.prepare)
         self.open("first")
 
     def write(self, *work):
@@ -63,7 +63,7 @@ class History:
 
     def _record(self, some):
         batch = fold(self.cursor, some)
-        assert self.write(writes.record, batch)
+        assert self.write(writes.record, batch) is not None
         self.cursor = batch.after
 
     def pages(self, query):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections.abc import Awaitable, Callable, Sequence
 
 from rota.errors import RotaError
 from rota.model.events import Entry
@@ -13,6 +14,7 @@ from rota.store.connection import Store
 from rota_accounting import writes
 from rota_accounting.database import Database
 from rota_accounting.fold import Cursor, fold, restored_at
+from rota_accounting.happenings import EventRow
 
 log = logging.getLogger(__name__)
 
@@ -23,11 +25,15 @@ TRIM_AGE_S = 60  # Other readers follow the log too.
 REPORT_S = 1
 BATCH_EVENTS = 5000
 
+# Hears of the events that were committed. None: another process may have recorded some.
+Listener = Callable[[Sequence[EventRow] | None], Awaitable[None]]
+
 
 class Follower:
     """Keep `run()` running."""
 
-    def __init__(self, store: Store, database: Database) -> None:
+    def __init__(self, store: Store, database: Database, listener: Listener | None = None) -> None:
+        self._listener = listener
         self._store = store
         self._database = database
         self._cursor: Cursor | None = None
@@ -82,7 +88,10 @@ class Follower:
             return False
         if entries:
             batch = await asyncio.to_thread(fold, cursor, entries)
-            if not await self._database.write(writes.record, batch):
+            events = await self._database.write(writes.record, batch)
+            if self._listener:
+                await self._listener(events)
+            if events is None:
                 return False
             for gap in batch.gaps:
                 log.error("history is incomplete, as the event log has a gap: %s", gap)

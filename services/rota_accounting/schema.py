@@ -2,14 +2,28 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, Index, LargeBinary, MetaData, Table, Text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
 
 from rota import limits
 
-VERSION = 1
+VERSION = 2
 SEVERAL = limits.JOB_ID  # The position of a set of tasks: after those that stand alone.
 RUN = ("id", "generation", "restarts")
 LISTING = ("generation", "family", "position", "id", "restarts")
+
+# The details of runs whose true end is unknown.
+LOST = "the cluster's state was lost"
+REPLACED = "the cluster was restored from a backup"
 
 metadata = MetaData()
 
@@ -55,6 +69,8 @@ jobs = Table(
     # From the allocation.
     *_columns(Text, "partition nodelist", nullable=True),
     *_columns(BigInteger, "time_limit nodes cpus memory gpus", nullable=True),
+    # Since version 2.
+    *(Column(name, Text, nullable=False, server_default="") for name in ("mail_user", "mail_type")),
     Index("jobs_listing", *LISTING),
     Index("jobs_listing_by_user", "uid", *LISTING),
     Index("jobs_by_end", "ended_at", "generation", "family"),
@@ -82,6 +98,36 @@ spells = Table(
     *_columns(BigInteger, "cpus memory gpus"),
     *_columns(Boolean, "down"),  # Or drained.
     Index("node_spells_by_end", "ended_at"),
+)
+
+# See journal.py.
+events = Table(
+    "job_events",
+    metadata,
+    # Only as an INTEGER does SQLite store rows by their key.
+    Column(
+        "number",
+        BigInteger().with_variant(Integer, "sqlite"),
+        primary_key=True,
+        autoincrement=False,
+    ),
+    *_columns(BigInteger, "previous generation happened_at job_id family restarts uid"),
+    *_columns(Text, "kind tasks name user_name state reason"),
+    *_columns(BigInteger, "exit_code exit_signal", nullable=True),
+    Index("job_events_by_user", "uid", "number"),
+    Index("job_events_by_family", "family", "number"),
+)
+
+# See mail/outbox.py.
+mails = Table(
+    "mails",
+    metadata,
+    *_key(*RUN),
+    Column("kind", Text, primary_key=True),
+    *_columns(BigInteger, "family due_at"),
+    *_columns(Boolean, "taken"),
+    *_columns(Text, "dependency"),
+    Index("mails_by_time", "taken", "due_at"),
 )
 
 

@@ -1,46 +1,17 @@
-"""Everything that changes history. Each function is one transaction."""
+"""Recording the log in the tables. Each public function is one transaction."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import cache
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
-from rota.errors import RotaError
 from rota.model.states import State
-from rota_accounting import capacity, schema
-from rota_accounting.fold import Batch, Columns, Cursor
-from rota_accounting.schema import RUN, generations, jobs, spells, steps, versions
-
-Row = sa.ColumnCollection[str, sa.ColumnElement[object]]
-
-_INSERTS: dict[str, Callable[[sa.Table], sqlite.Insert | postgresql.Insert]] = {
-    "sqlite": sqlite.insert,
-    "postgresql": postgresql.insert,
-}
-# The details of runs whose true end is unknown.
-LOST = "the cluster's state was lost"
-REPLACED = "the cluster was restored from a backup"
-
-
-def prepare(connection: sa.Connection) -> None:
-    """Create the tables, unless they are a newer release's."""
-    if connection.dialect.name == "postgresql":
-        # Another would refuse some job's name one day, and with it all history after that.
-        encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
-        if encoding != "UTF8":
-            raise RotaError("invalid", f"the history database has encoding {encoding}, not UTF8")
-    versions.create(connection, checkfirst=True)
-    found = connection.scalar(sa.select(sa.func.max(versions.c.version)))
-    if found is None:
-        schema.metadata.create_all(connection)
-        connection.execute(versions.insert().values(version=schema.VERSION))
-    elif found > schema.VERSION:
-        raise RotaError(
-            "invalid",
-            f"the history database has schema version {found}, and this release of Rota knows "
-            f"only up to {schema.VERSION}: upgrade Rota, or name another database_url",
-        )
+from rota_accounting import bulk, capacity, journal
+from rota_accounting.fold import Batch, Cursor
+from rota_accounting.happenings import EventRow, happenings
+from rota_accounting.mail import outbox
+from rota_accounting.rows import SpellRow, StatusRow
+from rota_accounting.schema import LOST, REPLACED, RUN, generations, jobs, spells, steps
 
 
 def open_cursor(connection: sa.Connection, store_id: str, now: int) -> Cursor:
@@ -49,42 +20,39 @@ def open_cursor(connection: sa.Connection, store_id: str, now: int) -> Cursor:
     if store_id not in {row.store_id for row in known}:
         number = max((row.generation for row in known), default=0) + 1
         first = {"generation": number, "store_id": store_id, "cluster": "", "seq": 0, "stamp": ""}
-        insert = _INSERTS[connection.dialect.name](generations).on_conflict_do_nothing()
-        connection.execute(insert, first)
+        connection.execute(generations.insert(), first)
         _abandon(connection, number - 1, now, LOST)
+        journal.add_abandoned(connection, LOST, now)
     row = connection.execute(generations.select().where(generations.c.store_id == store_id)).one()
     return Cursor(row.generation, store_id, row.seq, row.stamp)
 
 
-def record(connection: sa.Connection, batch: Batch) -> bool:
-    """Store the rows and move the cursor. False, with nothing done, if another process moved it."""
-    moved: Columns = {"seq": batch.after.seq, "stamp": batch.after.stamp}
-    if batch.cluster is not None:
-        moved["cluster"] = batch.cluster
-    claim = generations.update().where(
-        generations.c.generation == batch.before.generation,
-        generations.c.store_id == batch.before.store_id,
-        generations.c.seq == batch.before.seq,
-    )
-    if not connection.execute(claim, moved).rowcount:
-        return False
+def record(connection: sa.Connection, batch: Batch) -> list[EventRow] | None:
+    """Store the rows and move the cursor. None, with nothing done, if another process moved it."""
+    before, after = batch.before, batch.after
+    claim = {"seq": after.seq, "stamp": after.stamp, "named": batch.cluster}
+    claim |= {"number": before.generation, "store": before.store_id, "old_seq": before.seq}
+    if not connection.execute(_move_cursor(), claim).rowcount:
+        return None
     if batch.restored_at:
-        _abandon(connection, batch.before.generation, batch.restored_at, REPLACED)
-    dialect = connection.dialect.name
-    for statement, rows in (
-        (upsert(dialect, jobs), batch.jobs),
-        (jobs.update().where(_is_run(jobs)), [_addressed(row) for row in batch.statuses]),
-        (steps.delete().where(_is_run(steps)), [_addressed(row) for row in batch.withdrawn]),
-        (upsert(dialect, steps), batch.steps),
-        (upsert(dialect, spells), _spells(connection, batch)),
-        (_date_requeue(), [_run_of(row) for row in batch.jobs + batch.statuses if row["restarts"]]),
-    ):
-        if rows:
-            connection.execute(statement, rows)
-    return True
+        _abandon(connection, before.generation, batch.restored_at, REPLACED)
+
+    known = journal.standings(connection, before.generation, batch.moves)
+    events = journal.add(connection, happenings(before.generation, batch.moves, known))
+    outbox.add(connection, before.generation, batch.moves, events, known)
+
+    bulk.write(connection, "upsert", jobs, batch.jobs)
+    bulk.write(connection, "update", jobs, batch.statuses)
+    _for_each(connection, _drop_steps(), batch.withdrawn)
+    bulk.write(connection, "upsert", steps, batch.steps)
+    bulk.write(connection, "upsert", spells, _spells(connection, batch))
+    _for_each(connection, _date_requeue(), [r for r in batch.jobs + batch.statuses if r.restarts])
+    if batch.carried_at:
+        events += journal.add_abandoned(connection, REPLACED, batch.carried_at)
+    return events
 
 
-def _spells(connection: sa.Connection, batch: Batch) -> list[Columns]:
+def _spells(connection: sa.Connection, batch: Batch) -> list[SpellRow]:
     if not batch.node_news:
         return []
     generation, c = batch.before.generation, spells.c
@@ -94,8 +62,7 @@ def _spells(connection: sa.Connection, batch: Batch) -> list[Columns]:
         capacity.Spell(node, at, None, capacity.Condition(*rest)) for node, at, *rest in found
     ]
     return [
-        {"generation": generation, "node": node, "started_at": start, "ended_at": end}
-        | condition._asdict()
+        SpellRow(generation, node, start, end, *condition)
         for node, start, end, condition in capacity.advance(ongoing, batch.node_news)
     ]
 
@@ -115,18 +82,17 @@ def _abandon(connection: sa.Connection, generation: int, now: int, cause: str) -
 
 
 @cache
-def upsert(
-    dialect: str, table: sa.Table, rank: Callable[[Row], sa.ColumnElement[int]] | None = None
-) -> sa.Insert:
-    """With `rank`, a stored row yields only to one that ranks higher."""
-    insert = _INSERTS[dialect](table)
-    rest = {column.name: insert.excluded[column.name] for column in table.c}
-    for column in table.primary_key:
-        del rest[column.name]
-    where = rank(insert.excluded) > rank(table.c) if rank else None
-    return insert.on_conflict_do_update(
-        index_elements=list(table.primary_key), set_=rest, where=where
-    )
+def _move_cursor() -> sa.Update:
+    c, given = generations.c, sa.bindparam
+    unmoved = (c.generation == given("number")) & (c.store_id == given("store"))
+    unmoved &= c.seq == given("old_seq")
+    cluster = sa.func.coalesce(given("named", type_=sa.Text), c.cluster)
+    return generations.update().where(unmoved).values(cluster=cluster)
+
+
+@cache
+def _drop_steps() -> sa.Delete:
+    return steps.delete().where(_is_run(steps))
 
 
 @cache
@@ -143,14 +109,13 @@ def _date_requeue() -> sa.Update:
     return jobs.update().where(_is_run(jobs)).values(dates)
 
 
-def _run_of(row: Columns) -> Columns:
-    return {f"run_{name}": row[name] for name in RUN}
-
-
 def _is_run(table: sa.Table) -> sa.ColumnElement[bool]:
     return sa.and_(*(table.c[name] == sa.bindparam(f"run_{name}") for name in RUN))
 
 
-def _addressed(row: Columns) -> Columns:
-    """Parameters for `_is_run`: any that is named after a column would be SET."""
-    return {name: value for name, value in row.items() if name not in RUN} | _run_of(row)
+def _for_each(
+    connection: sa.Connection, statement: sa.Executable, runs: Sequence[StatusRow]
+) -> None:
+    if runs:
+        keys = [{f"run_{name}": getattr(run, name) for name in RUN} for run in runs]
+        connection.execute(statement, keys)

@@ -96,7 +96,7 @@ def begin_log(image: Image, first_seq: int, now: int) -> list[Entry]:
     ]
     entries: list[Entry] = []
     previous = f"{RESTORED}{now}"
-    for seq, chunk in enumerate(chunks(events, _EVENTS_PER_ENTRY), first_seq):
+    for seq, chunk in enumerate([*chunks(events, _EVENTS_PER_ENTRY), []], first_seq):
         stamp = "{}.{}".format(*divmod(now * 1000 + len(entries), 1_000_000))  # As Redis's TIME.
         entries.append(Entry(seq, stamp, previous, chunk))
         previous = entries[-1].stamp

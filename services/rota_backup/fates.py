@@ -13,8 +13,7 @@ from msgspec.structs import replace
 from rota.model import tasks
 from rota.model.job import Job, Status
 from rota.model.states import ACTIVE, ENDED, State
-from rota_accounting.schema import SEVERAL
-from rota_accounting.writes import REPLACED
+from rota_accounting.schema import REPLACED, SEVERAL
 from rota_backup.history import Run
 
 _SIGNALS_SINCE = 10_000  # A node ignores a signal unless its version is above all earlier ones.

@@ -7,12 +7,12 @@ import sqlalchemy as sa
 
 from rota.model.states import State
 from rota.store.transfer.swap import chunks
-from rota_accounting import writes
-from rota_accounting.schema import generations, jobs, spells, steps
+from rota_accounting import bulk, journal
+from rota_accounting.schema import LOST, REPLACED, events, generations, jobs, spells, steps
 from rota_accounting.selection import Condition, among
 from rota_backup.archive import Put, Rows
 
-_TABLES = {str(table.name): table for table in (generations, jobs, steps, spells)}
+_TABLES = {str(table.name): table for table in (generations, jobs, steps, spells, events)}
 _ROWS_AT_ONCE = 2000
 
 
@@ -50,16 +50,19 @@ def dump(connection: sa.Connection, put: Put) -> int:
 
 def merge(connection: sa.Connection, frames: Iterable[Rows], store_id: str) -> None:
     """Add what the database lacks, and delete nothing. Safe to repeat."""
-    numbers: dict[int, int] = {}  # Of generations: the backup's -> this database's.
+    forgotten = journal.forgotten_before(connection)
+    numbers = {0: 0}  # Of generations: the backup's -> this database's.
     for frame in frames:
         table = _TABLES[frame.table]
         rows = [dict(zip(frame.columns, row, strict=True)) for row in frame.rows]
+        if table is events:  # A cursor from before a gap must stay refused.
+            rows = [row for row in rows if row["number"] >= forgotten]
         if table is generations:
             for row in sorted(rows, key=lambda row: row["generation"]):
                 numbers[row["generation"]] = _adopt(connection, row)
-        else:
+        elif rows:
             renumbered = [row | {"generation": numbers[row["generation"]]} for row in rows]
-            connection.execute(writes.upsert(connection.dialect.name, table, _progress), renumbered)
+            connection.execute(bulk.upsert(connection.dialect.name, table, _yields), renumbered)
     _make_latest(connection, store_id)
 
 
@@ -89,18 +92,22 @@ def _make_latest(connection: sa.Connection, store_id: str) -> None:
         connection.execute(rows.values(generation=latest + 1))
 
 
-def _progress(row: writes.Row) -> sa.Case[int]:
-    """Of two rows for one run, the one that has seen more of it is kept."""
+def _yields(stored: bulk.Row, new: bulk.Row) -> Condition:
+    """Of two rows for one run, the one that has seen more of it is kept. Events never change."""
+    return _progress(new) > _progress(stored) if "ended_at" in stored else sa.false()
+
+
+def _progress(row: bulk.Row) -> sa.Case[int]:
     return sa.case((_truly_ended(row), 2), (row["started_at"].is_not(None), 1), else_=0)
 
 
-def _truly_ended(row: writes.Row) -> Condition:
+def _truly_ended(row: bulk.Row) -> Condition:
     """Not just closed by accounting, for want of a store that could say more."""
     if "state" not in row:  # A node's spell.
         return row["ended_at"].is_not(None)
     if "detail" not in row:  # A step, which nothing else gives this state.
         return row["ended_at"].is_not(None) & (row["state"] != State.NODE_FAIL.value)
-    closed = (row["detail"] == writes.LOST) | (row["detail"] == writes.REPLACED)
+    closed = (row["detail"] == LOST) | (row["detail"] == REPLACED)
     return row["ended_at"].is_not(None) & ~closed
 
 

@@ -15,7 +15,7 @@ from rota.service.settings import DEFAULT_FILE, Settings, load_settings
 from rota.store import keys
 from rota.store.connection import Store
 from rota.store.link import as_dict
-from rota_accounting import writes
+from rota_accounting import migrations
 from rota_accounting.database import Database, explain
 from rota_accounting.follower import Follower
 from rota_backup import history
@@ -92,7 +92,7 @@ async def reach(settings: Settings) -> AsyncIterator[Target]:
         await patiently(store.open)  # Entering the Store would wait for ever.
         with Database(settings.database_url) as database:
             target = Target(store, database)
-            await patiently(database.write, writes.prepare)
+            await patiently(database.write, migrations.prepare)
             meta = await target.hash(keys.META)
             if int(meta.get("accounted", 0)) and not await database.read(
                 history.follows, meta["id"]

@@ -1,19 +1,28 @@
-"""The verb usage: accounting's sums, with the account tree that only the store knows."""
+"""The verbs usage and events, which accounting answers."""
 
+import msgspec
+
+from rota.api.events import EventQuery
 from rota.api.history import UsageQuery, UsageReport
 from rota.model.policy import ROOT
 from rota_submit.context import Context
 from rota_submit.identity import Caller
 from rota_submit.listing import keep_private
 
-_USAGE_S = 25
+_PATIENCE_S = 25
 
 
 async def usage(context: Context, caller: Caller, query: UsageQuery) -> UsageReport:
+    """With the account tree, which only the store knows."""
     keep_private(query, caller, context.cluster)
     query.setdefault("cluster", context.cluster.site.cluster)
-    report = await context.bus.ask("accounting", "usage", query, UsageReport, _USAGE_S)
+    report = await context.bus.ask("accounting", "usage", query, UsageReport, _PATIENCE_S)
     for row in report["rows"]:
         upwards = list(context.cluster.policy.ancestry(row["account"]))
         row["parents"] = upwards[:0:-1] if upwards else [ROOT]  # It may have been deleted since.
     return report
+
+
+async def events(context: Context, caller: Caller, query: EventQuery) -> msgspec.Raw:
+    keep_private(query, caller, context.cluster)
+    return await context.bus.ask("accounting", "events", query, msgspec.Raw, _PATIENCE_S)

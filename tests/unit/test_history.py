@@ -21,7 +21,7 @@ from rota.model.events import SiteChanged
 from rota.model.job import Stop
 from rota.model.site import Site
 from rota.model.states import State
-from rota_accounting import schema, writes
+from rota_accounting import migrations, schema, writes
 from rota_accounting.database import Database
 from rota_accounting.fold import Cursor, fold
 
@@ -34,7 +34,7 @@ def history(new_database):
 
 def test_a_whole_life_in_one_batch_is_one_row():
     batch = fold(Cursor(1, "x"), entries(0, pending(7), running(7), ended(7)))
-    assert [(row["id"], row["state"]) for row in batch.jobs] == [(7, "COMPLETED")]
+    assert [(row.id, row.state) for row in batch.jobs] == [(7, "COMPLETED")]
     assert (len(batch.steps), batch.statuses, batch.withdrawn, batch.gaps) == (1, [], [], [])
 
 
@@ -81,13 +81,13 @@ def test_where_batches_end_makes_no_difference(new_database, cuts):
 def test_a_batch_is_recorded_once(history):
     stale = fold(history.cursor, entries(0, pending(7)))
     history.log(pending(7), running(7))
-    assert not history.write(writes.record, stale)
+    assert history.write(writes.record, stale) is None
     assert history.rows()[0]["state"] == "RUNNING"
 
 
 def test_a_failed_batch_leaves_the_cursor(history):
     batch = fold(history.cursor, entries(0, pending(7), running(7)))
-    batch.steps[0]["state"] = None
+    batch.steps[0].state = None
     with pytest.raises(sa.exc.IntegrityError):
         history.write(writes.record, batch)
     history.open("first")
@@ -200,7 +200,7 @@ def test_a_newer_schema_is_refused(history):
     newer = schema.versions.insert().values(version=schema.VERSION + 1)
     history.write(lambda connection: connection.execute(newer))
     with pytest.raises(RotaError, match=f"schema version {schema.VERSION + 1}"):
-        history.write(writes.prepare)
+        history.write(migrations.prepare)
 
 
 def test_writers_take_turns_from_the_first_table_on(new_database):
@@ -212,7 +212,7 @@ def test_writers_take_turns_from_the_first_table_on(new_database):
             start.wait(30)
             history = History(database)
             start.wait(30)
-            return history.write(writes.record, fold(history.cursor, entries(0, pending(7))))
+            return bool(history.write(writes.record, fold(history.cursor, entries(0, pending(7)))))
 
     with ThreadPoolExecutor(count) as pool:
         assert sorted(pool.map(writer, range(count))) == [False, False, False, True]

@@ -1,0 +1,1 @@
+"""Mail about jobs: `outbox` queues it, `letters` words it, and `sender` runs MailProg."""

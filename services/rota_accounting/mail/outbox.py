@@ -1,0 +1,130 @@
+"""The table of mails that may be due. It is filled in the transaction that records their cause.
+
+A row only says what to look at, and when. Once taken it stays until its job has long ended, so
+that no mail is sent twice.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import msgspec
+import sqlalchemy as sa
+
+from rota.limits import UNLIMITED
+from rota.model.states import State
+from rota_accounting import bulk
+from rota_accounting.fold import Move
+from rota_accounting.happenings import EventRow, Standing
+from rota_accounting.schema import jobs, mails
+from rota_accounting.selection import Condition
+
+WHOLE_ARRAY = -1  # In place of `restarts`.
+PERCENTS = {"TIME_LIMIT_50": 50, "TIME_LIMIT_80": 80, "TIME_LIMIT_90": 90}
+MOST_DUE = 10_000
+_REMEMBERED_MS = 3_600_000
+
+
+class Mail(NamedTuple):
+    id: int
+    generation: int
+    restarts: int
+    kind: str  # As in --mail-type. END stands for FAIL too.
+    family: int
+    due_at: int
+    dependency: str = ""  # For INVALID_DEPEND: the job's, as JSON, while that may yet be met.
+
+
+def add(
+    connection: sa.Connection,
+    generation: int,
+    moves: Iterable[Move],
+    events: Iterable[EventRow],
+    known: Mapping[int, Standing],
+) -> None:
+    asked = {job: set(it.mail_type.split(",")) for job, it in known.items() if it.mail_type}
+    if not asked:
+        return
+    causes = [m for move in moves for m in _foreseen(generation, move, asked.get(move.status.id))]
+    causes += [mail for event in events for mail in _caused(event, asked.get(event.job_id))]
+    if rows := {mail[:4]: mail._asdict() | {"taken": False} for mail in causes}:
+        connection.execute(bulk.upsert(connection.dialect.name, mails, _untaken), [*rows.values()])
+
+
+def _untaken(stored: bulk.Row, _: bulk.Row) -> Condition:
+    return ~stored["taken"]
+
+
+def _caused(event: EventRow, asked: set[str] | None) -> Iterator[Mail]:
+    if not asked:
+        return
+    ended = event.kind == "ended"
+    applies = {
+        "BEGIN": event.kind == "started",
+        "REQUEUE": event.kind == "requeued" and bool(event.reason),
+        "TIME_LIMIT": event.state == State.TIMEOUT,
+        "INVALID_DEPEND": ended and event.reason == "DependencyNeverSatisfied",
+        "END": ended,
+    }
+    for kind in asked | ({"END"} if "FAIL" in asked else set()):
+        if applies.get(kind):
+            run = event.job_id, event.generation, event.restarts - (kind == "REQUEUE")
+            if event.tasks and "ARRAY_TASKS" not in asked:
+                run = event.family, event.generation, WHOLE_ARRAY
+            yield Mail(*run, kind, event.family, event.happened_at)
+
+
+def _foreseen(generation: int, move: Move, asked: set[str] | None) -> Iterator[Mail]:
+    """Of what leaves no trace in the log."""
+    if not asked:
+        return
+    status, now = move.status, move.at_us // 1000
+    family = status.array_id or status.id
+    singly = not status.array_id or "ARRAY_TASKS" in asked
+    run = (status.id, generation, status.restarts) if singly else (family, generation, WHOLE_ARRAY)
+    if status.dependency and "INVALID_DEPEND" in asked:
+        yield Mail(
+            *run, "INVALID_DEPEND", family, now, msgspec.json.encode(status.dependency).decode()
+        )
+    given = status.allocation
+    if singly and status.state is State.RUNNING and given and given.time_limit != UNLIMITED:
+        for kind in asked & PERCENTS.keys():
+            yield Mail(*run, kind, family, now)
+
+
+def due(connection: sa.Connection, now: int, most: int) -> list[Mail]:
+    select = sa.select(*(mails.c[name] for name in Mail._fields)).where(_is_due(now))
+    return [Mail(*row) for row in connection.execute(select.order_by(mails.c.due_at).limit(most))]
+
+
+def settle(connection: sa.Connection, plans: Mapping[Mail, int | None], now: int) -> set[Mail]:
+    """Put each off until its time, or take it. Returns those that no other process got first."""
+    ours = set()
+    for mail, later in plans.items():
+        same = (mails.c[name] == value for name, value in mail._asdict().items())
+        change = mails.update().where(*same, ~mails.c.taken)
+        if connection.execute(change.values(taken=not later, due_at=later or now)).rowcount:
+            ours.add(mail)
+    return ours
+
+
+def shed(connection: sa.Connection, now: int, keep: int) -> int:
+    """Of the mails that are due, drop all but about the `keep` oldest. Returns how many."""
+    times = sa.select(mails.c.due_at).where(_is_due(now)).order_by(mails.c.due_at)
+    last = times.offset(keep).limit(1).scalar_subquery()
+    return connection.execute(mails.delete().where(_is_due(now), mails.c.due_at >= last)).rowcount
+
+
+def sweep(connection: sa.Connection, now: int) -> None:
+    """Forget what was taken or put off for jobs that have ended."""
+    c = mails.c
+    stale = (c.taken & (c.due_at < now - _REMEMBERED_MS)) | (c.due_at > now + _REMEMBERED_MS)
+    connection.execute(mails.delete().where(stale, ~unfinished(c.generation, c.family)))
+
+
+def unfinished(generation: object, family: object) -> sa.Exists:
+    c = jobs.c
+    return sa.exists().where(c.ended_at.is_(None), c.generation == generation, c.family == family)
+
+
+def _is_due(now: int) -> Condition:
+    return (mails.c.taken == sa.false()) & (mails.c.due_at <= now)

@@ -1,0 +1,115 @@
+"""Runs MailProg for the mails that are due, at most once each. Recording never waits for it."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from subprocess import DEVNULL
+
+from rota.model.site import Site
+from rota.service.process import Outage, now_ms
+from rota.store import sites
+from rota.store.connection import Store
+from rota_accounting.database import Database
+from rota_accounting.mail import letters, outbox, review
+from rota_accounting.mail.letters import Letter
+
+log = logging.getLogger(__name__)
+
+AT_ONCE = 16
+TIMEOUT_S = 120
+POLL_S = 0.5
+TIDY_S = 10
+_INHERITED = ("PATH", "HOME", "LANG", "TZ", "ROTA_SOCKET")  # Others may hold passwords.
+_QUOTED_BYTES = 300
+
+
+class Sender:
+    """Keep `run()` running."""
+
+    def __init__(self, store: Store, database: Database) -> None:
+        self._store = store
+        self._database = database
+        self._version, self._site = 0, Site()
+        self._running: set[asyncio.Task[None]] = set()
+        self._tidied_at = time.monotonic()
+        self._last_trouble = ""
+
+    async def run(self) -> None:
+        outage = Outage("mail")
+        async with asyncio.TaskGroup() as programs:
+            while True:
+                busy = False
+                with outage:
+                    await self._tidy()
+                    busy = await self._dispatch(programs)
+                if len(self._running) == AT_ONCE:
+                    await asyncio.wait(self._running, timeout=POLL_S, return_when="FIRST_COMPLETED")
+                elif not busy:
+                    await asyncio.sleep(POLL_S)
+
+    async def _dispatch(self, programs: asyncio.TaskGroup) -> bool:
+        """Whether more may be due."""
+        now, room = now_ms(), AT_ONCE - len(self._running)
+        if not await self._database.read(outbox.due, now, min(room, 1)):
+            return False
+        if self._version != await sites.version(self._store):
+            self._version, self._site = await sites.load(self._store)
+        if not self._site.mail_prog:
+            await self._database.write(outbox.shed, now, 0)
+            return False
+        verdicts = await self._database.read(review.review, now, room)
+        plans = {mail: it if isinstance(it, int) else None for mail, it in verdicts.items()}
+        ours = await self._database.write(outbox.settle, plans, now)
+        for mail, letter in verdicts.items():
+            if mail in ours and isinstance(letter, Letter):
+                task = programs.create_task(self._send(letter, self._site))
+                self._running.add(task)
+                task.add_done_callback(self._running.discard)
+        return len(verdicts) == room
+
+    async def _tidy(self) -> None:
+        if time.monotonic() - self._tidied_at < TIDY_S:
+            return
+        self._tidied_at = time.monotonic()
+        if dropped := await self._database.write(outbox.shed, now_ms(), outbox.MOST_DUE):
+            log.warning("dropped %d mails, as MailProg does not keep up", dropped)
+        await self._database.write(outbox.sweep, now_ms())
+
+    async def _send(self, letter: Letter, site: Site) -> None:
+        environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        try:
+            command = site.mail_prog, "-s", letters.subject(letter), letters.address(letter, site)
+            trouble = await _call(command, environment | letters.variables(letter, site))
+        except (OSError, ValueError) as error:
+            trouble = str(error)
+        if trouble and trouble != self._last_trouble:
+            log.warning("%s sent no mail for job %d: %s", site.mail_prog, letter.job.id, trouble)
+        self._last_trouble = trouble
+
+
+async def _call(command: Sequence[str], environment: Mapping[str, str]) -> str:
+    """What went wrong, if anything."""
+    # Not a pipe, which a sendmail that goes on in the background would keep open.
+    with tempfile.TemporaryFile() as errors:
+        process = await asyncio.create_subprocess_exec(
+            *command,
+            stdin=DEVNULL,
+            stdout=DEVNULL,
+            stderr=errors,
+            env=environment,
+            cwd="/",
+            start_new_session=True,
+        )
+        try:
+            status = await asyncio.wait_for(process.wait(), TIMEOUT_S)
+        except TimeoutError:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            return f"it was killed after {TIMEOUT_S} s"
+        said = os.pread(errors.fileno(), _QUOTED_BYTES, 0).decode(errors="replace").strip()
+    return f"exit status {status}, {said!r}" if status else ""

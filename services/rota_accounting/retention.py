@@ -1,0 +1,58 @@
+"""Deletes the history that is older than `history_days`, a little at a time."""
+
+import asyncio
+from typing import Any
+
+import sqlalchemy as sa
+
+from rota.service.process import Outage, now_ms
+from rota_accounting.database import Database
+from rota_accounting.schema import RUN, events, jobs, spells, steps
+
+ROWS_AT_ONCE = 1000
+PAUSE_S = 0.05  # Between transactions, so that a backlog of years leaves room for all else.
+EVERY_S = 60
+_DAY_MS = 86_400_000
+
+
+async def keep(database: Database, days: float) -> None:
+    outage = Outage("deleting old history")
+    while True:
+        more = False
+        with outage:
+            more = await database.write(forget, now_ms() - int(days * _DAY_MS))
+        await asyncio.sleep(PAUSE_S if more else min(EVERY_S, days * _DAY_MS / 1000))
+
+
+def forget(connection: sa.Connection, before: int) -> bool:
+    """Some of what ended before that instant. Returns whether there may be more."""
+    counts = (part(connection, before) for part in (_runs, _spells, _events))
+    return max(counts) >= ROWS_AT_ONCE
+
+
+def _runs(connection: sa.Connection, before: int) -> int:
+    old = _oldest(jobs, [jobs.c[name] for name in RUN], before)
+    keys = [row._asdict() for row in connection.execute(old)]
+    for table in (steps, jobs) if keys else ():
+        is_run = (table.c[name] == sa.bindparam(name) for name in RUN)
+        connection.execute(table.delete().where(*is_run), keys)
+    return len(keys)
+
+
+def _spells(connection: sa.Connection, before: int) -> int:
+    key = list(spells.primary_key)
+    old = sa.tuple_(*key).in_(_oldest(spells, key, before).correlate(None))
+    return connection.execute(spells.delete().where(old)).rowcount
+
+
+def _events(connection: sa.Connection, before: int) -> int:
+    """The last of them stays, since a cursor that names it has missed nothing."""
+    number = events.c.number
+    old = sa.select(number).where(number < before * 1000).order_by(number).limit(ROWS_AT_ONCE + 1)
+    last = connection.scalar(sa.select(sa.func.max(old.subquery().c.number))) or 0
+    return connection.execute(events.delete().where(number < last)).rowcount
+
+
+def _oldest(table: sa.Table, key: list[sa.Column[Any]], before: int) -> sa.Select[Any]:
+    end = table.c.ended_at
+    return sa.select(*key).where(end < before).order_by(end).limit(ROWS_AT_ONCE)
