@@ -82,6 +82,7 @@ class Site(Record, frozen=True):
     mail_domain: str = ""
     burst_buffer: int = 0  # MiB.
     backfill_depth: int = 8  # Waiting jobs that may be promised the same node.
+    short_first: bool = False  # PriorityType=priority/short-first
     preempt_by: Literal["none", "qos", "partition_prio"] = "none"
     preempt_mode: PreemptMode = "OFF"
     weight_age: int = 0

@@ -26,7 +26,7 @@ _BY_HEAD = attrgetter("head")
 class Ticket(NamedTuple):
     """A job's place in its lane."""
 
-    accrues_from: int  # 0 where age has no weight.
+    accrues_from: int  # 0 where age does not count.
     submission: int
     first_task: int
     job: int
@@ -120,8 +120,7 @@ class Queues:
 
     def refresh(self, now: int, budget: int) -> bool:
         """Rank about `budget` lanes by the latest priorities. True if there were any."""
-        weights = self.priorities.weights
-        drifts = weights.age or weights.fairshare
+        drifts = self.priorities.drifts
         if drifts and not self._to_rank and now >= self.priorities.stale_at + len(self._places):
             self.reprioritise(now)
         ranked = 0
@@ -142,7 +141,7 @@ class Queues:
     def _place_of(self, job: Job) -> Place:
         spec, status, cluster = job.spec, job.status, self._cluster
         ticket = Ticket(
-            accrues_from(job, cluster) if cluster.site.weight_age else 0,
+            accrues_from(job, cluster) if self.priorities.ages else 0,
             status.array_id or job.id,
             status.tasks[0][0] if status.tasks else 0,
             job.id,
