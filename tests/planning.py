@@ -16,7 +16,7 @@ from rota.planner.state import ESTIMATE_MS, PlannerState
 from rota.syntax.slurm_conf import load_site
 from rota_submit import charges, options
 from rota_submit.context import Catalog
-from rota_submit.submission import blank_spec
+from rota_submit.drafting import blank_spec
 from rota_submit.why import every_blocker
 
 MINUTE = 60_000

@@ -6,6 +6,7 @@ from functools import partial
 
 from rota.bus.alerts import Listener
 from rota.bus.connection import Bus
+from rota.errors import RotaError
 from rota.model.cluster import Cluster
 from rota.model.events import Event, JobChanged, PolicyChanged, SiteChanged
 from rota.model.priority import Priorities
@@ -17,7 +18,10 @@ from rota.store.connection import Store
 from rota.store.lease import Lease
 from rota.store.mirror import Mirror
 from rota.store.totals import Totals
-from rota_submit.identity import Users
+from rota_submit.bulk import Bulk
+from rota_submit.filtering.workers import Workers
+from rota_submit.identity import Authority, Users
+from rota_submit.throttle import Throttle
 
 
 class Catalog(Cluster):
@@ -66,12 +70,15 @@ class Catalog(Cluster):
 
 class Context:
     def __init__(self, settings: Settings, store: Store, bus: Bus) -> None:
-        self.settings = settings
+        self.adopt(settings)
+        self.ready = False  # It has loaded the state.
         self.store = store
         self.bus = bus
         self.mirror = Mirror(store, Catalog)
         self.users = Users()
         self.submissions = Batcher(partial(jobs.submit, store), size=64)
+        self.bulk = Bulk()
+        self.filter = Workers(settings.submit_filter) if settings.submit_filter else None
         self.alerts = Listener()
         # For answers while Redis is away.
         self.last_lease = Lease(now=0, standbys=0)
@@ -80,3 +87,13 @@ class Context:
     @property
     def cluster(self) -> Catalog:
         return self.mirror.state
+
+    def adopt(self, settings: Settings) -> None:
+        self.authority = Authority(settings)
+        self.throttle = Throttle(settings.requests_per_s)
+        self.settings = settings
+
+    async def catch_up(self) -> None:
+        if not self.ready:
+            raise RotaError("unavailable", "the submit service has yet to load the state")
+        await self.mirror.catch_up()

@@ -49,13 +49,14 @@ class Caller(NamedTuple):
 
 
 class Authority:
-    """Whom each host may speak for."""
+    """Whom each host and publisher may speak for."""
 
     def __init__(self, settings: Settings) -> None:
         self._admins = {0, *settings.admin_uids}
         self._only_uid = settings.only_uid
         self._admin_hosts = _hosts("admin_hosts", settings.admin_hosts)
         self._login_hosts = _hosts("login_hosts", settings.login_hosts)
+        self._publishers = {name: frozenset(users) for name, users in settings.publishers.items()}
         self._notary = Notary(settings.token_key)
 
     def identify(self, sender: str, call: Call, cluster: Cluster) -> Caller:
@@ -67,6 +68,24 @@ class Authority:
         standing = self._standing(host, call.uid, cluster)
         trusted = self._is_trusted(host, call.uid)
         return Caller(call.uid, call.gid, host, standing, f"{call.uid}:{call.id}", trusted)
+
+    def users_of(self, publisher: str) -> frozenset[str]:
+        if not (users := self._publishers.get(publisher)):
+            raise RotaError("denied", f"{DENIED}: `publishers` lists no users for {publisher}")
+        return users
+
+    def published(self, publisher: str, owner: Owner, request: str) -> Caller:
+        """One of its `users_of`, who is never an administrator."""
+        uid = owner.uid
+        if uid == 0:  # A job of root's could take its node, and with it the node's credentials.
+            raise RotaError("denied", f"{DENIED}: no publisher may act for root")
+        if self._only_uid not in (None, uid):
+            raise RotaError("denied", f"{DENIED}: {self._one_user}")
+        return Caller(uid, owner.gid, publisher, Standing.USER, f"{uid}:{request}")
+
+    @property
+    def _one_user(self) -> str:
+        return f"this cluster runs the jobs of uid {self._only_uid} only"
 
     def _bearer(self, call: Call) -> Caller:
         """Web is believed about nobody."""
@@ -87,7 +106,7 @@ class Authority:
         if caller.standing is Standing.ANONYMOUS:
             raise RotaError("unauthenticated", "this needs a token: `scontrol token` issues one")
         if self._only_uid not in (None, caller.uid):
-            cause = f"this cluster runs the jobs of uid {self._only_uid} only"
+            cause = self._one_user
         elif caller.uid in self._admins:
             cause = f"{caller.host} is not in admin_hosts"
         elif least is Standing.ADMIN:
@@ -123,6 +142,7 @@ def _hosts(setting: str, lists: tuple[str, ...]) -> set[str]:
 class User(NamedTuple):
     owner: Owner
     groups: frozenset[str]
+    home: str = "/"
 
 
 class Users:
@@ -169,7 +189,7 @@ def _look_up(uid: int, gid: int) -> User:
     if uid and gid not in member_of:  # The job would run with this gid.
         raise RotaError("denied", f"Invalid group id: {entry.pw_name} is not in group {gid}")
     owner = Owner(uid, gid, entry.pw_name, _group_name(gid))
-    return User(owner, frozenset(map(_group_name, member_of)))
+    return User(owner, frozenset(map(_group_name, member_of)), entry.pw_dir)
 
 
 def _group_name(gid: int) -> str:

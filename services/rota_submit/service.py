@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
 
+from rota.api import v1
 from rota.api.accounts import AccountsQuery, Amendment, Load, PriorityQuery
 from rota.api.cluster import NodeQuery, NodeUpdate, OverviewQuery, PartitionUpdate, Pause
 from rota.api.events import EventQuery
@@ -43,7 +45,9 @@ from rota_submit import (
 )
 from rota_submit.accounts import verbs as accounts
 from rota_submit.context import Context
-from rota_submit.identity import Authority, Caller, Standing
+from rota_submit.identity import Caller, Standing
+from rota_submit.public import verbs as public
+from rota_submit.reloading import follow_settings
 
 log = logging.getLogger(__name__)
 
@@ -57,10 +61,11 @@ class Verb(NamedTuple):
     least: Standing = Standing.GUEST
     once: bool = False  # A repeat gets the first answer. `submit` sees to that itself.
     needs_store: bool = True
+    throttled: bool = True  # Not what it takes to see or mend an overload.
 
 
-_admin = partial(Verb, least=Standing.ADMIN, once=True)
-_health = partial(Verb, least=Standing.ANONYMOUS, needs_store=False)
+_admin = partial(Verb, least=Standing.ADMIN, once=True, throttled=False)
+_health = partial(Verb, least=Standing.ANONYMOUS, needs_store=False, throttled=False)
 
 VERBS = {
     "upload": Verb(submission.upload, Upload, Standing.USER),
@@ -71,7 +76,7 @@ VERBS = {
     "allocation": Verb(steps.allocation, AllocationQuery, Standing.USER),
     "begin_step": Verb(steps.begin, StepRequest, Standing.USER, once=True),
     "signal_step": Verb(steps.signal, StepSignal, Standing.USER, once=True),
-    "release": Verb(steps.release, Release, Standing.USER),
+    "release": Verb(steps.release, Release, Standing.USER, throttled=False),
     "jobs": Verb(listing.jobs, JobQuery),
     "why": Verb(why.why, WhyQuery),
     "history": Verb(listing.history, HistoryQuery),
@@ -105,58 +110,71 @@ VERBS = {
     "pause": _admin(administration.pause, Pause),
     "resume": _admin(administration.resume),
     "takeover": _admin(administration.takeover),
+    **{
+        v1.LOCAL + name: Verb(
+            partial(public.answer_person, name),
+            body,
+            Standing.USER,
+            throttled=body is not v1.LocalBatch,  # Which sees to that itself.
+        )
+        for name, body in public.LOCAL_BODIES.items()
+    },
 }
 
 
 async def serve(settings: Settings) -> None:
-    authority = Authority(settings)
-    async with Bus(settings, subjects.service("submit")) as bus:
-        service = Submit(Context(settings, Store(settings), bus), authority)
-        await service.context.alerts.listen(bus)
-        await bus.serve("submit", {name: partial(service.answer, name) for name in VERBS})
-        await together(bus.run(), service.follow(), service.context.submissions.run())
+    bus = Bus(settings, subjects.service("submit"))
+    context = Context(settings, Store(settings), bus)
+    monitoring.needs("the state", lambda: context.ready)
+    if context.filter:
+        await context.filter.check()
+    async with bus:
+        await context.alerts.listen(bus)
+        await bus.serve("submit", {name: partial(answer, name, context) for name in VERBS})
+        published = {name: partial(public.answer_publisher, name, context) for name in v1.VERBS}
+        await bus.serve("submit", published, senders=subjects.publisher("*"))
+        await together(
+            bus.run(), follow(context), follow_settings(context), context.submissions.run()
+        )
 
 
-class Submit:
-    def __init__(self, context: Context, authority: Authority) -> None:
-        self.context = context
-        self._authority = authority
-        self._ready = False
-        monitoring.needs("the state", lambda: self._ready)
+async def follow(context: Context) -> None:
+    """Keeps the mirror close, so that no request has much catching up to do."""
+    outage = Outage("following the store")
+    async with context.store:
+        while True:
+            with outage:
+                if not (context.ready and context.cluster.site_version):
+                    await administration.load_site_if_edited(context)
+                await health.refresh(context)
+                context.ready = True
+            await asyncio.sleep(_REFRESH_S)
 
-    async def follow(self) -> None:
-        """Keeps the mirror close, so that no request has much catching up to do."""
-        outage = Outage("following the store")
-        async with self.context.store:
-            while True:
-                with outage:
-                    if not (self._ready and self.context.cluster.site_version):
-                        await administration.load_site_if_edited(self.context)
-                    await health.refresh(self.context)
-                    self._ready = True
-                await asyncio.sleep(_REFRESH_S)
 
-    async def answer(self, name: str, sender: str, data: bytes) -> object:
-        call = msgspec.json.decode(data, type=Call)
-        with logs.about(request=call.id):
-            return await self._answer(name, sender, call)
+async def answer(name: str, context: Context, sender: str, data: bytes) -> object:
+    call = msgspec.json.decode(data, type=Call)
+    with logs.about(request=call.id):
+        return await _answer(name, context, sender, call)
 
-    async def _answer(self, name: str, sender: str, call: Call) -> object:
-        context, verb = self.context, VERBS[name]
-        body = msgspec.json.decode(call.body, type=verb.body)
-        if abs(age := now_ms() - call.sent_at) > _OLDEST_MS:
-            raise RotaError("invalid", f"the request is {age // 1000} s old: do the clocks agree?")
-        if verb.needs_store:
-            if not self._ready:
-                raise RotaError("unavailable", "the submit service has yet to load the state")
-            await context.mirror.catch_up()
-        caller = self._authority.identify(sender, call, context.cluster)
-        self._authority.require(caller, verb.least)
-        if not verb.once:
-            return await verb.handler(context, caller, body)
-        if (earlier := await jobs.recall(context.store, caller.request)) is not None:
-            return earlier
-        result = await verb.handler(context, caller, body)
-        if verb.least is Standing.ADMIN:
-            log.info("uid %d on %s: %s %r", caller.uid, caller.host, name, body)
-        return await jobs.remember(context.store, caller.request, result)
+
+async def _answer(name: str, context: Context, sender: str, call: Call) -> object:
+    verb = VERBS[name]
+    body = msgspec.json.decode(call.body, type=verb.body)
+    if abs(age := now_ms() - call.sent_at) > _OLDEST_MS:
+        raise RotaError("invalid", f"the request is {age // 1000} s old: do the clocks agree?")
+    if verb.needs_store:
+        await context.catch_up()
+    caller = context.authority.identify(sender, call, context.cluster)
+    context.authority.require(caller, verb.least)
+    if verb.throttled:
+        # A host that may not speak for a user cannot use up their allowance either.
+        who = caller.uid if caller.standing >= Standing.USER else (caller.host, caller.uid)
+        context.throttle.admit(who, time.monotonic())
+    if not verb.once:
+        return await verb.handler(context, caller, body)
+    if (earlier := await jobs.recall(context.store, caller.request)) is not None:
+        return earlier
+    result = await verb.handler(context, caller, body)
+    if verb.least is Standing.ADMIN:
+        log.info("uid %d on %s: %s %r", caller.uid, caller.host, name, body)
+    return await jobs.remember(context.store, caller.request, result)

@@ -12,7 +12,10 @@ if TYPE_CHECKING:
         "denied",
         "not_found",
         "conflict",  # The request is sound, but the job or node is in the wrong state for it.
+        "key_reused",  # An idempotency key came back with another job.
         "limit",
+        "full",  # The queue has no room until jobs have ended.
+        "throttled",  # Nothing was done: ask again, more slowly.
         "unavailable",  # The outcome is unknown: ask again with the same request id.
         "internal",
     ]
@@ -28,4 +31,4 @@ class RotaError(Exception):
 
     @property
     def retryable(self) -> bool:
-        return self.code == "unavailable"
+        return self.code in ("unavailable", "throttled")

@@ -34,7 +34,7 @@ def _rlimit_names(word: str) -> tuple[str, ...]:
 def _export_file(word: str) -> Variables:
     source = int(word) if word.isascii() and word.isdigit() and len(word) < 10 else word
     content = read_file(source, limits.ENVIRONMENT_BYTES)
-    return _variables(content.split(b"\0") if b"\0" in content else content.splitlines())
+    return variables_in(content.split(b"\0") if b"\0" in content else content.splitlines())
 
 
 # fmt: off
@@ -59,17 +59,23 @@ STEP_DEFAULTS = [
 
 
 def job_environment(values: Values) -> Environment:
-    own = own_variables()
+    return inherited(values, own_variables(), umask(None), rlimits({}), {})
+
+
+def inherited(
+    values: Values, own: Variables, mask: int, soft_limits: dict[str, int], added: Variables
+) -> Environment:
+    """From a submitter with these variables, this umask and these limits."""
     variables, login = export(values.get("export", b""), own, values.get("export_file"))
-    variables |= step_defaults(values)
+    variables |= step_defaults(values) | added
     packed = b"".join(b"%s=%s\0" % pair for pair in variables.items())
     # The limit applies to the record as it is sent, in base64.
     if len(packed) > (most := limits.ENVIRONMENT_BYTES * 3 // 4 - limits.KIB):
         raise ValueError(f"The environment is larger than the limit of {most} bytes")
     return {
         "variables": encode(packed),
-        "umask": umask(own.get(b"SLURM_UMASK")),
-        "rlimits": rlimits(values),
+        "umask": umask(own[b"SLURM_UMASK"]) if b"SLURM_UMASK" in own else mask,
+        "rlimits": {name: soft_limits[name] for name in _propagated(values) if name in soft_limits},
         "login": login or "get_user_env" in values,
     }
 
@@ -80,11 +86,13 @@ def step_defaults(values: Values) -> Variables:
 
 
 def rlimits(values: Values) -> dict[str, int]:
+    names = _propagated(values)
+    return {name: resource.getrlimit(getattr(resource, f"RLIMIT_{name}"))[0] for name in names}
+
+
+def _propagated(values: Values) -> tuple[str, ...]:
     propagate = values.get("propagate", True)
-    return {
-        name: resource.getrlimit(getattr(resource, f"RLIMIT_{name}"))[0]
-        for name in (_RLIMITS if propagate is True else propagate)
-    }
+    return _RLIMITS if propagate is True else propagate
 
 
 def export(asked: bytes, own: Variables, from_file: Variables | None) -> tuple[Variables, bool]:
@@ -111,10 +119,10 @@ def export(asked: bytes, own: Variables, from_file: Variables | None) -> tuple[V
 def own_variables() -> Variables:
     """Not os.environ, to which Python adds an LC_CTYPE of its own in the C locale."""
     with open("/proc/self/environ", "rb") as file:
-        return _variables(file.read().split(b"\0"))
+        return variables_in(file.read().split(b"\0"))
 
 
-def _variables(entries: list[bytes]) -> Variables:
+def variables_in(entries: list[bytes]) -> Variables:
     parts = (entry.partition(b"=") for entry in entries)
     return {name: text for name, equals, text in parts if name and equals}
 

@@ -32,8 +32,8 @@ from rota.store.connection import Store
 from rota.store.mirror import Mirror
 from rota.syntax.slurm_conf import load_site
 from rota_submit.context import Catalog
+from rota_submit.drafting import admit, propose
 from rota_submit.identity import User
-from rota_submit.submission import draft
 
 SITE = replace(
     load_site(Path(__file__).parents[1] / "sites" / "small.conf")[0],
@@ -169,7 +169,8 @@ class World(RuleBasedStateMachine):
             {"array": array} if array else {}
         )
         try:
-            new = draft(body, USER, False, self.front.state)
+            state = self.front.state
+            new = admit(propose(body, USER, False, state), USER, False, state)
         except RotaError:
             return
         for request in itertools.islice(self.requests, copies):

@@ -14,8 +14,8 @@ from rota.planner.queues import Group
 from rota.service.settings import Settings
 from rota.syntax.slurm_conf import load_site
 from rota_submit.context import Catalog
+from rota_submit.drafting import admit, propose
 from rota_submit.identity import Authority, Standing, User
-from rota_submit.submission import draft
 
 ADA = User(Owner(1000, 1000, "ada", "ada"), frozenset({"ada"}))
 MORE = """
@@ -34,7 +34,7 @@ def catalog(tmp_path):
 
 def spec_of(catalog, options):
     body = {"options": {"workdir": "Lw==", **options}, "script": [{"data": "IyE="}]}
-    return draft(body, ADA, False, catalog).spec
+    return admit(propose(body, ADA, False, catalog), ADA, False, catalog).spec
 
 
 def place(catalog, spec):

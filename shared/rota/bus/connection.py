@@ -6,7 +6,7 @@ import os
 import random
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import msgspec
 import nats.errors
@@ -14,12 +14,16 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from rota import limits
+from rota.api.v1 import Error
 from rota.bus import subjects
-from rota.bus.messages import Refusal, Reply
+from rota.bus.messages import Reply
 from rota.bus.roaming import Roaming
 from rota.errors import RotaError
 from rota.service import monitoring
 from rota.service.settings import Settings, trust
+
+if TYPE_CHECKING:
+    from rota.errors import Code
 
 log = logging.getLogger(__name__)
 
@@ -200,7 +204,9 @@ class Bus:
             raise RotaError(cast(Any, reply.error.code), reply.error.message)
         return msgspec.json.decode(reply.result, type=into)
 
-    async def serve(self, service: str, handlers: Mapping[str, Handler]) -> None:
+    async def serve(
+        self, service: str, handlers: Mapping[str, Handler], senders: str = "*"
+    ) -> None:
         """Answer a share of the service's requests from now on."""
         name = os.urandom(8).hex()
 
@@ -221,7 +227,7 @@ class Bus:
                 self._answering.add(task)
                 task.add_done_callback(self._answering.discard)
 
-        subject = subjects.request(service, "*", "*")
+        subject = subjects.request(service, senders, "*")
         direct = [(subjects.member(subject, member), "") for member in (name, subjects.ALL)]
         for where, queue in (*direct, (subject, service)):
             await self._client.subscribe(where, queue, cb=accept, pending_msgs_limit=4 * IN_FLIGHT)
@@ -252,6 +258,12 @@ class Bus:
         log.info("NATS is back")
 
 
-def refusal(code: str, message: str) -> bytes:
-    """An encoded Reply. Messages quote their input, which may be huge."""
-    return msgspec.json.encode({"error": Refusal(code, message[: 2 * limits.TEXT_LENGTH])})
+def described(error: RotaError) -> Error:
+    """Messages quote their input, which may be huge."""
+    passing = error.retryable or error.code == "full"
+    return Error(error.code, error.message[: 2 * limits.TEXT_LENGTH], passing)
+
+
+def refusal(code: "Code", message: str) -> bytes:
+    """An encoded Reply."""
+    return msgspec.json.encode({"error": described(RotaError(code, message))})

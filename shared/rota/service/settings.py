@@ -67,7 +67,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     publishers: dict[Name, tuple[str, ...]] = {}
     token_key: str = ""
     submit_filter: str = ""
-    requests_per_s: Rate = 1000
+    requests_per_s: Rate = 5000
 
     # scheduler and watchdog
     lease_s: Seconds = 2

@@ -1,5 +1,6 @@
 """Writing jobs on behalf of their users."""
 
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from hashlib import blake2b
 from typing import Literal, NamedTuple
@@ -12,12 +13,27 @@ from rota.model.tasks import Ranges, Split
 from rota.store import keys
 from rota.store.connection import Store
 
-Rejection = Literal["full", "no_parent", "no_part", "over_limit"]
+Rejection = Literal["full", "no_parent", "no_part", "over_limit", "key_reused"]
 Outcome = Literal["done", "stale", "not_found", "finished", "pending", "no_parent"]
 
 
+_KEY_SHARDS = 16_384  # Up to two million keys a period stay in Redis's compact encoding.
+
+
+class Key(Record, frozen=True):
+    """An idempotency key. The store remembers it for between one period and two."""
+
+    shard: int
+    name: str
+    body: str  # What must be the same whenever the name is.
+    period_s: int
+
+
+Mark = str | Key  # By which a repeat is known: a request's name, a key, or "" for nothing.
+
+
 class NewJob(Record, frozen=True):
-    request: str  # Unique to its user and request.
+    mark: Mark
     spec: str  # As `encode_spec` gives it.
     tasks: Ranges = ()
     hold: Hold | None = None
@@ -60,12 +76,23 @@ def part_name(uid: int, part_digest: str) -> str:
     return f"{uid}:{part_digest}"
 
 
+def key(name: bytes, body: bytes, period_s: int) -> Key:
+    named, content = blake2b(name, digest_size=14).digest(), blake2b(body, digest_size=6).digest()
+    shard = int.from_bytes(named[12:]) % _KEY_SHARDS
+    return Key(shard, b64encode(named[:12]).decode(), b64encode(content).decode(), period_s)
+
+
 async def submit(store: Store, batch: Sequence[Submission]) -> list[int | Rejection]:
     """The id of each job, which is the same as before for a repeated request; 0 for no job."""
     parts = {name: data for one in batch for name, data in one.parts.items()}
     argument = {"jobs": [one.job for one in batch if one.job], "parts": list(parts)}
     answers = iter(await store.write("submit", argument, list[int | Rejection], *parts.values()))
     return [next(answers) if one.job else 0 for one in batch]
+
+
+async def submitted(store: Store, marks: Sequence[Mark]) -> list[int | Rejection | None]:
+    """What `submit` would answer to a repeat of each, or None if it would be no repeat."""
+    return await store.write("submitted", marks, list[int | Rejection | None]) if marks else []
 
 
 async def intake(store: Store, meters: Sequence[str]) -> list[int]:

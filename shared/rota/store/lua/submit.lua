@@ -11,6 +11,34 @@ local function keep_parts(names, raw)
   for position, name in ipairs(names) do keep_part(name, raw[position + 1]) end
 end
 
+-- Idempotency keys are fields of small hashes, at a third of the memory of keys of their own.
+-- A hash takes them for one period, and expires at the end of the next.
+local function key_hash(key, ahead)
+  local period = math.floor(call.now / 1000 / key.period_s) + ahead
+  return string.format('%s%d:%d:%d', KEY.IDEMPOTENCY, key.period_s, period, key.shard), period
+end
+
+local PERIODS = { 0, -1, 1 } -- The next one too: after a failover, the clock may be behind.
+
+-- A mark is a request's name, an idempotency key, or ''.
+local function earlier_answer(mark)
+  if type(mark) == 'string' then return mark ~= '' and recall(mark) end
+  for _, ahead in ipairs(PERIODS) do
+    local found = redis.call('HGET', (key_hash(mark, ahead)), mark.name)
+    if found then
+      return found:sub(1, #mark.body) == mark.body and found:sub(#mark.body + 1) or '"key_reused"'
+    end
+  end
+end
+
+local function keep_answer(mark, id)
+  if type(mark) == 'string' then return mark == '' and id or remember(mark, id) end
+  local hash, period = key_hash(mark, 0)
+  redis.call('HSET', hash, mark.name, mark.body .. id)
+  redis.call('EXPIREAT', hash, int((period + 2) * mark.period_s), 'NX')
+  return id
+end
+
 local function accept(new, room)
   local count, parts = task_count(new.tasks), parts_of(new.spec)
   if (call.tallies.jobs or 0) + count > room then return '"full"' end
@@ -35,7 +63,7 @@ local function accept(new, room)
   tally('jobs', count)
   tally('total:submitted', count)
   save_job(job, new.spec)
-  return remember(new.request, int(id))
+  return keep_answer(new.mark, int(id))
 end
 
 -- The parts' bytes follow the JSON argument. Returns each job's id, or why it was refused.
@@ -43,7 +71,13 @@ define('submit', nil, function(args, raw)
   keep_parts(args.parts, raw)
   local room, answers = meta('max_job_count') - meta('jobs'), {}
   for position, new in ipairs(args.jobs) do
-    answers[position] = recall(new.request) or accept(new, room)
+    answers[position] = earlier_answer(new.mark) or accept(new, room)
   end
+  return list(answers)
+end)
+
+define('submitted', 'allow-oom', function(marks)
+  local answers = {}
+  for position, mark in ipairs(marks) do answers[position] = earlier_answer(mark) or 'null' end
   return list(answers)
 end)

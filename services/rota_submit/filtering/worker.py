@@ -1,0 +1,84 @@
+"""The process in which a site's filter runs: a line of JSON in, a line of JSON out."""
+
+import os
+import pkgutil
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import fields
+from importlib.metadata import entry_points
+from typing import Any
+
+import msgspec
+
+from rota import limits
+from rota.api.jobs import JobOptions
+from rota.filters import ProposedJob, RefusedError
+
+GROUP = "rota.submit_filters"
+_FIELDS = [field.name for field in fields(ProposedJob)]
+
+Function = Callable[[ProposedJob], object]
+
+
+class Verdict(msgspec.Struct, frozen=True, omit_defaults=True):
+    changes: dict[str, Any] = {}
+    refusal: str = ""
+    failure: str = ""  # For the log.
+
+
+def load(name: str) -> Function:
+    if ":" in name:
+        function = pkgutil.resolve_name(name)
+    elif found := entry_points(group=GROUP, name=name):
+        function = next(iter(found)).load()
+    else:
+        raise LookupError(f"it is neither MODULE:FUNCTION nor an entry point in {GROUP}")
+    if not callable(function):
+        raise TypeError("it is not a function")
+    return function  # type: ignore[no-any-return]
+
+
+def judge(function: Function, facts: dict[str, Any]) -> Verdict:
+    job = ProposedJob(**facts)
+    try:
+        if (result := function(job)) is not None and result is not job:
+            raise TypeError("a filter returns nothing: it changes the job, or raises RefusedError")
+        changes = {name: new for name in _FIELDS if (new := getattr(job, name)) != facts[name]}
+        if fixed := changes.keys() - JobOptions.__annotations__.keys():
+            raise AttributeError(f"a filter cannot change {min(fixed)}")
+        msgspec.convert(facts | changes, ProposedJob)
+        msgspec.convert({name: new for name, new in changes.items() if new is not None}, JobOptions)
+    except RefusedError as error:
+        return Verdict(refusal=str(error)[: limits.TEXT_LENGTH] or "no reason was given")
+    except Exception:
+        return Verdict(failure=traceback.format_exc(-3))
+    return Verdict(changes)
+
+
+def main(name: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # It ends with its input.
+    # What the filter prints goes to the log, and it reads nothing.
+    with open(os.dup(0), "rb") as questions, open(os.dup(1), "wb") as answers:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+
+        def answer(value: object) -> None:
+            answers.write(msgspec.json.encode(value) + b"\n")
+            answers.flush()
+
+        try:
+            function = load(name)
+        except Exception as error:
+            return answer(f"{type(error).__name__}: {error}")
+        answer("")
+        for line in questions:
+            patience_s, jobs = msgspec.json.decode(line)
+            signal.setitimer(signal.ITIMER_REAL, 2 * patience_s)  # Should the service be gone.
+            answer([judge(function, facts) for facts in jobs])
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,168 @@
+"""The way in for every job, alone or in a batch: draft, filter, admit, store.
+
+Each step takes a list, in which a job that was refused earlier is its RotaError.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
+
+from rota.api.jobs import Submission
+from rota.errors import RotaError
+from rota.model.rules import Rule
+from rota.store import jobs
+from rota_submit import charges, drafting
+from rota_submit.context import Context
+from rota_submit.drafting import Draft
+from rota_submit.filtering import review
+from rota_submit.identity import Caller, User
+
+Before = TypeVar("Before")
+After = TypeVar("After")
+
+_ATTEMPTS = 10
+_REJECTIONS = {
+    "over_limit": ("unavailable", "other submissions keep taking the room under a limit"),
+    "full": ("full", "Resource temporarily unavailable: the queue holds MaxJobCount jobs"),
+    "no_parent": ("unavailable", "a job that this one depends on has just been forgotten"),
+    "no_part": ("invalid", "a part of the script or environment was not uploaded, or has expired"),
+    "key_reused": ("key_reused", "this idempotency key or request id was used for another job"),
+}
+
+
+class Application(NamedTuple):
+    caller: Caller
+    user: User
+    body: Submission
+    parts: dict[str, bytes]  # Those that `body` names by digest, unless they were uploaded.
+
+
+class _Candidate(NamedTuple):
+    caller: Caller
+    user: User
+    draft: Draft
+
+
+async def accept(
+    context: Context, applications: Sequence[Application | RotaError], marks: Sequence[jobs.Mark]
+) -> list[int | RotaError]:
+    """A job that bears the mark of an earlier one gets that one's id."""
+    candidates = await _candidates(context, applications)
+    due = {place: one for place, one in enumerate(candidates) if not isinstance(one, RotaError)}
+    stored = await _store(context, due, marks)
+    settled = [
+        one if isinstance(one, RotaError) else stored[place] for place, one in enumerate(candidates)
+    ]
+    # An earlier copy of a job may have been accepted, and now count against it.
+    doubted = [
+        place
+        for place, answer in enumerate(settled)
+        if isinstance(answer, RotaError) and marks[place] and not answer.retryable
+    ]
+    earlier = await jobs.submitted(context.store, [marks[place] for place in doubted])
+    for place, answer in zip(doubted, earlier, strict=True):
+        settled[place] = _explained(answer) if answer else settled[place]
+    return settled
+
+
+async def preview(context: Context, application: Application) -> Draft:
+    """The job as it would be stored."""
+    (candidate,) = await _candidates(context, [application])
+    if isinstance(candidate, RotaError):
+        raise candidate
+    return candidate.draft
+
+
+def _each(
+    step: Callable[[Before], After], items: Iterable[Before | RotaError]
+) -> list[After | RotaError]:
+    results: list[After | RotaError] = []
+    for item in items:
+        try:
+            results.append(item if isinstance(item, RotaError) else step(item))
+        except RotaError as error:
+            results.append(error)
+    return results
+
+
+async def _candidates(
+    context: Context, applications: Sequence[Application | RotaError]
+) -> list[_Candidate | RotaError]:
+    def propose(one: Application) -> _Candidate:
+        draft = drafting.propose(one.body, one.user, one.caller.admin, context.cluster)
+        draft.parts.update(one.parts)
+        return _Candidate(one.caller, one.user, draft)
+
+    def amend(one: _Candidate) -> _Candidate:
+        spec = review.amend(one.draft.spec, next(verdicts), context.cluster.site)
+        return one._replace(draft=one.draft._replace(spec=spec))
+
+    def admit(one: _Candidate) -> _Candidate:
+        caller, user, draft = one
+        return _Candidate(caller, user, drafting.admit(draft, user, caller.admin, context.cluster))
+
+    candidates = _each(propose, applications)
+    if context.filter:
+        sound = (one for one in candidates if not isinstance(one, RotaError))
+        cases = [review.Case(one.caller, one.draft.spec) for one in sound]
+        verdicts = iter(await review.review(context.filter, cases))
+        candidates = _each(amend, candidates)
+    return _each(admit, candidates)
+
+
+async def _store(
+    context: Context, due: dict[int, _Candidate], marks: Sequence[jobs.Mark]
+) -> dict[int, int | RotaError]:
+    answers: dict[int, int | RotaError] = {}
+    for _ in range(_ATTEMPTS):
+        offers: dict[int, jobs.Submission] = {}
+        ceilings = await _ceilings(context, [one.draft for one in due.values()])
+        for (place, (caller, _, new)), ceiling in zip(due.items(), ceilings, strict=True):
+            if isinstance(ceiling, RotaError):
+                answers[place] = ceiling
+                continue
+            spec, client = jobs.encode_spec(new.spec), "" if new.spec.script else caller.host
+            job = jobs.NewJob(
+                marks[place], spec, new.tasks, new.hold, new.dependency, client, ceiling
+            )
+            offers[place] = jobs.Submission(job, new.parts)
+        try:
+            written = dict(zip(offers, await _write(context, [*offers.values()]), strict=True))
+        except RotaError as error:  # Redis has only one limit: its memory.
+            cause = RotaError("full", error.message) if error.code == "limit" else error
+            return answers | dict.fromkeys(offers, cause)
+        answers |= {place: _explained(answer) for place, answer in written.items()}
+        due = {place: due[place] for place, answer in written.items() if answer == "over_limit"}
+        if not due:
+            break
+    return answers
+
+
+async def _write(context: Context, offers: list[jobs.Submission]) -> list[int | jobs.Rejection]:
+    if len(offers) > 1:
+        return await jobs.submit(context.store, offers)
+    return [await context.submissions(offer) for offer in offers]
+
+
+async def _ceilings(context: Context, drafts: list[Draft]) -> list[dict[str, int] | RotaError]:
+    """Lets the store hold limits on submissions against a wave, whichever service takes it."""
+    limited = [(new, charges.submission_rules(new.spec, context.cluster)) for new in drafts]
+    meters = [*{rule.meter for _, rules in limited for rule in rules}]
+    if not meters:
+        return [{} for _ in drafts]
+    intake = dict(zip(meters, await jobs.intake(context.store, meters), strict=True))
+    await context.mirror.catch_up()
+
+    def of(job: tuple[Draft, list[Rule]]) -> dict[str, int]:
+        (new, rules), ceilings = job, dict[str, int]()
+        for rule in rules:
+            ceiling = intake[rule.meter] + charges.room_under(rule, new.size, context.cluster)
+            ceilings[rule.meter] = min(ceiling, ceilings.get(rule.meter, ceiling))
+        return ceilings
+
+    return _each(of, limited)
+
+
+def _explained(answer: int | jobs.Rejection) -> int | RotaError:
+    if isinstance(answer, int):
+        return answer
+    return RotaError(*_REJECTIONS[answer])  # type: ignore[arg-type]

@@ -1,0 +1,1 @@
+"""The public API, `rota.v1.request`, which `rota.Client` also speaks over the local socket."""

@@ -1,0 +1,33 @@
+"""The verb cancel."""
+
+from collections import defaultdict
+
+from rota.api import v1
+from rota.api.jobs import JobChange, JobRef
+from rota.bus.connection import described
+from rota.errors import RotaError
+from rota_submit import changes
+from rota_submit.context import Context
+from rota_submit.identity import DENIED, Caller
+from rota_submit.public.patrons import Patron
+from rota_submit.public.querying import reference
+from rota_submit.selection import NO_SUCH_JOB, resolve
+
+
+async def cancel(context: Context, patron: Patron, body: v1.Cancel) -> v1.Cancelled:
+    """That a job has already ended is no failure, so a repeat is harmless."""
+    refused: dict[str, RotaError] = {}
+    due = defaultdict[Caller, list[JobRef]](list)
+    for job_id in body.job_ids:
+        matches = resolve(ref := reference(job_id), context.cluster)
+        caller = patron.over(matches[0].job.spec.owner, body.user) if matches else None
+        if caller is None:
+            refused[str(job_id)] = RotaError("not_found", NO_SUCH_JOB)
+        elif not caller.owns(matches[0].job):
+            refused[str(job_id)] = RotaError("denied", DENIED)
+        else:
+            due[caller].append(ref)
+    for caller, refs in due.items():
+        request: JobChange = {"action": "cancel", "filter": {"jobs": refs}}
+        await changes.change(context, caller, request)
+    return v1.Cancelled([v1.NotCancelled(job, described(why)) for job, why in refused.items()])

@@ -1,0 +1,93 @@
+"""Who sends a public request, and the users that they may act for."""
+
+import contextlib
+from typing import Protocol
+
+from rota.errors import RotaError
+from rota.model.job import Owner
+from rota_submit.context import Context
+from rota_submit.identity import DENIED, Caller, User
+
+
+class Patron(Protocol):
+    @property
+    def name(self) -> str:
+        """With the user, this is the scope of an idempotency key."""
+
+    async def acting_as(self, user: str | None) -> tuple[Caller, User]:
+        """For a new job."""
+
+    async def uids(self, user: str | None) -> list[int]:
+        """Whose jobs and events are listed."""
+
+    def over(self, owner: Owner, user: str | None) -> Caller | None:
+        """As whom a job of this owner is seen or cancelled. None: it is not to be seen."""
+
+
+class Publisher:
+    """A service with a NATS login. To it, only the jobs of its users exist."""
+
+    def __init__(self, context: Context, name: str, request: str) -> None:
+        self.name = name
+        self._context = context
+        self._request = request
+        self._listed = context.authority.users_of(name)
+
+    async def acting_as(self, user: str | None) -> tuple[Caller, User]:
+        name, *others = self._meant(user)
+        if others:
+            raise RotaError("invalid", f"publisher {self.name} has several users: say which `user`")
+        found = await self._context.users.named(name)
+        return self._context.authority.published(self.name, found.owner, self._request), found
+
+    async def uids(self, user: str | None) -> list[int]:
+        if user:
+            return [(await self.acting_as(user))[0].uid]
+        uids = []
+        for name in self._listed:
+            try:
+                uids.append((await self.acting_as(name))[0].uid)
+            except RotaError as error:  # One user who has left must not blind it to the others.
+                if error.retryable:
+                    raise
+        return uids
+
+    def over(self, owner: Owner, user: str | None) -> Caller | None:
+        if owner.user in self._meant(user):
+            with contextlib.suppress(RotaError):
+                return self._context.authority.published(self.name, owner, self._request)
+        return None
+
+    def _meant(self, user: str | None) -> frozenset[str]:
+        if user is None:
+            return self._listed
+        if user not in self._listed:
+            raise RotaError("denied", f"{DENIED}: publisher {self.name} may not act for {user!r}")
+        return frozenset([user])
+
+
+class Person:
+    """Someone at a host's local socket, who has the same rights as with the commands."""
+
+    name = ""
+
+    def __init__(self, context: Context, caller: Caller, user: User) -> None:
+        self._caller = caller
+        self._user = user
+        self._sees_all = caller.admin or not context.cluster.site.private_jobs
+
+    async def acting_as(self, user: str | None) -> tuple[Caller, User]:
+        self._require_own(user)
+        return self._caller, self._user
+
+    async def uids(self, user: str | None) -> list[int]:
+        self._require_own(user)
+        return [self._caller.uid]
+
+    def over(self, owner: Owner, user: str | None) -> Caller | None:
+        self._require_own(user)
+        return self._caller if self._sees_all or owner.uid == self._caller.uid else None
+
+    def _require_own(self, user: str | None) -> None:
+        if user not in (None, self._user.owner.user):
+            raise RotaError("denied", f"{DENIED}: only a publisher may name another user")

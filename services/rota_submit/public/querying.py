@@ -1,0 +1,138 @@
+"""The verbs job, jobs and events."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from rota.api import v1
+from rota.api.events import EventQuery
+from rota.api.history import HistoryQuery
+from rota.api.jobs import JobFilter, JobQuery, JobRef
+from rota.errors import RotaError
+from rota.model.job import Owner
+from rota.model.states import ENDED, State
+from rota.service.process import now_ms
+from rota.store import lease
+from rota_submit import listing
+from rota_submit.context import Context
+from rota_submit.identity import Caller, Standing
+from rota_submit.public.patrons import Patron
+from rota_submit.selection import NO_SUCH_JOB, resolve
+from rota_submit.views import FIELDS, Viewed
+
+Row = Mapping[str, Any]  # A JobView or a HistoryRow.
+
+_ACCOUNTING_S = 4
+_COPIED = """
+    array_id array_tasks name user account partition comment state restarts submit_time nodelist
+""".split()  # noqa: SIM905
+_VIEWED = [*_COPIED, "id", "reason", "exit_code", "exit_signal", "start_time", "end_time"]
+
+
+def reference(job_id: int | str) -> JobRef:
+    number, _, task = str(job_id).partition("_")
+    return {"id": int(number), "tasks": task} if task else {"id": int(number)}
+
+
+async def job(context: Context, patron: Patron, body: v1.GetJob) -> v1.Job:
+    ref = reference(body.job_id)
+    found = await _from_queue(context, patron, body.user, ref)
+    found = found or await _from_history(context, patron, body.user, ref)
+    if not found:
+        raise RotaError("not_found", NO_SUCH_JOB)
+    is_array = "tasks" not in ref and found[0].array_id == ref["id"]
+    return as_a_whole(found) if is_array else found[0]
+
+
+async def _from_queue(
+    context: Context, patron: Patron, user: str | None, ref: JobRef
+) -> list[v1.Job]:
+    """Nothing, if the job is gone or an array's fate lies with tasks that are."""
+    stalled = (await lease.read(context.store)).expired
+    cluster, now = context.cluster, now_ms()
+    matches = resolve(ref, cluster)
+    if matches and not patron.over(matches[0].job.spec.owner, user):
+        raise RotaError("not_found", NO_SUCH_JOB)
+    array = cluster.arrays.get(ref["id"])
+    unfinished = [match for match in matches if match.job.status.state not in ENDED]
+    if array and array.failed_and_purged and not unfinished:
+        return []
+    views = (Viewed(match, cluster, now, stalled) for match in unfinished or matches)
+    return [_job({name: FIELDS[name](view) for name in _VIEWED}) for view in views]
+
+
+async def _from_history(
+    context: Context, patron: Patron, user: str | None, ref: JobRef
+) -> list[v1.Job]:
+    query: HistoryQuery = {"jobs": [ref], "since": 0}
+    found: list[v1.Job] = []
+    while True:
+        page = await context.bus.ask("accounting", "history", query, dict[str, Any], _ACCOUNTING_S)
+        for row in page["rows"]:
+            if patron.over(Owner(row["uid"], row["gid"], row["user"], row["group"]), user):
+                found.append(_job(row))
+        if page["next"] is None:
+            return found
+        query["after"] = page["next"]
+
+
+def as_a_whole(records: Sequence[v1.Job]) -> v1.Job:
+    """An array runs while any task does. Once all have ended, it is as its worst task."""
+
+    def weight(one: v1.Job) -> tuple[bool, bool, bool, int]:
+        waits, succeeded = one.state == State.PENDING, one.state == State.COMPLETED
+        return not one.ended, not waits, not succeeded, one.exit_code or 0
+
+    foremost = max(records, key=weight)
+    return replace(
+        foremost,
+        job_id=foremost.array_id,
+        array_tasks=None,
+        start_time=min(filter(None, (one.start_time for one in records)), default=None),
+        end_time=max(one.end_time or 0 for one in records) if foremost.ended else None,
+    )
+
+
+async def jobs(context: Context, patron: Patron, body: v1.ListJobs) -> v1.Jobs:
+    wanted: JobFilter = {"uids": await patron.uids(body.user)}
+    if body.job_ids is not None:
+        # Twice, since a listing of one job alone fails if that has gone.
+        wanted["jobs"] = [*map(reference, body.job_ids), reference(body.job_ids[0])]
+    if body.names is not None:
+        wanted["names"] = body.names
+    if body.states is not None:
+        wanted["states"] = [state.upper() for state in body.states]
+        if unknown := set(wanted["states"]) - set(State):
+            raise RotaError("invalid", f"no state is called {min(unknown)}: try {', '.join(State)}")
+    query: JobQuery = {"filter": wanted, "fields": _VIEWED, "after": body.after or "0"}
+    reader = Caller(0, 0, "", Standing.ADMIN, "")  # `uids` is what limits the listing.
+    page = await listing.jobs(context, reader, query)
+    return v1.Jobs([_job(msgspec.json.decode(row)) for row in page["rows"]], page["next"])
+
+
+def _job(row: Row) -> v1.Job:
+    """Unlike the commands, this gives no estimate in place of what has yet to happen."""
+    ended = row["state"] in ENDED
+    return v1.Job(
+        job_id=row["id"],
+        reason="" if row["reason"] == "None" else row["reason"],
+        ended=ended,
+        exit_code=row["exit_code"] if ended else None,
+        exit_signal=row["exit_signal"] if ended else None,
+        start_time=row["start_time"] if row["nodelist"] else None,
+        end_time=row["end_time"] if ended else None,
+        **{name: row[name] for name in _COPIED},
+    )
+
+
+async def events(context: Context, patron: Patron, body: v1.ListEvents) -> msgspec.Raw:
+    uids = await patron.uids(body.user)
+    query: EventQuery = {"uids": uids, "limit": body.limit, "wait_s": body.wait_s}
+    if body.after != v1.NOW:
+        query["after"] = body.after
+    if body.job_ids is not None:
+        query["jobs"] = body.job_ids
+    patience_s = _ACCOUNTING_S + body.wait_s
+    return await context.bus.ask("accounting", "events", query, msgspec.Raw, patience_s)

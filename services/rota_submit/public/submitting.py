@@ -1,0 +1,92 @@
+"""The verbs submit and submit_batch."""
+
+import time
+
+import msgspec
+
+from rota.api import v1
+from rota.bus.connection import described
+from rota.errors import RotaError
+from rota.store import jobs
+from rota_submit import intake
+from rota_submit.context import Context
+from rota_submit.identity import Caller, User
+from rota_submit.intake import Application
+from rota_submit.public.patrons import Patron
+from rota_submit.public.translation import Translator, spelled
+
+_KEY_S = 24 * 3600  # Each is remembered for at least this long, and at most twice as long.
+_REQUEST_ID_S = 900
+
+
+async def submit(context: Context, patron: Patron, body: v1.Submit) -> v1.Accepted:
+    batch = v1.SubmitBatch(jobs=[body], request_id=body.request_id)
+    ((answer, warnings),) = await _submit(context, patron, batch)
+    if isinstance(answer, RotaError):
+        raise answer
+    return v1.Accepted(answer, warnings)
+
+
+async def submit_batch(context: Context, patron: Patron, body: v1.SubmitBatch) -> v1.Outcomes:
+    async with context.bulk.turn(len(body.jobs)):
+        answers = await _submit(context, patron, body)
+    return v1.Outcomes([_outcome(*answer) for answer in answers])
+
+
+def _outcome(answer: int | RotaError, warnings: list[str]) -> v1.Outcome:
+    if isinstance(answer, RotaError):  # A thousand of these must fit one message.
+        return v1.Outcome(None, described(RotaError(answer.code, answer.message[:200])), [])
+    return v1.Outcome(answer, None, warnings)
+
+
+async def _submit(
+    context: Context, patron: Patron, batch: v1.SubmitBatch
+) -> list[tuple[int | RotaError, list[str]]]:
+    names = [job.user or batch.user for job in batch.jobs]
+    actors = {name: await _actor(context, patron, name) for name in dict.fromkeys(names)}
+    translator = Translator(batch.origin if isinstance(batch, v1.LocalBatch) else None, patron.name)
+    applications: list[Application | RotaError] = []
+    marks: list[jobs.Mark] = []
+    warnings: list[list[str]] = []
+    for place, (job, name) in enumerate(zip(batch.jobs, names, strict=True)):
+        warnings.append([])
+        if isinstance(actor := actors[name], RotaError):
+            applications.append(actor)
+            marks.append("")
+            continue
+        caller, user = actor
+        options = spelled(job.options)
+        marks.append(_mark(job, options, (patron.name, caller.uid), batch.request_id, place))
+        try:
+            body, parts, warnings[-1] = translator.submission(job, options, user)
+            applications.append(Application(caller, user, body, parts))
+        except RotaError as error:
+            applications.append(error)
+    answers = await intake.accept(context, applications, marks)
+    return [*zip(answers, warnings, strict=True)]
+
+
+async def _actor(
+    context: Context, patron: Patron, name: str | None
+) -> tuple[Caller, User] | RotaError:
+    """A batch counts as one request of each user in it."""
+    try:
+        caller, user = await patron.acting_as(name)
+        context.throttle.admit(caller.uid, time.monotonic())
+    except RotaError as error:
+        return error
+    return caller, user
+
+
+def _mark(
+    job: v1.JobRequest, options: object, scope: object, request_id: str | None, place: int
+) -> jobs.Mark:
+    """These are stored: any change to what is hashed makes a retry across an upgrade go wrong."""
+    if job.idempotency_key:
+        name, period_s = msgspec.json.encode((scope, job.idempotency_key)), _KEY_S
+    elif request_id:
+        name, period_s = msgspec.json.encode((scope, request_id, place)), _REQUEST_ID_S
+    else:
+        return ""
+    written = (job.script, options, job.arguments, job.environment)
+    return jobs.key(name, msgspec.json.encode(written, order="sorted"), period_s)

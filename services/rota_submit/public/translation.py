@@ -1,0 +1,210 @@
+"""From a public JobRequest to what sbatch would have sent, by sbatch's own code.
+
+Here that code runs on a control host, on behalf of another user. So the options by which it would
+read a file, print or exit are replaced, and the submitter's process is only an Origin.
+"""
+
+import copy
+import difflib
+import os
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+import msgspec
+
+from rota import limits
+from rota.api.jobs import JobOptions, Part, Submission
+from rota.api.v1 import JobRequest, OptionValue, Origin
+from rota.errors import RotaError
+from rota.store import jobs
+from rota_cli import job_environment, sbatch
+from rota_cli import job_values as value
+from rota_cli.command import CommandError
+from rota_cli.job_options import job_options, override
+from rota_cli.options import Option, Parser, ignored
+from rota_cli.sbatch import script as scripts
+from rota_submit.identity import User
+
+Words = dict[str, str | bool]  # Options as they would be typed.
+Values = dict[str, Any]  # And as they are parsed.
+
+_BATCH_BYTES = 32 * limits.MIB  # Of distinct scripts, environments and arguments.
+_IGNORED = "ignored "
+_SHAPING_ENVIRONMENT = ("export", "propagate", "get_user_env", "distribution", "gpu_bind")
+
+
+def _never(cause: str) -> Callable[[str], object]:
+    def parse(_: str) -> object:
+        raise ValueError(cause)
+
+    return parse
+
+
+def _hosts(word: str) -> str:
+    if "/" in word:
+        raise ValueError("list the hosts, since only sbatch reads them from a file")
+    return value.expression(word)
+
+
+_ONLY_SBATCH = _never("it is for the sbatch command only")
+_REPLACED: dict[str, Callable[[str], object]] = {
+    "--chdir": str,
+    "--nodelist": _hosts,
+    "--exclude": _hosts,
+    "--nodefile": _never("use --nodelist, since only sbatch reads files"),
+    "--export-file": _never("give the variables themselves, since only sbatch reads files"),
+    **dict.fromkeys(("--test-only", "-h", "--usage", "--version"), _ONLY_SBATCH),
+}
+
+
+def _adapted(row: Option) -> Option:
+    row, name = copy.copy(row), row.names[-1]
+    row.parse = _REPLACED.get(name, row.parse)
+    if row.key == ignored(name).key or name == "--wait":
+        row.key = _IGNORED + name
+    return row
+
+
+_BUILT_IN = (Option("--help --usage", "", ""), Option("-V --version", "", ""))
+_ROWS = [_adapted(row) for row in (*sbatch.OPTIONS, *_BUILT_IN)]
+_PARSER = Parser("sbatch", "", _ROWS)
+_BY_NAME = {name[2:]: row for row in _ROWS for name in row.names if name.startswith("--")}
+_OPPOSITES = {"requeue": "--no-requeue", "no-requeue": "--requeue"}
+
+
+def spelled(options: Mapping[str, OptionValue]) -> Words:
+    """Alike for all ways to write the same: `cpus_per_task=2` and `"cpus-per-task": "2"`."""
+    words: Words = {}
+    for name, given in options.items():
+        if isinstance(given, list):
+            given = ",".join(map(str, given))
+        if given is not None:
+            words[name.replace("_", "-")] = given if isinstance(given, bool) else str(given)
+    return words
+
+
+def _values(options: Words) -> Values:
+    """A flag that is turned off is None, so that it overrides a directive."""
+    words: list[str] = []
+    off: Values = {}
+    for name, given in options.items():
+        if (row := _BY_NAME.get(name)) is None:
+            close = difflib.get_close_matches(name[:50], _BY_NAME, n=1)
+            hint = f"; did you mean {close[0]}?" if close else ""
+            raise ValueError(f"sbatch has no option --{name[:50]}{hint}")
+        if isinstance(given, str):
+            words.append(f"--{name}={given}")
+        elif "yes|no" in row.value:
+            words.append(f"--{name}={'yes' if given else 'no'}")
+        elif row.needs_value:
+            raise ValueError(f"--{name} takes a value, and not true or false")
+        elif given or name in _OPPOSITES:
+            words.append(f"--{name}" if given else _OPPOSITES[name])
+        else:
+            off[row.key] = None
+    return off | _PARSER.parse(words)[0]
+
+
+class Translated(NamedTuple):
+    body: Submission  # It names its parts by digest.
+    parts: dict[str, bytes]
+    warnings: list[str]
+
+
+class Translator:
+    """For the jobs of one request, which mostly share their scripts and environments.
+
+    With no `origin`, a job begins as a login does: at home, and with the user's own variables.
+    """
+
+    def __init__(self, origin: Origin | None, publisher: str) -> None:
+        self._login = origin is None
+        self._origin = origin or Origin(publisher, b"", b"", umask=0o022, rlimits={})
+        self._variables = job_environment.variables_in(self._origin.variables.split(b"\0"))
+        self._room = _BATCH_BYTES
+        self._pieces: dict[str, bytes] = {}  # By digest.
+        self._parts = cache(self._parts_of)
+        self._script = cache(_script_of)
+        self._environment = cache(self._environment_of)
+
+    def submission(self, job: JobRequest, options: Words, user: User) -> Translated:
+        """`options` are the job's, as `spelled` gives them."""
+        here = user.home if self._login else os.fsdecode(self._origin.directory)
+        warnings: list[str] = []
+        try:
+            body = self._submission(job, _values(options), here, warnings)
+        except (ValueError, CommandError) as error:
+            text = str(error).removeprefix("sbatch: ").removeprefix("error: ")
+            raise RotaError("invalid", text.partition('\nTry "')[0].replace("\n", " ")) from None
+        named = (*body["script"], *body["environment"], *body["arguments"])
+        uid, digests = user.owner.uid, (part["digest"] for part in named)
+        parts = {jobs.part_name(uid, digest): self._pieces[digest] for digest in digests}
+        return Translated(body, parts, warnings)
+
+    def _submission(
+        self, job: JobRequest, given: Values, here: str, warnings: list[str]
+    ) -> Submission:
+        if "wrap" in given:
+            if job.script or job.arguments:
+                raise ValueError("--wrap takes the place of a script and its arguments")
+            script = scripts.wrap(given["wrap"])
+            scripts.check(script)
+            directed: Values = {}
+        else:
+            script, directed, remarks = self._script(job.script, bool(given.get("ignore_pbs")))
+            warnings += remarks
+        values = {key: new for key, new in override(directed, given).items() if new is not None}
+        if unused := [key.removeprefix(_IGNORED) for key in values if key.startswith(_IGNORED)]:
+            warnings.append(f"{', '.join(unused)}: ignored by Rota")
+        values["workdir"] = _directory(here, values.get("workdir", ""))
+        options = msgspec.convert(job_options(values, warnings.append), JobOptions)
+        options.setdefault("name", "wrap" if "wrap" in values else "sbatch")
+        shaping = tuple((key, values[key]) for key in _SHAPING_ENVIRONMENT if key in values)
+        return sbatch.with_flags(
+            values,
+            {
+                "options": options,
+                "script": self._parts(script),
+                "environment": self._environment(shaping, tuple(job.environment.items())),
+                "arguments": self._parts("".join(f"{word}\0" for word in job.arguments).encode()),
+                "submit_dir": value.path(here),
+                "submit_host": self._origin.host,
+            },
+        )
+
+    def _environment_of(
+        self, shaping: tuple[tuple[str, object], ...], extra: tuple[tuple[str, str], ...]
+    ) -> list[Part]:
+        origin = self._origin
+        added = {name.encode(): text.encode() for name, text in extra}
+        environment = job_environment.inherited(
+            dict(shaping), self._variables, origin.umask, origin.rlimits, added
+        )
+        environment["login"] |= self._login
+        return self._parts(msgspec.json.encode(environment))
+
+    def _parts_of(self, data: bytes) -> list[Part]:
+        if len(data) > self._room:
+            raise RotaError("limit", "the batch's environments are too large: send fewer jobs")
+        self._room -= len(data)
+        size = limits.PART_BYTES
+        pieces = [data[start : start + size] for start in range(0, len(data), size)]
+        digests = [jobs.digest(piece) for piece in pieces]
+        self._pieces.update(zip(digests, pieces, strict=True))
+        return [{"digest": digest} for digest in digests]
+
+
+def _script_of(text: str, ignore_pbs: bool) -> tuple[bytes, Values, list[str]]:
+    """Its bytes, its directives, and any warnings."""
+    scripts.check(script := text.encode())
+    directed, warnings = sbatch.read_directives(script, "the script", _PARSER), list[str]()
+    if not (ignore_pbs or "ignore_pbs" in directed):
+        sbatch.check_foreign(script, directed, warnings.append)
+    return script, directed, warnings
+
+
+def _directory(here: str, word: str) -> str:
+    if not (here or word.startswith("/")):
+        raise ValueError("the current directory no longer exists")
+    return value.path(here if word in ("", ".") else os.path.join(here, word))

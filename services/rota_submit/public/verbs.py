@@ -1,0 +1,53 @@
+"""The table of public verbs, and what happens around every request."""
+
+import asyncio
+import os
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+
+from rota.api import v1
+from rota.bus import subjects
+from rota.errors import RotaError
+from rota.service import logs
+from rota_submit.context import Context
+from rota_submit.identity import Caller
+from rota_submit.public import cancelling, querying, submitting
+from rota_submit.public.patrons import Patron, Person, Publisher
+
+_DEADLINE_S = 8  # For an answer of some kind, besides any `wait_s`.
+
+HANDLERS: dict[str, Callable[[Context, Patron, Any], Awaitable[object]]] = {
+    "submit": submitting.submit,
+    "submit_batch": submitting.submit_batch,
+    "cancel": cancelling.cancel,
+    "job": querying.job,
+    "jobs": querying.jobs,
+    "events": querying.events,
+}
+LOCAL_BODIES = {
+    **{verb: request for verb, (request, _) in v1.VERBS.items() if verb != "submit"},
+    "submit_batch": v1.LocalBatch,
+}
+
+
+async def answer_publisher(verb: str, context: Context, sender: str, data: bytes) -> object:
+    name, request = subjects.publisher_name(sender) or "", os.urandom(12).hex()
+    patron = Publisher(context, name, request)
+    body = msgspec.json.decode(data or b"{}", type=v1.VERBS[verb][0])
+    if not isinstance(body, v1.Submit | v1.SubmitBatch):  # Which count against their jobs' users.
+        context.throttle.admit(sender, time.monotonic())
+    with logs.about(publisher=name, request=getattr(body, "request_id", None) or request):
+        try:
+            async with asyncio.timeout(_DEADLINE_S + getattr(body, "wait_s", 0)):
+                await context.catch_up()
+                return await HANDLERS[verb](context, patron, body)
+        except TimeoutError:
+            raise RotaError("unavailable", "the submit service did not finish in time") from None
+
+
+async def answer_person(verb: str, context: Context, caller: Caller, body: v1.Request) -> object:
+    user = await context.users.find(caller.uid, caller.gid)
+    return await HANDLERS[verb](context, Person(context, caller, user), body)
