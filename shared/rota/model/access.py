@@ -41,7 +41,7 @@ def route(spec: Spec, cluster: Cluster) -> Route:
     who = spec.partitions, spec.qos, spec.account, spec.owner.user
     if (barriers := cluster.barriers.get(who)) is None:
         each = map(cluster.site.partitions.get, spec.partitions)
-        barriers = tuple(one and account_blocker(spec, one, cluster) for one in each)
+        barriers = tuple(account_blocker(spec, one, cluster) if one else None for one in each)
         _remember(cluster.barriers, who, barriers)
     traits = (spec.request, spec.time_limit, spec.qos, spec.reservation)
     key = traits, spec.partitions, barriers

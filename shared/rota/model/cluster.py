@@ -26,7 +26,7 @@ from rota.model.node import NodeStatus
 from rota.model.policy import Charge, Policy
 from rota.model.sharing import Sharing
 from rota.model.site import Site
-from rota.model.states import ACTIVE, State
+from rota.model.states import ACTIVE, UNFINISHED, State
 from rota.model.usage import Spent
 
 if TYPE_CHECKING:
@@ -77,8 +77,8 @@ class Cluster:
                 ledger.count_submitted(charge, count)
             for charge, spent in self.spent.items():
                 ledger.count_spent(charge, spent)
-            for job_id in self.active:
-                self._count_running(self.jobs[job_id], +1)
+            for job in map(self.jobs.__getitem__, self.active):
+                self._count_running(job, job.charge, +1)
         return self._ledger
 
     def apply(self, event: Event) -> None:
@@ -169,21 +169,22 @@ class Cluster:
         return self.arrays[array_id]
 
     def _index(self, job: Job, sign: int) -> None:
-        status = job.status
-        count = sign * (tasks.count(status.tasks) or 1)
-        self.census[status.state] += count
+        status, state = job.status, job.status.state
+        count = sign * tasks.count(status.tasks) if status.tasks else sign
+        self.census[state] += count
         if status.array_id:
             array = self._array(status.array_id)
             (array.add if sign > 0 else array.remove)(job)
-        if status.state is State.PENDING or status.state in ACTIVE:
-            self._index_name(job, sign)
-            self._count_unfinished(job.charge, count)
-        if status.state in ACTIVE and status.allocation:
-            (self.active.add if sign > 0 else self.active.discard)(job.id)
-            self._count_running(job, sign)
+        if state not in UNFINISHED:
+            return
+        self._index_name(job, sign)
+        self._count_unfinished(charge := job.charge, count)
+        if state in ACTIVE and status.allocation:
+            (self.active.add if sign > 0 else self.active.discard)(status.id)
+            self._count_running(job, charge, sign)
             for share in status.allocation.shares:
                 here = self.on_node.setdefault(share.node, set())
-                (here.add if sign > 0 else here.discard)(job.id)
+                (here.add if sign > 0 else here.discard)(status.id)
 
     def _count_unfinished(self, charge: Charge, count: int) -> None:
         self.unfinished[charge] += count
@@ -192,14 +193,14 @@ class Cluster:
         if self._ledger:
             self._ledger.count_submitted(charge, count)
 
-    def _count_running(self, job: Job, sign: int) -> None:
-        if self._ledger and self._ledger.meters(job.charge) and job.status.allocation:
-            ask = Ask.placed(job.status.allocation)._replace(minutes=self.time_limit(job))
-            self._ledger.count_running(job.charge, ask, job.status.started_at, sign)
+    def _count_running(self, job: Job, charge: Charge, sign: int) -> None:
+        if self._ledger and self._ledger.meters(charge) and job.status.allocation:
+            ask = Ask.placed(job.status.allocation, job.spec.time_limit)
+            self._ledger.count_running(charge, ask, job.status.started_at, sign)
 
     def _index_name(self, job: Job, sign: int) -> None:
         key = (job.spec.owner.uid, job.spec.name)
-        namesakes = self._namesakes[key] = self.namesakes(job.spec)
+        namesakes = self._namesakes.get(key) or self._namesakes.setdefault(key, Namesakes())
         if job.status.state in ACTIVE:
             namesakes.active += sign
         elif sign > 0:

@@ -18,7 +18,8 @@ class State(StrEnum):
 
 
 ACTIVE = frozenset({State.RUNNING, State.COMPLETING})
-ENDED = frozenset(State) - ACTIVE - {State.PENDING, State.REQUEUED}
+UNFINISHED = ACTIVE | {State.PENDING}
+ENDED = frozenset(State) - UNFINISHED - {State.REQUEUED}
 
 TRANSITIONS: dict[State, frozenset[State]] = {
     State.PENDING: frozenset({State.RUNNING, State.CANCELLED}),

@@ -256,7 +256,8 @@ def _tightest(rows: Column, count: int, free: Free, cost: Cost | None) -> Column
     slack += fleet.weight_order[rows]
     if cost is not None:
         return rows[np.lexsort((slack, cost[rows]))[:count]]
-    return rows[slack.argmin(keepdims=True) if count == 1 else slack.argsort(stable=True)[:count]]
+    best: Column = slack.argmin(0, keepdims=True) if count == 1 else slack.argsort(stable=True)
+    return rows[best[:count]]
 
 
 def _matching(constraint: str, fleet: Fleet) -> list[Mask]:

@@ -5,6 +5,7 @@ limit on nodes counts each once, so the allocation is checked as well. A job wit
 room under its limits too, or backfill could cost it the slot.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from rota.model.ledger import Ask, Excess, Ledger
 from rota.model.policy import Charge
 from rota.model.reasons import excesses
 from rota.model.resources import Allocation
+from rota.model.rules import Meter
 from rota.model.sizing import demand
 from rota.planner.fleet import Fleet, Free, Mask
 from rota.planner.placement import Placer
@@ -34,6 +36,12 @@ class Standing(NamedTuple):
         return all(excess.rule.binds_all_users for excess in self.excesses)
 
 
+class _Promise(NamedTuple):
+    job: int
+    charge: Charge
+    ask: Ask
+
+
 class Quota:
     """One cycle's ledger, which counts the cycle's own starts."""
 
@@ -42,9 +50,8 @@ class Quota:
     ) -> None:
         self._ledger, self._fleet, self._now = ledger.fork(), fleet, now
         self._has_slot = has_slot
-        self._expected = ledger.fork()  # Counts those too for which room is being made.
-        self._expects = False
-        self._promised: list[tuple[int, Charge, Ask]] = []
+        self._expected: Ledger | None = None  # Counts those too for which room is being made.
+        self._promised = defaultdict[Meter, list[_Promise]](list)
 
     def standing(self, spec: Spec, placers: list[Placer]) -> Standing:
         standing = Standing([], [], [])
@@ -80,18 +87,18 @@ class Quota:
 
     def promise(self, job: int, spec: Spec, allocation: Allocation) -> None:
         charge = spec.charge(allocation.partition)
-        if self._ledger.meters(charge):
-            self._promised.append((job, charge, _anywhere(spec, allocation)))
+        for meter in self._ledger.meters(charge):
+            self._promised[meter].append(_Promise(job, charge, _anywhere(spec, allocation)))
 
     def charge(self, spec: Spec, allocation: Allocation) -> None:
-        for ledger in (self._ledger, self._expected):
-            ledger.count_running(
-                spec.charge(allocation.partition), Ask.placed(allocation), self._now
-            )
+        charge, ask = spec.charge(allocation.partition), Ask.placed(allocation)
+        if self._expected:  # First, since it copies what it changes from the other.
+            self._expected.count_running(charge, ask, self._now)
+        self._ledger.count_running(charge, ask, self._now)
 
     def expect(self, spec: Spec, allocation: Allocation) -> None:
         """Keep all of a preemptor's room, or its victims would be in vain."""
-        self._expects = True
+        self._expected = self._expected or self._ledger.fork()
         charge = spec.charge(allocation.partition)
         self._expected.count_running(charge, Ask.placed(allocation), self._now)
 
@@ -100,16 +107,17 @@ class Quota:
         return Verdict(excess.rule.reason, str(excess)) if excess else None
 
     def _in_the_way(self, charge: Charge, ask: Ask) -> Verdict | None:
-        if self._expects and (
+        if self._expected and (
             excess := next(self._expected.excesses(charge, ask, self._now), None)
         ):
             return _behind("a job that preempts", excess)
-        meters = self._ledger.meters(charge)
-        if not (rivals := [one for one in self._promised if meters & self._ledger.meters(one[1])]):
+        shared = self._ledger.meters(charge) & self._promised.keys()
+        if not shared:
             return None
+        rivals = {one.job: one for meter in sorted(shared) for one in self._promised[meter]}
         trial = self._ledger.fork()
         trial.count_running(charge, ask, self._now)
-        for job, theirs, wanted in rivals:
+        for job, theirs, wanted in rivals.values():
             excess = next(trial.excesses(theirs, wanted, self._now), None)
             if excess and self._has_slot(job):
                 return _behind(f"job {job}", excess)
