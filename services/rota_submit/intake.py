@@ -3,6 +3,7 @@
 Each step takes a list, in which a job that was refused earlier is its RotaError.
 """
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -16,10 +17,13 @@ from rota_submit.drafting import Draft
 from rota_submit.filtering import review
 from rota_submit.identity import Caller, User
 
+log = logging.getLogger(__name__)
+
 Before = TypeVar("Before")
 After = TypeVar("After")
 
 _ATTEMPTS = 10
+_MOST_LINES = 10
 _REJECTIONS = {
     "over_limit": ("unavailable", "other submissions keep taking the room under a limit"),
     "full": ("full", "Resource temporarily unavailable: the queue holds MaxJobCount jobs"),
@@ -61,6 +65,7 @@ async def accept(
     earlier = await jobs.submitted(context.store, [marks[place] for place in doubted])
     for place, answer in zip(doubted, earlier, strict=True):
         settled[place] = _explained(answer) if answer else settled[place]
+    _log(applications, settled)
     return settled
 
 
@@ -160,6 +165,21 @@ async def _ceilings(context: Context, drafts: list[Draft]) -> list[dict[str, int
         return ceilings
 
     return _each(of, limited)
+
+
+def _log(applications: Sequence[Application | RotaError], answers: list[int | RotaError]) -> None:
+    """A line costs half as much as a job does, so a large batch gets only one."""
+    accepted = [
+        (answer, one.caller)
+        for one, answer in zip(applications, answers, strict=True)
+        if isinstance(one, Application) and isinstance(answer, int)
+    ]
+    if len(accepted) > _MOST_LINES:
+        (first, caller), (last, _) = min(accepted), max(accepted)
+        log.info("accepted %d jobs from %s, %d to %d", len(accepted), caller.host, first, last)
+        return
+    for job_id, caller in accepted:
+        log.info("accepted from uid %d on %s", caller.uid, caller.host, extra={"job": job_id})
 
 
 def _explained(answer: int | jobs.Rejection) -> int | RotaError:

@@ -96,7 +96,10 @@ VERBS = {
     "amend_accounts": _admin(accounts.amend, Amendment),
     "load_accounts": _admin(accounts.load, Load),
     "token": Verb(tokens.issue, TokenRequest, Standing.USER, needs_store=False),
-    "whoami": Verb(tokens.whoami, needs_store=False),
+    "proxy_token": Verb(
+        tokens.proxy, TokenRequest, Standing.ADMIN, needs_store=False, throttled=False
+    ),
+    "whoami": Verb(tokens.whoami, needs_store=False, throttled=False),
     "diag": _health(health.diag),
     "alerts": _health(health.alerts),
     "overview": _health(health.overview, OverviewQuery),

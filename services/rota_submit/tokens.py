@@ -1,4 +1,4 @@
-"""The verbs token and whoami."""
+"""The verbs token, proxy_token and whoami."""
 
 import logging
 
@@ -12,6 +12,7 @@ from rota_submit.identity import DENIED, Caller
 log = logging.getLogger(__name__)
 
 _LIFESPAN_S = 1800
+_PROXY_LIFESPAN_S = 600
 
 
 async def issue(context: Context, caller: Caller, body: TokenRequest) -> Token:
@@ -29,6 +30,21 @@ async def issue(context: Context, caller: Caller, body: TokenRequest) -> Token:
     return {"token": Notary(context.settings.token_key).sign(claims)}
 
 
+async def proxy(context: Context, caller: Caller, body: TokenRequest) -> Token:
+    """For X-SLURM-USER-NAME. It is no administrator's, so it cannot be used to get another."""
+    owner = (await context.users.named(body.get("user", ""))).owner
+    log.debug("uid %d on %s: acts as %r", caller.uid, caller.host, owner.user)
+    claims = Claims(owner.user, owner.uid, owner.gid, now_ms() // 1000 + _PROXY_LIFESPAN_S)
+    return {"token": Notary(context.settings.token_key).sign(claims)}
+
+
 async def whoami(context: Context, caller: Caller, _: object) -> Identity:
-    user = await context.users.find(caller.uid, caller.gid)
-    return {"uid": caller.uid, "user": user.owner.user, "admin": caller.admin}
+    owner = (await context.users.find(caller.uid, caller.gid)).owner
+    return {
+        "uid": owner.uid,
+        "user": owner.user,
+        "gid": owner.gid,
+        "group": owner.group,
+        "admin": caller.admin,
+        "cluster": context.cluster.site.cluster,
+    }

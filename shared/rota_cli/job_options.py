@@ -98,9 +98,9 @@ JOB_OPTIONS = [
     Option("--requeue", "", "allow the job to be run again", env="SBATCH_REQUEUE"),
     Option("--no-requeue", "", "never run the job twice", lambda _: False,
            key="requeue", env="SBATCH_NO_REQUEUE"),
-    Option("--mail-type", "EVENTS", "recorded, but Rota sends no mail",
+    Option("--mail-type", "EVENTS", "mail at BEGIN, END, FAIL, REQUEUE, ALL, ...",
            lambda word: [value.mail_types(word)], repeats=True),
-    Option("--mail-user", "ADDRESS", "recorded, but Rota sends no mail", value.text),
+    Option("--mail-user", "ADDRESS", "where to mail; by default, your user name", value.text),
 
     Option("-D --chdir", "DIRECTORY", "working directory", value.directory, key="workdir"),
     Option("-i --input", "PATTERN", "standard input", value.stream,
@@ -194,7 +194,6 @@ def job_options(values: Values, warn: Callable[[str], object]) -> JobOptions:
     events = options.pop("mail_type", [""])
     if events[-1]:  # A last NONE cancels those before it.
         options["mail_type"] = value.mail_types(",".join(events))
-        warn("--mail-type is recorded, but Rota sends no mail")
     return options  # type: ignore[return-value]  # The table's keys are those of JobOptions.
 
 

@@ -21,4 +21,7 @@ class Identity(TypedDict):
 
     uid: int
     user: str
+    gid: int
+    group: str
     admin: bool
+    cluster: str

@@ -223,7 +223,7 @@ class Bus:
             elif len(self._answering) >= IN_FLIGHT:
                 await self.publish(message.reply, refusal("unavailable", f"{service} is busy"))
             else:
-                task = asyncio.create_task(self._answer(handlers[verb], sender, message))
+                task = asyncio.create_task(self._answer(verb, handlers[verb], sender, message))
                 self._answering.add(task)
                 task.add_done_callback(self._answering.discard)
 
@@ -232,18 +232,13 @@ class Bus:
         for where, queue in (*direct, (subject, service)):
             await self._client.subscribe(where, queue, cb=accept, pending_msgs_limit=4 * IN_FLIGHT)
 
-    async def _answer(self, handler: Handler, sender: str, message: Msg) -> None:
+    async def _answer(self, verb: str, handler: Handler, sender: str, message: Msg) -> None:
+        began, outcome = time.monotonic(), "ok"
         try:
-            data = msgspec.json.encode({"result": await handler(sender, message.data)})
-            if len(data) > limits.MESSAGE_BYTES:
-                data = refusal("limit", "the reply is too large: ask for less")
+            data = await _result(handler, sender, message)
         except RotaError as error:
-            data = refusal(error.code, error.message)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            data = refusal("invalid", f"malformed request: {error}")
-        except Exception:
-            log.exception("failed on %r", message.subject)
-            data = refusal("internal", "internal error; the service's log has the details")
+            data, outcome = refusal(error.code, error.message), error.code
+        monitoring.count_answer(verb, outcome, time.monotonic() - began)
         await self.publish(message.reply, data)
 
     async def _on_error(self, error: Exception) -> None:
@@ -256,6 +251,22 @@ class Bus:
         self._last_error = ""
         self._roaming.reconnected()
         log.info("NATS is back")
+
+
+async def _result(handler: Handler, sender: str, message: Msg) -> bytes:
+    """An encoded Reply. Whatever goes wrong is a RotaError."""
+    try:
+        data = msgspec.json.encode({"result": await handler(sender, message.data)})
+    except RotaError:
+        raise
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise RotaError("invalid", f"malformed request: {error}") from None
+    except Exception:
+        log.exception("failed on %r", message.subject)
+        raise RotaError("internal", "internal error; the service's log has the details") from None
+    if len(data) > limits.MESSAGE_BYTES:
+        raise RotaError("limit", "the reply is too large: ask for less")
+    return data
 
 
 def described(error: RotaError) -> Error:
