@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
 
 from rota.syntax.times import format_instant
+from rota_cli.causes import WAITING, Causes
 from rota_cli.command import CommandError, connect
-from rota_cli.lookup import job_refs, task_ranges
+from rota_cli.lookup import job_refs
 from rota_cli.options import Option, Parser
 from rota_cli.rota.arguments import JSON
 
@@ -55,23 +55,14 @@ def _explain(answer: Explanation) -> Iterator[str]:
 
 
 def _summarise(as_json: bool) -> None:
-    """An array's tasks count singly."""
-    query = {
-        "filter": {"states": ["PENDING"]},
-        "fields": ["id", "array_tasks", "reason", "reason_detail"],
-    }
-    counts = Counter[str]()
-    examples: dict[str, dict[str, object]] = {}
-    for job in connect("rota").rows("jobs", query):
-        reason, tasks = job["reason"].partition(":")[0], job["array_tasks"]
-        counts[reason] += sum(map(len, task_ranges(tasks))) if tasks else 1
-        examples.setdefault(reason, {"example": job["id"], "detail": job["reason_detail"]})
-    causes = [{"reason": name, "jobs": n, **examples[name]} for name, n in counts.most_common()]
+    causes = Causes()
+    causes.count(connect("rota").rows("jobs", WAITING))
+    summary = causes.summary()
     if as_json:
-        print(json.dumps({"pending": counts.total(), "causes": causes}))
+        print(json.dumps(summary))
         return
-    width = max(map(len, counts), default=0)
-    for cause in causes:
-        example = ": ".join(filter(None, (f"job {cause['example']}", str(cause["detail"]))))
+    width = max((len(cause["reason"]) for cause in summary["causes"]), default=0)
+    for cause in summary["causes"]:
+        example = ": ".join(filter(None, (f"job {cause['example']}", cause["detail"])))
         print(f"{cause['jobs']:>8}  {cause['reason']:<{width}}  such as {example}")
-    print(f"{counts.total():>8}  waiting in all")
+    print(f"{summary['pending']:>8}  waiting in all")
