@@ -1,5 +1,6 @@
 """Asks the submit services, as whoever a token names. They check it: web holds no key."""
 
+import logging
 import os
 from collections.abc import AsyncIterator, Mapping
 from typing import Any, TypeVar
@@ -13,6 +14,8 @@ from rota.bus.messages import Call
 from rota.errors import RotaError
 from rota.service.process import now_ms
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 _ATTEMPT_S = 3
@@ -25,13 +28,24 @@ class Backend:
         self._bus = bus
 
     async def ask(
-        self, verb: str, body: object, into: type[T], token: str = "", timeout: float = _ATTEMPT_S
+        self,
+        verb: str,
+        body: object,
+        into: type[T],
+        token: str = "",
+        timeout: float = _ATTEMPT_S,
+        begun: bool = False,
     ) -> T:
-        """Repeats go out under one request id, so a request takes effect once."""
+        """Repeats go out under one request id, so a request takes effect once.
+
+        Over the user's rate, work that has `begun` waits for its turn, and new work is refused.
+        """
+        passing = ("unavailable", "throttled") if begun else ("unavailable",)
         encoded = msgspec.Raw(msgspec.json.encode(body))
         call = Call(os.urandom(12).hex(), uid=0, gid=0, sent_at=now_ms(), body=encoded, token=token)
+        log.debug("asking for %s", verb, extra={"request": call.id})
         retrying = AsyncRetrying(
-            retry=retry_if_exception(lambda e: isinstance(e, RotaError) and e.retryable),
+            retry=retry_if_exception(lambda e: isinstance(e, RotaError) and e.code in passing),
             stop=stop_before_delay(_PATIENCE_S),
             wait=wait_exponential(0.1, max=1),
             reraise=True,
@@ -45,7 +59,8 @@ class Backend:
         page = await self.ask(verb, query, dict[str, Any], token)
         yield page["rows"]
         while page["next"] is not None:
-            page = await self.ask(verb, {**query, "after": page["next"]}, dict[str, Any], token)
+            onward = {**query, "after": page["next"]}
+            page = await self.ask(verb, onward, dict[str, Any], token, begun=True)
             yield page["rows"]
 
 

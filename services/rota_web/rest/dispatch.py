@@ -1,0 +1,144 @@
+"""What happens around every handler: admission, the token, the arguments, and the reply."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from rota import limits
+from rota.errors import RotaError
+from rota_web.rest import reading
+from rota_web.rest.call import Call, Listing, authenticate
+from rota_web.rest.envelope import API_VERSION, Client, Envelope, Error, meta
+from rota_web.rest.refusals import HttpError, Refusal, meaning
+from rota_web.rest.route import Route
+
+log = logging.getLogger(__name__)
+
+_JSON = "application/json"
+_SMALL_BODY = 256 * limits.KIB
+_WRITE_S = 30  # For a client to take one page.
+_ADVICE = {
+    HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
+    HTTPStatus.TOO_MANY_REQUESTS: {"Retry-After": "1"},
+    HTTPStatus.SERVICE_UNAVAILABLE: {"Retry-After": "1"},
+}
+
+
+class Gate:
+    """Lets so many in at a time, and refuses the next at once."""
+
+    def __init__(self, most: int, what: str) -> None:
+        self._most, self._what, self._inside = most, what, 0
+
+    @contextmanager
+    def enter(self) -> Iterator[None]:
+        if self._inside >= self._most:
+            raise RotaError("unavailable", f"the web service is busy: {self._most} {self._what}")
+        self._inside += 1
+        try:
+            yield
+        finally:
+            self._inside -= 1
+
+
+_REQUESTS = Gate(512, "requests are open")
+_TRANSFERS = Gate(16, "long listings or large submissions are under way")
+
+
+async def dispatch(by_method: Mapping[str, Route], request: web.Request) -> web.StreamResponse:
+    route, call = by_method.get(request.method) or next(iter(by_method.values())), None
+    try:
+        if request.method != route.method:
+            wrong = f"this path takes {', '.join(by_method)}"
+            raise HttpError(HTTPStatus.METHOD_NOT_ALLOWED, "invalid", wrong)
+        with ExitStack() as held:
+            held.enter_context(_REQUESTS.enter())
+            call = await authenticate(request)
+            result = await route.handler(call, *await _arguments(request, route, call, held))
+            if isinstance(result, Listing):
+                return await _send_listing(result, request, call)
+            return web.Response(body=_encode(result, request, call), content_type=_JSON)
+    except RotaError as error:
+        response = _refuse(error, route.reply if route.enveloped else None, request, call)
+        if request.method != route.method:
+            response.headers["Allow"] = ",".join(by_method)
+        return response
+
+
+async def _arguments(request: web.Request, route: Route, call: Call, held: ExitStack) -> list[Any]:
+    params = reading.parameters(request, route, call)
+    arguments = [params] if route.params else []
+    if route.body:
+        size = None if "Content-Encoding" in request.headers else request.content_length
+        if size is None or size > _SMALL_BODY:
+            held.enter_context(_TRANSFERS.enter())
+        arguments.append(reading.decode(await reading.content(request), route.body, call))
+    return arguments
+
+
+async def nowhere(request: web.Request) -> web.Response:
+    error = RotaError("not_found", f"no such route in {API_VERSION}: /openapi.json lists them all")
+    return _refuse(error, Envelope if request.path.startswith("/slurm") else None, request, None)
+
+
+def _refuse(
+    error: RotaError, envelope: type[Envelope] | None, request: web.Request, call: Call | None
+) -> web.Response:
+    status, number, phrase = meaning(error)
+    reply: Envelope | Refusal = {"error": {"code": error.code, "message": error.message}}
+    if envelope:
+        reply = envelope(errors=[Error(error.message, number, phrase, "rota")])
+    body = _encode(reply, request, call)
+    return web.Response(body=body, status=status, headers=_ADVICE.get(status), content_type=_JSON)
+
+
+def _encode(reply: object, request: web.Request, call: Call | None) -> bytes:
+    if call and isinstance(reply, Envelope):
+        client = Client(request.remote or "", call.who["user"], call.who["group"])
+        reply.meta, reply.warnings = meta(client, call.who["cluster"]), call.warnings
+    return msgspec.json.encode(reply)
+
+
+async def _send_listing(
+    listing: Listing[Any], request: web.Request, call: Call
+) -> web.StreamResponse:
+    """A short one is sent whole. A long one is begun only once it has a place."""
+    key = f'"{listing.key}":['.encode()
+    before, _, after = _encode(listing.reply, request, call).partition(key)
+    chunks = _chunks(listing)
+    first, second = await anext(chunks, b""), await anext(chunks, None)
+    if second is None:
+        return web.Response(body=before + key + first + after, content_type=_JSON)
+    with _TRANSFERS.enter():
+        response = web.StreamResponse(headers={"Content-Type": _JSON})
+        try:
+            await response.prepare(request)
+            await _write(response, before + key + first + second)
+            async for chunk in chunks:
+                await _write(response, chunk)
+            await _write(response, after)
+        except (RotaError, TimeoutError, ConnectionError) as error:
+            # The status has gone out. Only a broken transfer can now say that rows are missing.
+            log.info("gave up listing %s: %s", listing.key, str(error) or "the client is too slow")
+            if request.transport:
+                request.transport.abort()
+        return response
+
+
+async def _chunks(listing: Listing[Any]) -> AsyncIterator[bytes]:
+    comma = b""
+    async for page in listing.pages:
+        if page:
+            yield comma + msgspec.json.encode(list(map(listing.convert, page)))[1:-1]
+            comma = b","
+
+
+async def _write(response: web.StreamResponse, data: bytes) -> None:
+    async with asyncio.timeout(_WRITE_S):
+        await response.write(data)

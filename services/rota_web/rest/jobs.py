@@ -1,0 +1,133 @@
+"""Listing, updating, signalling and cancelling jobs."""
+
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from rota.api.jobs import Changed, Failure, JobChange, JobRef
+from rota.errors import RotaError
+from rota.limits import UNLIMITED
+from rota.syntax.numbers import quote
+from rota.syntax.signals import parse_signal
+from rota_cli.lookup import job_refs
+from rota_web.rest.call import Call, Listing
+from rota_web.rest.envelope import Dated, Envelope, Number, Since
+from rota_web.rest.job_description import JobDescription, unsupported
+from rota_web.rest.job_info import VIEWED, JobInfo, job_info
+from rota_web.rest.job_options import blaming, job_options, words
+from rota_web.rest.refusals import malformed
+
+JobId = Annotated[
+    str, Meta(description="A job or a whole array (7), a task (7_3), or tasks (7_[1-4]).")
+]
+
+_KILL = 9
+_TARGETS: dict[str, Literal["steps", "batch", "full"]] = {
+    "BATCH_JOB": "batch",
+    "FULL_JOB": "full",
+    "FULL_STEPS_ONLY": "steps",
+}
+_FIXED = (
+    "script", "argv", "environment", "rlimits", "array", "minimum_cpus", "clusters", "user_id",
+    "group_id",
+)  # fmt: skip
+
+
+class OneJob(Struct):
+    job_id: JobId
+
+
+def job_ref(text: str) -> JobRef:
+    try:
+        (ref,) = job_refs(text)
+    except ValueError:
+        raise malformed(f"{quote(text)} is not one job, such as 7 or 7_3") from None
+    return ref
+
+
+class JobSince(Since, kw_only=True):
+    job_id: JobId
+
+
+class Jobs(Dated):
+    jobs: list[JobInfo] = []
+    last_backfill: Number = Number(set=False)
+
+
+async def get_jobs(call: Call, params: Since) -> Listing[Jobs]:
+    """List the jobs that the caller may see."""
+    return _listing(call, {})
+
+
+async def get_job(call: Call, params: JobSince) -> Listing[Jobs]:
+    """Show a job, or the records of an array."""
+    return _listing(call, {"jobs": [job_ref(params.job_id)]})
+
+
+def _listing(call: Call, wanted: dict[str, object]) -> Listing[Jobs]:
+    pages = call.pages("jobs", {"filter": wanted, "fields": VIEWED})
+    return Listing(Jobs(), "jobs", pages, partial(job_info, call.who["cluster"]))
+
+
+class Updated(Envelope):
+    results: Annotated[list[Any], Meta(description="Empty: a failure is in `errors`.")] = []
+
+
+async def post_job(call: Call, params: OneJob, body: JobDescription) -> Updated:
+    """Update, hold or release a job."""
+    ref = job_ref(params.job_id)
+    if fixed := [name for name in _FIXED if getattr(body, name)]:
+        raise unsupported(f"updating {fixed[0]}")
+    options, hold = job_options(body, call, updating=True), body.hold
+    if options.get("priority") == UNLIMITED:  # Slurm's older way to release a job.
+        del options["priority"]
+        hold = False
+    if hold:
+        options["priority"] = 0
+    if not options and hold is None:
+        raise RotaError("invalid", "No changes specified")
+    changes: list[JobChange] = []
+    if options:
+        changes.append({"action": "update", "filter": {"jobs": [ref]}, "options": options})
+    if hold is False:
+        changes.append({"action": "release", "filter": {"jobs": [ref]}})
+    for change in changes:
+        for failure in (await call.ask("change", change, Changed))["failures"]:
+            raise _refusal(failure)
+    return Updated()
+
+
+class Signalling(OneJob):
+    signal: Annotated[str, Meta(description="A name or a number. Without it: cancel.")] = ""
+    flags: Annotated[str, Meta(description=f"Whom the signal is for: {', '.join(_TARGETS)}.")] = ""
+
+
+class Signalled(Envelope):
+    status: Annotated[list[Any], Meta(description="Empty: a failure is in `errors`.")] = []
+
+
+async def delete_job(call: Call, params: Signalling) -> Signalled:
+    """Cancel or signal a job. As in Slurm, one that has already ended gives only a warning."""
+    change: JobChange = {"action": "cancel", "filter": {"jobs": [job_ref(params.job_id)]}}
+    targets = []
+    for flag in words(params.flags):
+        if flag in _TARGETS:
+            targets.append(_TARGETS[flag])
+        else:
+            call.warn("flags", f"Ignoring the flag {quote(flag)}, which Rota does not implement")
+    if params.signal or targets:
+        with blaming("signal"):
+            number = parse_signal(params.signal) if params.signal else _KILL
+        change |= {"action": "signal", "signal": number, "target": (*targets, "full")[0]}
+    for failure in (await call.ask("change", change, Changed))["failures"]:
+        if failure["code"] != "finished":
+            raise _refusal(failure)
+        call.warn("job_id", f"{failure['message']}: job {failure['job']}")
+    return Signalled()
+
+
+def _refusal(failure: Failure) -> RotaError:
+    wrong_state = failure["code"] in ("finished", "pending", "not_pending")
+    code = "conflict" if wrong_state else failure["code"]
+    return RotaError(code, f"{failure['message']}: job {failure['job']}")  # type: ignore[arg-type]

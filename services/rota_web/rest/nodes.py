@@ -1,0 +1,111 @@
+"""Nodes as Slurm's API shows them."""
+
+from functools import partial
+
+from msgspec import Struct
+
+from rota.api.cluster import NodeView
+from rota.errors import RotaError
+from rota.syntax.numbers import quote
+from rota_cli import tres
+from rota_web.rest.call import Call, Listing
+from rota_web.rest.envelope import RELEASE, Dated, Number, Since, instant
+
+
+class Node(Struct, gc=False):
+    """Memory and disk are MiB. /v1/usage has what is really used."""
+
+    name: str
+    hostname: str
+    address: str
+    cluster_name: str
+    version: str
+    state: list[str]
+    reason: str
+    reason_set_by_user: str
+    reason_changed_at: Number
+    boot_time: Number
+    partitions: list[str]
+    reservation: str
+    features: list[str]
+    active_features: list[str]
+    boards: int
+    sockets: int
+    cores: int
+    threads: int
+    cpus: int
+    effective_cpus: int
+    alloc_cpus: int
+    alloc_idle_cpus: int
+    real_memory: int
+    alloc_memory: int
+    temporary_disk: int
+    weight: int
+    gres: str
+    gres_used: str
+    tres: str
+    tres_used: str
+
+
+class Nodes(Dated):
+    nodes: list[Node] = []
+
+
+class NodeSince(Since, kw_only=True):
+    node_name: str
+
+
+async def get_nodes(call: Call, params: Since) -> Listing[Nodes]:
+    """List the nodes."""
+    return Listing(Nodes(), "nodes", call.pages("nodes", {}), partial(_node, call.who["cluster"]))
+
+
+async def get_node(call: Call, params: NodeSince) -> Nodes:
+    """Show a node."""
+    name = params.node_name
+    is_list = "[" in name or "," in name
+    if is_list or not (found := await call.rows("nodes", {"nodes": name})):
+        raise RotaError("not_found", f"Invalid node name specified: {quote(name)}")
+    return Nodes([_node(call.who["cluster"], found[0])])
+
+
+def _node(cluster: str, node: NodeView) -> Node:
+    flags = {
+        "DRAIN": node["drain"] or bool(node["hold"]),  # Slurm's clients know no HELD.
+        "COMPLETING": node["completing"],
+        "NOT_RESPONDING": not node["responding"],
+        "MAINTENANCE": node["maintenance"],
+        "RESERVED": bool(node["reservations"]),
+    }
+    return Node(
+        name=node["name"],
+        hostname=node["name"],
+        address=node["name"],
+        cluster_name=cluster,
+        version=RELEASE,
+        state=[node["state"], *filter(flags.get, flags)],
+        reason=node["reason"],
+        reason_set_by_user=node["reason_user"],
+        reason_changed_at=instant(node["reason_time"]),
+        boot_time=instant(node["boot_time"]),
+        partitions=node["partitions"],
+        reservation=",".join(node["reservations"]),
+        features=node["features"],
+        active_features=node["features"],
+        boards=1,
+        sockets=node["sockets"],
+        cores=node["cores_per_socket"],
+        threads=node["threads_per_core"],
+        cpus=node["cpus"],
+        effective_cpus=node["cpus"],
+        alloc_cpus=node["cpus_allocated"],
+        alloc_idle_cpus=max(node["cpus"] - node["cpus_allocated"], 0),
+        real_memory=node["memory"],
+        alloc_memory=node["memory_allocated"],
+        temporary_disk=node["tmp_disk"],
+        weight=node["weight"],
+        gres=tres.gres_of(node),
+        gres_used=tres.gres_used_on(node),
+        tres=tres.of_node(node),
+        tres_used=tres.booked_on(node),
+    )

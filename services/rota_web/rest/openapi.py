@@ -1,0 +1,114 @@
+"""The OpenAPI document, made from the table of routes."""
+
+import inspect
+from collections.abc import Sequence
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+
+from rota_web.rest.call import USER_HEADER
+from rota_web.rest.envelope import API_VERSION
+from rota_web.rest.refusals import Refusal
+from rota_web.rest.route import Route
+
+Json = dict[str, Any]
+
+PATHS = ("/openapi.json", "/openapi", "/openapi/v3")
+
+_REF = "#/components/schemas/{name}"
+_REFUSALS = {
+    HTTPStatus.BAD_REQUEST: "A parameter or the body is malformed.",
+    HTTPStatus.UNAUTHORIZED: "The token is missing, false or expired, or is another user's.",
+    HTTPStatus.FORBIDDEN: "The token's user may not do this.",
+    HTTPStatus.NOT_FOUND: "There is no such thing, or PrivateData hides it.",
+    HTTPStatus.UNPROCESSABLE_ENTITY: "The cluster refuses the request.",
+    HTTPStatus.TOO_MANY_REQUESTS: "The user has sent too many requests. Try again.",
+    HTTPStatus.SERVICE_UNAVAILABLE: "The cluster is busy, full or out of reach. Try again.",
+}
+_OF_CHANGES = {HTTPStatus.CONFLICT: "The job is in the wrong state for this."}
+_OF_BODIES = {
+    HTTPStatus.REQUEST_TIMEOUT: "The body came too slowly.",
+    HTTPStatus.REQUEST_ENTITY_TOO_LARGE: "The body is too large.",
+}
+_TEXT = {"text/plain": {"schema": {"type": "string"}}}
+_OPEN: dict[str, tuple[str, Json, dict[int, str]]] = {
+    "/metrics": ("Give the cluster's metrics to Prometheus.", _TEXT, {}),
+    "/healthz": ("Say that this process is alive.", _TEXT, {}),
+    "/readyz": ("Say whether it can reach the cluster.", _TEXT, {503: "It cannot."}),
+    PATHS[0]: ("Give this document.", {"application/json": {"schema": {"type": "object"}}}, {}),
+}
+_SCHEMES = {
+    "token": {"type": "apiKey", "in": "header", "name": "X-SLURM-USER-TOKEN"},
+    "user": {"type": "apiKey", "in": "header", "name": USER_HEADER},
+    "bearerAuth": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"},
+}
+
+
+def document(routes: Sequence[Route]) -> Json:
+    kinds = {kind for one in routes for kind in (one.params, one.body, one.reply) if kind}
+    types = [Refusal, *sorted(kinds, key=str)]
+    refs, components = msgspec.json.schema_components(types, ref_template=_REF)
+    schemas = dict(zip(types, refs, strict=True))
+    for params in {route.params for route in routes if route.params}:
+        schemas[params] = components.pop(params.__name__)
+    paths: Json = {}
+    for route in routes:
+        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas)
+    for path, (summary, content, refusals) in _OPEN.items():
+        paths[path] = {"get": _open_operation(path, summary, content, refusals)}
+    return {
+        "openapi": "3.1.0",
+        "info": {
+            "title": "Rota",
+            "version": API_VERSION,
+            "description": "Slurm's REST API, and Rota's views. `scontrol token` issues tokens.",
+        },
+        "servers": [{"url": "/"}],
+        "security": [{"token": []}, {"bearerAuth": []}, {"user": [], "token": []}],
+        "paths": paths,
+        "components": {"schemas": components, "securitySchemes": _SCHEMES},
+    }
+
+
+def _operation(route: Route, schemas: dict[Any, Json]) -> Json:
+    def carrying(kind: Any) -> Json:
+        return {"content": {"application/json": {"schema": schemas[kind]}}}
+
+    refusals = _REFUSALS | (_OF_BODIES if route.body else {})
+    refusals |= {} if route.method == "GET" else _OF_CHANGES
+    refusal = carrying(route.reply if route.enveloped else Refusal)
+    tag = "slurm" if route.enveloped else "rota"
+    prefix = f"slurm_{API_VERSION.replace('.', '')}" if route.enveloped else tag
+    operation = {
+        "operationId": f"{prefix}_{route.handler.__name__}",
+        "tags": [tag],
+        "summary": " ".join((inspect.getdoc(route.handler) or "").split()),
+        "parameters": [
+            {
+                "name": name,
+                "in": place,
+                "required": place == "path",
+                "schema": schemas[route.params]["properties"][name],
+            }
+            for name, place in route.places.items()
+        ],
+        "responses": {"200": {"description": "Done.", **carrying(route.reply)}}
+        | {f"{code:d}": {"description": refusals[code], **refusal} for code in sorted(refusals)},
+    }
+    if route.body:
+        operation["requestBody"] = {"required": True, **carrying(route.body)}
+    return operation
+
+
+def _open_operation(path: str, summary: str, content: Json, refusals: dict[int, str]) -> Json:
+    return {
+        "operationId": path.strip("/").removesuffix(".json"),
+        "tags": ["open"],
+        "summary": summary,
+        "security": [],
+        "responses": {
+            str(code): {"description": text, "content": content}
+            for code, text in ({200: "Done."} | refusals).items()
+        },
+    }

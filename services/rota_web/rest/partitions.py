@@ -1,0 +1,140 @@
+"""Partitions as Slurm's API shows them."""
+
+from typing import TypedDict
+
+from rota.api.cluster import PartitionView, SiteView
+from rota.errors import RotaError
+from rota.syntax.numbers import quote
+from rota_cli import tres
+from rota_web.rest.call import Call
+from rota_web.rest.envelope import Dated, Number, Since, limit, number
+
+
+class PartitionState(TypedDict):
+    state: list[str]
+
+
+class PartitionNodes(TypedDict):
+    configured: str
+    total: int
+
+
+class PartitionCpus(TypedDict):
+    total: int
+
+
+class Allowed(TypedDict):
+    """Names with commas between them. Empty: all."""
+
+    allowed: str
+
+
+class Access(Allowed):
+    deny: str
+
+
+class QosAccess(Access):
+    assigned: str
+
+
+class PartitionTres(TypedDict):
+    configured: str
+    billing_weights: str
+
+
+class Bounds(TypedDict):
+    """Minutes and MiB."""
+
+    time: Number
+    partition_memory_per_cpu: Number
+    partition_memory_per_node: Number
+
+
+class Maximums(Bounds):
+    nodes: Number
+
+
+class Minimums(TypedDict):
+    nodes: int
+
+
+class PartitionPriority(TypedDict):
+    job_factor: int
+    tier: int
+
+
+class Partition(TypedDict):
+    name: str
+    cluster: str
+    partition: PartitionState
+    nodes: PartitionNodes
+    cpus: PartitionCpus
+    groups: Allowed
+    accounts: Access
+    qos: QosAccess
+    tres: PartitionTres
+    defaults: Bounds
+    maximums: Maximums
+    minimums: Minimums
+    priority: PartitionPriority
+    grace_time: int
+
+
+class Partitions(Dated):
+    partitions: list[Partition] = []
+
+
+class PartitionSince(Since, kw_only=True):
+    partition_name: str
+
+
+async def get_partitions(call: Call, params: Since) -> Partitions:
+    """List the partitions, hidden ones too."""
+    site = await call.ask("site", {}, SiteView)
+    return Partitions([_partition(site["cluster"], one) for one in site["partitions"]])
+
+
+async def get_partition(call: Call, params: PartitionSince) -> Partitions:
+    """Show a partition."""
+    name, every = params.partition_name, await get_partitions(call, params)
+    if found := [one for one in every.partitions if one["name"] == name]:
+        return Partitions(found)
+    raise RotaError("not_found", f"Invalid partition name specified: {quote(name)}")
+
+
+def _partition(cluster: str, part: PartitionView) -> Partition:
+    return {
+        "name": part["name"],
+        "cluster": cluster,
+        "partition": {"state": [part["state"]]},
+        "nodes": {"configured": part["nodelist"], "total": part["nodes"]},
+        "cpus": {"total": part["cpus"]},
+        "groups": {"allowed": ",".join(part["allow_groups"])},
+        "accounts": {
+            "allowed": ",".join(part["allow_accounts"]),
+            "deny": ",".join(part["deny_accounts"]),
+        },
+        "qos": {
+            "allowed": ",".join(part["allow_qos"]),
+            "deny": ",".join(part["deny_qos"]),
+            "assigned": part["qos"],
+        },
+        "tres": {
+            "configured": tres.of_partition(part),
+            "billing_weights": tres.billing_weights(part),
+        },
+        "defaults": {
+            "time": limit(part["default_time"]),
+            "partition_memory_per_cpu": number(part["def_mem_per_cpu"]),
+            "partition_memory_per_node": number(part["def_mem_per_node"]),
+        },
+        "maximums": {
+            "time": limit(part["max_time"]),
+            "partition_memory_per_cpu": number(part["max_mem_per_cpu"]),
+            "partition_memory_per_node": number(part["max_mem_per_node"]),
+            "nodes": limit(part["max_nodes"]),
+        },
+        "minimums": {"nodes": part["min_nodes"]},
+        "priority": {"job_factor": part["priority_factor"], "tier": part["priority_tier"]},
+        "grace_time": part["grace_time"],
+    }

@@ -1,0 +1,102 @@
+"""From an HTTP request to a handler's typed arguments. What they have no place for is named."""
+
+import asyncio
+import codecs
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from msgspec import Raw, Struct, structs
+
+from rota import limits
+from rota.syntax.numbers import quote
+from rota_web.rest.call import Call
+from rota_web.rest.refusals import HttpError, malformed
+from rota_web.rest.route import Route
+
+BODY_BYTES = 8 * limits.MIB
+_BODY_S = 60
+_MOST_FIELDS = 1000
+
+
+def parameters(request: web.Request, route: Route, call: Call) -> Any:
+    for name in request.query:
+        if route.places.get(name) != "query":
+            if not route.enveloped:  # Its reply has no place for a warning.
+                raise malformed(f"{route.path} has no parameter {quote(name)}")
+            call.warn(route.path, f"Ignoring the unknown parameter {quote(name)}")
+    query = {name: ",".join(request.query.getall(name)) for name in set(request.query)}
+    sources: dict[str, Mapping[str, str]] = {"path": request.match_info, "query": query}
+    given = {name: sources[at][name] for name, at in route.places.items() if name in sources[at]}
+    if unreadable := [name for name, text in given.items() if not text.isprintable()]:
+        raise malformed(f"{unreadable[0]} is not printable text")
+    try:
+        return route.params and msgspec.convert(given, route.params, strict=False)
+    except msgspec.ValidationError as error:
+        raise malformed(str(error)) from None
+
+
+async def content(request: web.Request) -> bytes:
+    """Whatever its Content-Type says, since `curl -d` calls JSON a form."""
+    too_large = HttpError(
+        HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+        "limit",
+        f"the body exceeds {BODY_BYTES // limits.MIB} MiB",
+    )
+    if (request.content_length or 0) > BODY_BYTES:
+        raise too_large
+    data = bytearray()
+    try:
+        async with asyncio.timeout(_BODY_S):
+            async for chunk in request.content.iter_any():
+                data += chunk
+                if len(data) > BODY_BYTES:
+                    raise too_large
+    except TimeoutError:
+        raise HttpError(HTTPStatus.REQUEST_TIMEOUT, "limit", "the body came too slowly") from None
+    except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+        raise malformed("the body is cut short, or not in its Content-Encoding") from None
+    return bytes(data).removeprefix(codecs.BOM_UTF8)
+
+
+class Body(Struct):
+    """JSON from a client. As in Slurm, a number or a boolean may come as a string."""
+
+    def stray(self, name: str, call: Call) -> None:
+        """Hears of each field that was given a value, and that the class lacks."""
+        call.warn(name[:80], f"Ignoring the unknown field {quote(name)}")
+
+
+def decode(data: bytes, into: type[Body], call: Call) -> Body:
+    try:
+        body = msgspec.json.decode(data, type=into, strict=False)
+        _find_strays(body, data, call)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise malformed(str(error)) from None
+    return body
+
+
+def _find_strays(body: Body, data: bytes | Raw, call: Call) -> None:
+    given = msgspec.json.decode(data, type=dict[str, Raw])
+    if len(given) > _MOST_FIELDS:
+        raise malformed(f"an object has more than {_MOST_FIELDS} fields")
+    known = {one.encode_name: getattr(body, one.name) for one in structs.fields(body)}
+    for name, raw in given.items():
+        if isinstance(inner := known.get(name), Body):
+            _find_strays(inner, raw, call)
+        elif isinstance(inner, list) and inner and isinstance(inner[0], Body):
+            for item, its_raw in zip(inner, msgspec.json.decode(raw, type=list[Raw]), strict=True):
+                _find_strays(item, its_raw, call)
+        elif name not in known and not _is_blank(raw):
+            body.stray(name, call)
+
+
+def _is_blank(raw: Raw) -> bool:
+    """Generated clients send every field that they know, with a value that asks for nothing."""
+    value = msgspec.json.decode(raw) if len(raw) < limits.KIB else True
+    if isinstance(value, dict) and value.get("set") is False:
+        return not value.get("infinite")
+    return not value

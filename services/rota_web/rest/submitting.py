@@ -1,0 +1,129 @@
+"""POST job/submit"""
+
+import sys
+
+import msgspec
+from msgspec import UNSET, UnsetType, structs
+
+from rota import limits
+from rota.api.jobs import Environment, Part, Submission, Submitted
+from rota.client.local import encode
+from rota.errors import RotaError
+from rota.syntax.numbers import quote
+from rota_cli import job_values as value
+from rota_cli.sbatch import script as scripts
+from rota_web.rest.call import USER_HEADER, Call
+from rota_web.rest.envelope import Envelope, Number
+from rota_web.rest.job_description import JobDescription, Rlimits, SubmitRequest, unsupported
+from rota_web.rest.job_options import amount, blaming, job_options
+
+_UMASK = 0o022
+_NO_DIRECTORY = "Job cannot be submitted without the current working directory specified"
+
+
+class Accepted(Envelope):
+    job_id: int | UnsetType = UNSET
+    step_id: str | UnsetType = UNSET
+    job_submit_user_msg: str = ""
+
+
+async def post_job_submit(call: Call, body: SubmitRequest) -> Accepted:
+    """Submit a batch job."""
+    job, *others = [*filter(None, [body.job]), *(body.jobs or ())] or [JobDescription()]
+    if others:
+        raise unsupported("several items in jobs, which make a heterogeneous job")
+    if body.script and job.script and body.script != job.script:
+        raise RotaError("invalid", "script and job.script differ: give one of them")
+    script = _script(body.script or job.script or "", call)
+    options = job_options(job, call, updating=False)
+    if "workdir" not in options:
+        raise RotaError("invalid", f"{_NO_DIRECTORY}: give job.current_working_directory")
+    _check_owner(job, call)
+    command, *arguments = job.argv or [""]  # As in Slurm, the first stands for the script.
+    with blaming("argv"):
+        command, packed = value.path(command), _packed(arguments, limits.ARGUMENT_BYTES)
+    with blaming("environment"):
+        environment = msgspec.json.encode(_environment(job))
+    submission: Submission = {
+        "options": options,
+        "script": await _parts(script, call),
+        "environment": await _parts(environment, call),
+        "arguments": await _parts(packed, call),
+        "hold": bool(job.hold),
+        "command": command,
+    }
+    if job.array:
+        submission["array"] = job.array
+    if job.clusters:
+        submission["cluster"] = job.clusters
+    submitted = await call.ask("submit", submission, Submitted)
+    return Accepted(submitted["job_id"], "batch")
+
+
+def _script(text: str, call: Call) -> bytes:
+    if not text:
+        raise RotaError("invalid", "Job script not specified: give script, or job.script")
+    script = text.encode()
+    with blaming("script"):
+        scripts.check(script)
+    if directive := next(scripts.directives(script[: limits.PART_BYTES]), None):
+        advice = "as in Slurm, only the fields of job count"
+        call.warn("script", f"Ignoring the #SBATCH lines from line {directive[0]} on: {advice}")
+    return script
+
+
+def _check_owner(job: JobDescription, call: Call) -> None:
+    who = call.who
+    for kind, given, own in (
+        ("user", job.user_id, (who["user"], str(who["uid"]))),
+        ("group", job.group_id, (who["group"], str(who["gid"]))),
+    ):
+        if given not in (None, "") and str(given) not in own:
+            advice = f"an administrator names another user in {USER_HEADER}"
+            raise RotaError("denied", f"Invalid {kind} id: the token is for {own[0]}; {advice}")
+
+
+def _environment(job: JobDescription) -> Environment:
+    """With no variables at all, the job gets a login's HOME, USER and PATH."""
+    given = job.environment or []
+    entries = [f"{k}={text}" for k, text in given.items()] if isinstance(given, dict) else given
+    if (bad := next((entry for entry in entries if entry.find("=") < 1), None)) is not None:
+        raise ValueError(f"{quote(bad)} is not NAME=VALUE")
+    # The limit applies to the record as it is sent, in base64.
+    packed = _packed(entries, limits.ENVIRONMENT_BYTES * 3 // 4 - limits.KIB)
+    return {
+        "variables": encode(packed),
+        "umask": _UMASK,
+        "rlimits": _rlimits(job.rlimits or Rlimits()),
+        "login": not entries,
+    }
+
+
+def _rlimits(given: Rlimits) -> dict[str, int]:
+    found = {}
+    for one in structs.fields(given):
+        soft, name = getattr(given, one.name), one.encode_name
+        if isinstance(soft, Number) and soft.infinite:
+            found[name.upper()] = -1
+        elif (soft := amount(soft)) is not None:
+            with blaming(f"rlimits.{name}"):
+                found[name.upper()] = value.integer(str(soft), most=sys.maxsize)
+    return found
+
+
+def _packed(strings: list[str], most: int) -> bytes:
+    packed = "".join(f"{one}\0" for one in strings).encode()
+    if packed.count(0) > len(strings):
+        raise ValueError("holds a NUL character")
+    if len(packed) > most:
+        raise ValueError(f"larger than the limit of {most} bytes")
+    return packed
+
+
+async def _parts(data: bytes, call: Call) -> list[Part]:
+    """Inline if short, else uploaded piece by piece."""
+    size = limits.PART_BYTES
+    if len(data) <= size:
+        return [{"data": encode(data)}] if data else []
+    pieces = (data[start : start + size] for start in range(0, len(data), size))
+    return [await call.ask("upload", {"data": encode(piece)}, Part) for piece in pieces]

@@ -1,0 +1,62 @@
+"""Rota's own views. Each gives what its command's --json prints."""
+
+from typing import Annotated, TypedDict
+
+from msgspec import Meta, Struct
+
+from rota.api.causes import Summary
+from rota.api.cluster import AlertView, Diagnosis
+from rota.api.use import JobUse, NodeUse
+from rota.api.why import Explanation
+from rota_cli.causes import WAITING, Causes
+from rota_cli.lookup import job_refs
+from rota_web.rest.call import Call
+from rota_web.rest.job_options import blaming
+from rota_web.rest.jobs import OneJob, job_ref
+
+
+async def why(call: Call, params: OneJob) -> Explanation:
+    """List every blocker of a waiting job, as `rota why JOB` does."""
+    return await call.ask("why", {"job": job_ref(params.job_id)}, Explanation)
+
+
+async def why_summary(call: Call) -> Summary:
+    """Count the waiting jobs by their reason, as `rota why --summary` does."""
+    causes = Causes()
+    async for page in call.pages("jobs", WAITING):
+        causes.count(page)
+    return causes.summary()
+
+
+class Where(Struct):
+    nodes: Annotated[str, Meta(description="Only these: cpu[1-4].")] = ""
+    jobs: Annotated[str, Meta(description="Only these, and their nodes: 7,8_3.")] = ""
+    no_jobs: bool = False
+
+
+class Usage(TypedDict):
+    nodes: list[NodeUse]
+    jobs: list[JobUse]
+
+
+async def usage(call: Call, params: Where) -> Usage:
+    """Show what nodes and jobs use beside what they have booked, as `rota usage` does."""
+    where = {"nodes": params.nodes} if params.nodes else {}
+    with blaming("jobs"):
+        which = {"jobs": job_refs(params.jobs)} if params.jobs else {}
+    nodes = await call.rows("node_use", where)
+    jobs = await call.rows("job_use", where | which) if which or not params.no_jobs else []
+    if which:
+        hosts = {job["node"] for job in jobs}
+        nodes = [node for node in nodes if node["node"] in hosts]
+    return {"nodes": nodes, "jobs": [] if params.no_jobs else sorted(jobs, key=lambda j: j["id"])}
+
+
+async def alerts(call: Call) -> list[AlertView]:
+    """List the alerts that fire and those recently resolved, as `rota alerts` does."""
+    return await call.ask("alerts", {}, list[AlertView])
+
+
+async def diag(call: Call) -> Diagnosis:
+    """Say whether the scheduler is working, as `rota diag` does."""
+    return await call.ask("diag", {}, Diagnosis)

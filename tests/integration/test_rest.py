@@ -1,0 +1,286 @@
+"""Slurm's REST API and Rota's views, over HTTP. Each reply is also checked against its schema."""
+
+import codecs
+import gzip
+import json
+import time
+
+import pytest
+
+from harness import until
+from restclient import Rest
+
+
+def wrapped(number):
+    return {"set": True, "infinite": False, "number": number}
+
+
+INFINITE = {"set": False, "infinite": True, "number": 0}
+
+
+@pytest.fixture
+def rest(cluster):
+    return Rest(cluster)
+
+
+def token(cluster, words="", **kwargs):
+    name, _, text = cluster.out(f"scontrol token {words}", **kwargs).strip().partition("=")
+    assert name == "SLURM_JWT"
+    return text
+
+
+def test_a_token_goes_in_either_header(cluster):
+    text = token(cluster)
+    for headers in ({"X-SLURM-USER-TOKEN": text}, {"Authorization": f"Bearer {text}"}):
+        for path in ("ping", "ping/"):
+            primary = Rest(cluster, headers=headers).get(path)["pings"][0]
+            assert (primary["pinged"], primary["primary"]) == ("UP", True)
+
+
+def test_without_a_good_token_the_answer_is_401(cluster):
+    brief = Rest(cluster, headers={"X-SLURM-USER-TOKEN": token(cluster, "lifespan=1")})
+    nobody = Rest(cluster, headers={})
+    for path in ("ping", "diag", "jobs", "job/1", "nodes", "licenses", "/v1/diag", "/v1/alerts"):
+        refusal = nobody.refuses(401, "scontrol token", "GET", path)
+        assert refusal.headers["WWW-Authenticate"] == "Bearer"
+    nobody.refuses(401, "scontrol token", "POST", "job/submit", json=nobody.description())
+    for false in ("x", "a.b.c", "é", cluster.token()[:-8]):
+        nobody.refuses(401, "token", "GET", "jobs", headers={"X-SLURM-USER-TOKEN": false})
+    until(lambda: brief.send("GET", "ping").status_code, 401)
+    brief.refuses(401, "expired", "GET", "jobs")
+    cluster.refuses("scontrol token lifespan=soon", "lifespan is in seconds")
+    cluster.refuses("scontrol token colour=red", "colour=red")
+
+
+def test_a_deferred_job_says_so(cluster, rest):
+    job_id = cluster.submit("--begin now+1hour -J later -t 5 --mem 1G")
+    job = rest.job(job_id)
+    assert (job["job_state"], job["state_reason"]) == (["PENDING"], "BeginTime")
+    assert (job["name"], job["time_limit"]) == ("later", wrapped(5))
+    assert (job["memory_per_node"], job["memory_per_cpu"]["set"]) == (wrapped(1024), False)
+    assert job in rest.get("jobs/")["jobs"]
+    assert rest.get(f"/v1/why/{job_id}") == cluster.json(f"rota why {job_id}")
+    assert rest.get("/v1/why") == cluster.json("rota why --summary")
+
+
+def test_a_submitted_job_runs_as_described(cluster, rest):
+    job_id = rest.submit(
+        'echo "$GREETING $1 $SLURM_CPUS_PER_TASK $SLURM_GPUS_ON_NODE $(ulimit -n)"; exit 3',
+        environment=["GREETING=héllo=you"],
+        argv=["script", "a b"],
+        partition="gpu",
+        cpus_per_task=2,
+        tres_per_node="gres/gpu:2",
+        time_limit=wrapped(7),
+        rlimits={"nofile": wrapped(99)},
+        standard_output="%j.txt",
+    )
+    assert cluster.finish(job_id) == ("FAILED", "3:0")
+    assert cluster.read(f"{job_id}.txt") == ["héllo=you a b 2 2 99"]
+    job = rest.job(job_id)
+    assert (job["exit_code"]["status"], job["exit_code"]["return_code"]) == (["ERROR"], wrapped(3))
+    assert (job["cpus"], job["time_limit"]) == (wrapped(2), wrapped(7))
+    assert job["tres_per_node"] == "gres/gpu:2"
+
+
+def test_the_shapes_that_clients_send_give_the_same_job(cluster, rest):
+    job = rest.description(hold=True, name="same", time_limit=wrapped(5))["job"]
+    bare = {key: given for key, given in job.items() if key != "script"}
+    blanks = {"deadline": 0, "container": "", "x11": [], "time_minimum": {"set": False}}
+    plain = json.dumps({"job": job}, indent=1).encode()
+    for request in (
+        {"json": {"job": bare, "script": job["script"]}},
+        {"json": {"jobs": [job]}},
+        {"json": {"job": job | blanks | {"qos": None, "account": ""}}},
+        {"json": {"job": job | {"time_limit": 5, "environment": {"A": "1"}, "tasks": "1"}}},
+        {"data": codecs.BOM_UTF8 + plain.replace(b"\n", b"\r\n")},
+        {"data": gzip.compress(plain), "headers": {"Content-Encoding": "gzip"}},
+    ):
+        reply = rest.ok("POST", "job/submit/", **request)
+        assert reply["errors"] == reply["warnings"] == []
+        seen = cluster.job(reply["job_id"])
+        assert (seen["name"], seen["time_limit"], seen["reason"]) == ("same", 5, "JobHeldUser")
+
+
+def test_a_long_script_arrives_whole(cluster, rest):
+    body = rest.description("# " + "x" * 1_200_000, hold=True)
+    job_id = rest.ok("POST", "job/submit", json=body)["job_id"]
+    assert cluster.out(f"scontrol write batch_script {job_id} -") == body["job"]["script"]
+
+
+def test_nothing_is_dropped_silently(rest):
+    body = rest.description(
+        "#SBATCH -c 4", hold=True, contiguous=True, tme_limit=5, flags=["SPREAD_JOB"]
+    )
+    reply = rest.ok("POST", "job/submit?wait=1", json=body | {"extra": 1})
+    said = " ".join(warning["description"] for warning in reply["warnings"])
+    for name in ("#SBATCH", "contiguous", "tme_limit", "SPREAD_JOB", "wait", "extra"):
+        assert name in said
+    rest.refuses(400, "'job'", "GET", "/v1/why?job=1")
+
+
+def test_a_bad_submission_is_refused_with_its_cause(cluster, rest):
+    for status, phrase, fields in (
+        (422, "the field deadline", {"deadline": 1 << 31}),
+        (422, "'USER' in shared", {"shared": ["user"]}),
+        (422, "Invalid partition name", {"partition": "nowhere"}),
+        (422, "script not specified", {"script": None}),
+        (422, "must start with #!", {"script": "true"}),
+        (422, "current_working_directory", {"current_working_directory": None}),
+        (422, "not NAME=VALUE", {"environment": ["PATH"]}),
+        (422, "memory_per_node", {"memory_per_node": -1}),
+        (422, "only one of", {"memory_per_node": 10, "memory_per_cpu": 10}),
+        (422, "minimum_nodes: contradicts", {"nodes": "2", "minimum_nodes": 1}),
+        (422, "rlimits.core", {"rlimits": {"core": -2}}),
+        (400, "$.job.tasks", {"tasks": "many"}),
+        (400, "numbr", {"time_limit": {"numbr": 5}}),
+    ):
+        rest.refuses(status, phrase, "POST", "job/submit", json=rest.description(**fields))
+    job = rest.description()["job"]
+    rest.refuses(422, "heterogeneous", "POST", "job/submit", json={"jobs": [job, job]})
+    for data in (b"", b"{", b"[]", b'{"script": "\xff"}', b'{"a":' + b"[" * 100_000):
+        rest.refuses(400, "parsing", "POST", "job/submit", data=data)
+    bomb = {"data": gzip.compress(b" " * (9 << 20)), "headers": {"Content-Encoding": "gzip"}}
+    rest.refuses(413, "8 MiB", "POST", "job/submit", **bomb)
+    assert cluster.unfinished() == []
+
+
+def test_update_hold_release_and_cancel(cluster, rest):
+    job_id = rest.submit(begin_time=wrapped(int(time.time()) + 3600), comment="old")
+    path = f"job/{job_id}"
+    rest.ok("POST", path, json={"name": "new", "comment": "", "time_limit": 9, "hold": True})
+    job = rest.job(job_id)
+    assert (job["name"], job["comment"], job["time_limit"]) == ("new", "", wrapped(9))
+    assert job["hold"]
+    rest.ok("POST", path, json={"hold": False, "begin_time": "now"})
+    cluster.reaches(job_id, "RUNNING")
+    rest.refuses(409, "no longer pending", "POST", path, json={"partition": "short"})
+    rest.refuses(422, "updating script", "POST", path, json={"script": "#!/bin/sh"})
+    rest.refuses(422, "No changes", "POST", path, json={})
+    assert rest.ok("DELETE", path)["warnings"] == []
+    cluster.reaches(job_id, "CANCELLED")
+    assert "already finished" in rest.ok("DELETE", path)["warnings"][0]["description"]
+
+
+def test_a_signal_reaches_the_script(cluster, rest):
+    job_id = rest.submit("trap 'exit 7' USR1; touch ready; sleep 600 & wait")
+    until((cluster.cwd / "ready").exists)
+    rest.refuses(422, "signal", "DELETE", f"job/{job_id}?signal=SIGNONE")
+    rest.ok("DELETE", f"job/{job_id}?signal=SIGUSR1&flags=BATCH_JOB")
+    assert cluster.finish(job_id) == ("FAILED", "7:0")
+
+
+def test_an_array_and_its_tasks(rest):
+    job_id = rest.submit(array="1-9%2", hold=True)
+    assert rest.job(job_id)["array_task_string"] == "1-9%2"
+    rest.ok("POST", f"job/{job_id}_4", json={"comment": "this one"})
+    task = rest.job(f"{job_id}_4")
+    assert (task["array_job_id"], task["array_task_id"]) == (wrapped(job_id), wrapped(4))
+    assert sorted(job["comment"] for job in rest.get(f"job/{job_id}")["jobs"]) == ["", "this one"]
+
+
+def test_a_listing_of_several_pages_is_whole(cluster, rest):
+    job_id = rest.submit(array="1-60", hold=True, standard_output="x/" * 1900)
+    cluster.out(["scontrol"], stdin="".join(f"uhold {job_id}_{n}\n" for n in range(1, 61)))
+    response = rest.send("GET", f"job/{job_id}")
+    assert response.headers["Transfer-Encoding"] == "chunked"
+    assert len({job["job_id"] for job in response.json()["jobs"]}) == 60
+
+
+def test_what_does_not_exist(rest):
+    for method in ("GET", "DELETE"):
+        error = rest.refuses(404, "Invalid job id", method, "job/4000000").json()["errors"][0]
+        assert error["error_number"] == 2017
+    rest.refuses(404, "Invalid job id", "POST", "job/4000000", json={"name": "x"})
+    rest.refuses(404, "not_found", "GET", "/v1/why/4000000")
+    rest.refuses(400, "not one job", "GET", "job/1,2")
+    for path in ("node/cpu9", "node/cpu[1-2]", "partition/x", "reservation/x"):
+        rest.refuses(404, path.partition("/")[2], "GET", path)
+    rest.refuses(404, "v0.0.42", "GET", "/slurm/v0.0.40/ping")
+    assert rest.refuses(405, "GET", "PUT", "nodes").headers["Allow"] == "GET"
+
+
+def test_the_site_and_what_is_booked(cluster, rest):
+    job_id = cluster.start("-w gpu1 -p gpu -c 3 --gres gpu:2 -L matlab")
+    assert [node["name"] for node in rest.get("nodes")["nodes"]] == ["cpu1", "cpu2", "gpu1", "gpu2"]
+    (node,) = rest.get("node/gpu1")["nodes"]
+    assert (node["state"], node["alloc_cpus"], node["alloc_idle_cpus"]) == (["MIXED"], 3, 13)
+    assert node["gres_used"] == "gpu:mi355x:2(IDX:0-1)"
+    partitions = {one["name"]: one for one in rest.get("partitions")["partitions"]}
+    assert partitions["short"]["maximums"]["time"] == wrapped(10)
+    assert partitions["short"]["maximums"]["nodes"] == INFINITE
+    assert rest.get("partition/gpu")["partitions"] == [partitions["gpu"]]
+    free = {one["LicenseName"]: one["Free"] for one in rest.get("licenses")["licenses"]}
+    assert free == {"matlab": 1, "ansys": 10}
+    assert rest.get("diag")["statistics"]["jobs_running"] == 1
+
+    usage = rest.get(f"/v1/usage?jobs={job_id}")
+    assert [node["node"] for node in usage["nodes"]] == ["gpu1"]
+    assert [job["cpu"]["booked"] for job in usage["jobs"]] == [3]
+    assert rest.get("/v1/diag").keys() == cluster.diag().keys()
+    assert isinstance(rest.get("/v1/alerts"), list)
+
+
+def test_reservations(cluster, rest):
+    terms = "StartTime=now+2days Duration=60 Users=root Nodes=cpu2"
+    cluster.out(f"scontrol create reservation ReservationName=rest {terms}")
+    try:
+        (one,) = rest.get("reservation/rest")["reservations"]
+        assert one in rest.get("reservations")["reservations"]
+    finally:
+        cluster.out("scontrol delete ReservationName=rest")
+    assert (one["node_list"], one["users"]) == ("cpu2", "root")
+    assert one["end_time"]["number"] - one["start_time"]["number"] == 3600
+
+
+def test_a_user_can_do_no_more_than_with_the_commands(cluster, users):
+    owner, other = users
+    job_id = Rest(cluster, owner).submit("echo the-secret", hold=True, environment=["A=the-secret"])
+    before = cluster.job(job_id)
+    assert before["user"] == owner.pw_name
+    cluster.refuses("scontrol token username=root", "only an administrator", user=other)
+    rest = Rest(cluster, headers={"X-SLURM-USER-TOKEN": token(cluster, user=other)})
+
+    path = f"job/{job_id}"
+    rest.refuses(403, "denied", "DELETE", path)
+    rest.refuses(403, "denied", "DELETE", f"{path}?signal=KILL")
+    for change in ({"name": "mine"}, {"hold": False}, {"standard_output": "/tmp/x"}):
+        rest.refuses(403, "denied", "POST", path, json=change)
+    for view in (path, f"{path}?flags=DETAIL", "jobs", f"/v1/why/{job_id}"):
+        assert "the-secret" not in json.dumps(rest.get(view))
+    for name in ("root", owner.pw_name):
+        rest.refuses(401, "USER-NAME", "DELETE", path, headers={"X-SLURM-USER-NAME": name})
+    for fields in ({"user_id": "0"}, {"user_id": "root"}, {"group_id": 0}, {"nice": -5}):
+        rest.refuses(403, "", "POST", "job/submit", json=rest.description(**fields))
+    assert cluster.job(job_id) == before
+
+    rest.headers["X-SLURM-USER-NAME"] = other.pw_name
+    assert cluster.output(rest.submit("id -u", user_id=other.pw_name)) == [str(other.pw_uid)]
+
+
+def test_an_administrator_acts_as_the_user_named(cluster, users):
+    name, rest = users[0].pw_name, Rest(cluster)
+    roots = rest.submit(hold=True)
+    theirs = token(cluster, f"username={name}")
+    for headers in (rest.headers | {"X-SLURM-USER-NAME": name}, {"X-SLURM-USER-TOKEN": theirs}):
+        acting = Rest(cluster, headers=headers)
+        assert cluster.job(acting.submit(hold=True))["user"] == name
+        acting.refuses(403, "denied", "DELETE", f"job/{roots}")
+    rest.refuses(422, "no-such", "GET", "ping", headers={"X-SLURM-USER-NAME": "no-such"})
+
+
+def test_overload_and_absence_are_refusals_to_retry(make_cluster):
+    site = "MaxJobCount=1\nNodeName=n1 CPUs=1\nPartitionName=p Nodes=n1 Default=YES\n"
+    cluster = make_cluster(site, flags="--schedulers 1", requests_per_s=2)
+    rest = Rest(cluster)
+    rest.submit("# " + "x" * 1_000_000, hold=True)  # Takes more requests than a burst allows.
+
+    until(lambda: rest.send("POST", "job/submit", json=rest.description()).status_code, 503)
+    refused = until(lambda: [r for r in [rest.send("GET", "licenses")] if r.status_code == 429])[0]
+    assert refused.headers["Retry-After"] == "1"
+    rest.get("/v1/diag")
+    until(lambda: rest.send("GET", "licenses").status_code, 200)
+
+    with cluster.frozen(*cluster.pids("submit")):
+        assert rest.refuses(503, "Unable to contact", "GET", "jobs").headers["Retry-After"] == "1"
+    until(lambda: rest.send("GET", "jobs").status_code, 200)
