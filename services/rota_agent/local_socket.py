@@ -30,6 +30,7 @@ _RESERVED_DESCRIPTORS = 40  # For NATS, the keeper and the spool.
 _QUICK_S = 3  # Short, so that the client's next try may find another submit service.
 _SLOW_S = dict.fromkeys(("jobs", "history", "audit", "change", "reconfigure", "estimate"), 30)
 _SLOW_S |= dict.fromkeys(("priorities", "amend_accounts", "load_accounts"), 30)
+_SLOW_S |= {f"public_{verb}": 10 for verb in ("submit_batch", "cancel", "job", "jobs", "events")}
 _CREDENTIALS = struct.Struct("iII")
 
 

@@ -29,6 +29,9 @@ class RotaError(Exception):
         self.code = code
         self.message = message
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.code, self.message)  # So that it can leave a process pool.
+
     @property
     def retryable(self) -> bool:
         return self.code in ("unavailable", "throttled")

@@ -1,5 +1,6 @@
 """The verbs job, jobs and events."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from rota_submit import listing
 from rota_submit.context import Context
 from rota_submit.identity import Caller, Standing
 from rota_submit.public.patrons import Patron
-from rota_submit.selection import NO_SUCH_JOB, resolve
+from rota_submit.selection import NO_SUCH_JOB, Match, resolve
 from rota_submit.views import FIELDS, Viewed
 
 Row = Mapping[str, Any]  # A JobView or a HistoryRow.
@@ -56,11 +57,22 @@ async def _from_queue(
     if matches and not patron.over(matches[0].job.spec.owner, user):
         raise RotaError("not_found", NO_SUCH_JOB)
     array = cluster.arrays.get(ref["id"])
-    unfinished = [match for match in matches if match.job.status.state not in ENDED]
-    if array and array.failed_and_purged and not unfinished:
+    whole = array and "tasks" not in ref
+    if array and whole and array.failed_and_purged and not (array.pending or array.active):
         return []
-    views = (Viewed(match, cluster, now, stalled) for match in unfinished or matches)
+    views = (Viewed(match, cluster, now, stalled) for match in _telling(matches))
     return [_job({name: FIELDS[name](view) for name in _VIEWED}) for view in views]
+
+
+def _telling(matches: list[Match]) -> list[Match]:
+    """The few records of a large array that decide what it is `as_a_whole`."""
+    if len(matches) < 2:
+        return matches
+    return [
+        max(matches, key=lambda one: _weight(one.job.status.state, one.job.status.exit_code)),
+        min(matches, key=lambda one: one.job.status.started_at or math.inf),
+        max(matches, key=lambda one: one.job.status.ended_at),
+    ]
 
 
 async def _from_history(
@@ -80,19 +92,18 @@ async def _from_history(
 
 def as_a_whole(records: Sequence[v1.Job]) -> v1.Job:
     """An array runs while any task does. Once all have ended, it is as its worst task."""
-
-    def weight(one: v1.Job) -> tuple[bool, bool, bool, int]:
-        waits, succeeded = one.state == State.PENDING, one.state == State.COMPLETED
-        return not one.ended, not waits, not succeeded, one.exit_code or 0
-
-    foremost = max(records, key=weight)
+    foremost = max(records, key=lambda one: _weight(one.state, one.exit_code or 0))
     return replace(
         foremost,
-        job_id=foremost.array_id,
+        job_id=foremost.array_id or foremost.job_id,
         array_tasks=None,
         start_time=min(filter(None, (one.start_time for one in records)), default=None),
         end_time=max(one.end_time or 0 for one in records) if foremost.ended else None,
     )
+
+
+def _weight(state: str, exit_code: int) -> tuple[bool, bool, bool, int]:
+    return state not in ENDED, state != State.PENDING, state != State.COMPLETED, exit_code
 
 
 async def jobs(context: Context, patron: Patron, body: v1.ListJobs) -> v1.Jobs:

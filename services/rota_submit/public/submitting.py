@@ -4,6 +4,7 @@ import time
 
 import msgspec
 
+from rota import limits
 from rota.api import v1
 from rota.bus.connection import described
 from rota.errors import RotaError
@@ -17,6 +18,7 @@ from rota_submit.public.translation import Translator, spelled
 
 _KEY_S = 24 * 3600  # Each is remembered for at least this long, and at most twice as long.
 _REQUEST_ID_S = 900
+_OUTCOME_CHARACTERS = 20  # Its JSON without the texts, at six bytes each.
 
 
 async def submit(context: Context, patron: Patron, body: v1.Submit) -> v1.Accepted:
@@ -30,13 +32,15 @@ async def submit(context: Context, patron: Patron, body: v1.Submit) -> v1.Accept
 async def submit_batch(context: Context, patron: Patron, body: v1.SubmitBatch) -> v1.Outcomes:
     async with context.bulk.turn(len(body.jobs)):
         answers = await _submit(context, patron, body)
-    return v1.Outcomes([_outcome(*answer) for answer in answers])
+    # What each job's texts may take of one message, if every character needed an escape.
+    room = limits.MESSAGE_BYTES // (6 * len(answers) or 1) - _OUTCOME_CHARACTERS
+    return v1.Outcomes([_outcome(answer, warnings, room) for answer, warnings in answers])
 
 
-def _outcome(answer: int | RotaError, warnings: list[str]) -> v1.Outcome:
-    if isinstance(answer, RotaError):  # A thousand of these must fit one message.
-        return v1.Outcome(None, described(RotaError(answer.code, answer.message[:200])), [])
-    return v1.Outcome(answer, None, warnings)
+def _outcome(answer: int | RotaError, warnings: list[str], room: int) -> v1.Outcome:
+    if isinstance(answer, RotaError):
+        return v1.Outcome(None, described(RotaError(answer.code, answer.message[:room])), [])
+    return v1.Outcome(answer, None, [text[: room // len(warnings)] for text in warnings])
 
 
 async def _submit(

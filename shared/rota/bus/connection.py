@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import random
+import ssl
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -35,6 +36,7 @@ IN_FLIGHT = 4096  # Requests that one service works on at a time; it refuses mor
 _LONGEST_REPLY_SUBJECT = 512
 _WARY_S = 60  # For this long after a request went unanswered, the next are not left to chance.
 _LONG_WAIT_S = 5  # Nor is one that would take longer than this to time out.
+_REFUSED = "authorization violation"
 _UNAVAILABLE = b'{"error":{"code":"unavailable"'  # How `refusal` begins such a Reply.
 
 
@@ -64,6 +66,7 @@ class Bus:
         self._heard_at = 0.0
         self._steady_since = 0.0
         self._last_error = ""
+        self._chances: int | None = None  # How many more servers `connect_once` may try.
         self._wary_until: dict[str, float] = {}  # By service.
         self._roaming = Roaming()
         # A service stays where it is, since moving would lose the requests that are on their way.
@@ -71,8 +74,26 @@ class Bus:
 
     async def __aenter__(self) -> "Bus":
         """Waits for as long as NATS is away."""
-        urls = self._settings.nats_urls
         monitoring.needs("NATS", self.steady_for)
+        await self._connect()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def connect_once(self) -> None:
+        """For a client, which gives each server one chance."""
+        self._chances = len(self._settings.nats_urls)
+        try:
+            await self._connect()
+        except BaseException:
+            await self.close()
+            raise
+        finally:
+            self._chances = None
+
+    async def _connect(self) -> None:
+        urls = self._settings.nats_urls
         await self._client.connect(
             servers=random.sample(urls, len(urls)),
             dont_randomize=True,  # Or a reconnect could pick the server that it has just left.
@@ -92,9 +113,12 @@ class Bus:
             reconnected_cb=self._on_reconnect,
         )
         self._steady_since = self._heard_at = time.monotonic()
-        return self
 
-    async def __aexit__(self, *_: object) -> None:
+    @property
+    def closed(self) -> bool:
+        return self._client.is_closed
+
+    async def close(self) -> None:
         for task in self._answering:
             task.cancel()
         await asyncio.wait([asyncio.create_task(self._client.close())], timeout=1)
@@ -199,10 +223,7 @@ class Bus:
         return subjects.member(subject, first.data.decode())
 
     async def ask(self, service: str, verb: str, body: object, into: type[T], timeout: float) -> T:
-        reply = msgspec.json.decode(await self.relay(service, verb, body, timeout), type=Reply)
-        if reply.error:
-            raise RotaError(cast(Any, reply.error.code), reply.error.message)
-        return msgspec.json.decode(reply.result, type=into)
+        return result_of(await self.relay(service, verb, body, timeout), into)
 
     async def serve(
         self, service: str, handlers: Mapping[str, Handler], senders: str = "*"
@@ -243,7 +264,13 @@ class Bus:
 
     async def _on_error(self, error: Exception) -> None:
         text = str(error) or type(error).__name__
-        if text != self._last_error:
+        if self._chances is not None:  # What is raised here ends the library's loop.
+            self._chances -= 1
+            if isinstance(error, ssl.SSLCertVerificationError) or _REFUSED in text.lower():
+                raise RotaError("unauthenticated", f"cannot sign in as {self.sender}: {text}")
+            if self._chances <= 0:
+                raise RotaError("unavailable", f"NATS is unreachable: {text}")
+        elif text != self._last_error:
             log.warning("NATS: %s", text)
         self._last_error = text
 
@@ -267,6 +294,14 @@ async def _result(handler: Handler, sender: str, message: Msg) -> bytes:
     if len(data) > limits.MESSAGE_BYTES:
         raise RotaError("limit", "the reply is too large: ask for less")
     return data
+
+
+def result_of(encoded: bytes, into: type[T]) -> T:
+    """Of a Reply."""
+    reply = msgspec.json.decode(encoded, type=Reply)
+    if reply.error:
+        raise RotaError(cast(Any, reply.error.code), reply.error.message)
+    return msgspec.json.decode(reply.result, type=into)
 
 
 def described(error: RotaError) -> Error:

@@ -45,6 +45,18 @@ def _encode_request(request: Mapping[str, object]) -> bytes:
         return text.encode(errors="surrogateescape").decode(errors="replace").encode()
 
 
+def unreachable(path: str, error: OSError) -> RotaError:
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        return RotaError(
+            "not_found",
+            f"no cluster at {path}: start one with `rota up --detach`, "
+            "or set ROTA_SOCKET to the socket of a running one",
+        )
+    if isinstance(error, PermissionError):
+        return RotaError("denied", f"no permission to use the cluster at {path}")
+    return RotaError("unavailable", f"no answer at {path}: {error.strerror or 'timed out'}")
+
+
 class LocalClient:
     """`on_retry` hears the cause once per request that has to be repeated."""
 
@@ -101,17 +113,8 @@ class LocalClient:
                 connection.connect(address)
             connection.sendall(line, _socket.MSG_NOSIGNAL)
             answer = b"".join(iter(lambda: connection.recv(1 << 20), b""))
-        except (FileNotFoundError, NotADirectoryError):
-            raise RotaError(
-                "not_found",
-                f"no cluster at {self._path}: start one with `rota up --detach`, "
-                "or set ROTA_SOCKET to the socket of a running one",
-            ) from None
-        except PermissionError:
-            raise RotaError("denied", f"no permission to use the cluster at {self._path}") from None
         except OSError as error:
-            cause = error.strerror or "timed out"
-            raise RotaError("unavailable", f"no answer at {self._path}: {cause}") from None
+            raise unreachable(self._path, error) from None
         finally:
             connection.close()
         if not answer.endswith(b"\n"):

@@ -1,0 +1,1 @@
+"""`rota.Client` and `rota.AsyncClient`: the public API for Python."""

@@ -1,0 +1,123 @@
+"""One attempt at one request, over the local socket or over NATS."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypedDict, TypeVar, Unpack
+
+import msgspec
+from msgspec.structs import replace
+
+from rota import limits
+from rota.api import v1
+from rota.bus import subjects
+from rota.bus.connection import Bus, result_of
+from rota.client.local import unreachable
+from rota.client.paths import SocketAddress, find_socket
+from rota.errors import RotaError
+from rota.service.settings import Settings, load_settings
+
+T = TypeVar("T")
+StrPath = str | os.PathLike[str]
+
+_ATTEMPT_S = 12  # Submit answers sooner, if only to say that it could not finish.
+
+
+class Address(TypedDict, total=False):
+    """Where a cluster is: at a `socket`, where a publisher's `config` says, or at `nats_urls`."""
+
+    socket: StrPath
+    config: StrPath
+    nats_urls: str | Sequence[str]
+    publisher: str
+    password: str
+    tls_ca: StrPath
+
+
+class LocalTransport:
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    async def ask(self, verb: str, body: object, into: type[T]) -> T:
+        request = {"verb": v1.LOCAL + verb, "id": os.urandom(12).hex(), "body": body}
+        try:
+            async with asyncio.timeout(_ATTEMPT_S):
+                answer = await self._exchange(msgspec.json.encode(request) + b"\n")
+        except OSError as error:
+            raise unreachable(self._path, error) from None
+        if not answer.endswith(b"\n"):
+            raise RotaError("unavailable", f"the agent at {self._path} hung up")
+        return result_of(answer, into)
+
+    async def _exchange(self, line: bytes) -> bytes:
+        if len(line) > limits.MESSAGE_BYTES:
+            raise RotaError("limit", f"the request exceeds {limits.MESSAGE_BYTES} bytes")
+        with SocketAddress(self._path) as address:
+            reader, writer = await asyncio.open_unix_connection(address)
+        try:
+            writer.write(line)
+            return await reader.read()
+        finally:
+            writer.transport.abort()
+
+    async def close(self) -> None:
+        pass
+
+
+class NatsTransport:
+    """It connects when it is first needed, and again if the library has given up."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._bus: Bus | None = None
+        self._connecting = asyncio.Lock()
+
+    async def ask(self, verb: str, body: object, into: type[T]) -> T:
+        async with self._connecting:
+            if not self._bus or self._bus.closed:
+                bus = Bus(self._settings, self._settings.nats_user)
+                await bus.connect_once()
+                self._bus = bus
+        return await self._bus.ask("submit", verb, body, into, _ATTEMPT_S)
+
+    async def close(self) -> None:
+        if bus := self._bus:
+            self._bus = None
+            await bus.close()
+
+
+def transport_to(**address: Unpack[Address]) -> LocalTransport | NatsTransport:
+    given = {name for name, value in address.items() if value is not None}
+    if given <= {"socket"}:
+        return LocalTransport(os.path.abspath(address.get("socket") or find_socket()))
+    if given - {"tls_ca"} == {"config"}:
+        settings = _read(Path(address["config"]))
+    elif given - {"tls_ca"} == {"nats_urls", "publisher", "password"}:
+        settings = _compose(address["nats_urls"], address["publisher"], address["password"])
+    else:
+        raise TypeError(
+            "a client takes `socket`, or `config`, or `nats_urls` with `publisher` and `password`, "
+            f"and not {', '.join(sorted(given))}"
+        )
+    if not subjects.is_publisher_name(subjects.publisher_name(settings.nats_user) or ""):
+        raise RotaError("invalid", f"{settings.nats_user!r} is not the login of a publisher")
+    tls_ca = os.fspath(address.get("tls_ca") or settings.tls_ca)
+    return NatsTransport(replace(settings, tls_ca=tls_ca))
+
+
+def _read(config: Path) -> Settings:
+    """`rota init` puts the authority's certificate beside it, and the two may go anywhere."""
+    settings = load_settings({"ROTA_CONFIG": str(config)})
+    beside = config.absolute().parent / Path(settings.tls_ca).name
+    return replace(settings, tls_ca=str(beside)) if beside.is_file() else settings
+
+
+def _compose(urls: str | Sequence[str], publisher: str, password: str) -> Settings:
+    login = subjects.publisher(subjects.publisher_name(publisher) or publisher)
+    listed = urls.replace(",", " ").split() if isinstance(urls, str) else urls
+    try:
+        values = {"nats_urls": listed, "nats_user": login, "nats_password": password}
+        return msgspec.convert(values, Settings)
+    except msgspec.ValidationError as error:
+        raise RotaError("invalid", str(error)) from None
