@@ -4,6 +4,7 @@ It works in passes. Each takes the records that have not yet had their answer, w
 tasks that left their array during the pass before, and those whose version had moved on.
 """
 
+import contextlib
 import logging
 from dataclasses import dataclass, field
 
@@ -17,7 +18,9 @@ from rota.model.states import ENDED
 from rota.store import jobs
 from rota_submit.admission import BAD_DEPENDENCY
 from rota_submit.context import Catalog, Context
-from rota_submit.edits import EDITS, NOT_PENDING, Edit, needs_admission
+from rota_submit.edits import EDITS, NOT_PENDING, Edit, needs_admission, proposed
+from rota_submit.filtering import review
+from rota_submit.filtering.workers import Workers
 from rota_submit.identity import DENIED, Caller, User
 from rota_submit.selection import (
     NO_SUCH_JOB,
@@ -120,10 +123,13 @@ async def _apply(
 ) -> bool:
     """True if a job had changed meanwhile, and must be looked at again."""
     owners: dict[int, User] = {}
-    if needs_admission(request):
+    filtered = context.filter if request["action"] == "update" else None
+    if filtered or needs_admission(request):
         for owner in {match.job.spec.owner for match in batch if caller.owns(match.job)}:
             owners[owner.uid] = await context.users.find(owner.uid, owner.gid)
     edit = Edit(request, caller, context.cluster, owners)
+    if filtered:
+        edit = await _reviewed(filtered, edit, [match.job for match in batch])
     sent, changes = [], []
     for match in batch:
         if found := _decide(match, edit, tally):
@@ -141,6 +147,18 @@ async def _apply(
             tally.note(match, outcome)
     await context.bus.wake({node for match in sent for node in nodes_of(match.job)})
     return "stale" in outcomes
+
+
+async def _reviewed(workers: Workers, edit: Edit, batch: list[Job]) -> Edit:
+    """Or a user could submit what the site's filter likes, and then change it."""
+    cases = []
+    for job in batch:
+        if edit.caller.owns(job) and job.status.state not in ENDED:
+            with contextlib.suppress(RotaError):  # `_decide` will meet it again.
+                cases.append(review.Case(edit.caller, proposed(job, edit), job.id))
+    verdicts = await review.review(workers, cases)
+    ids = (case.job_id or 0 for case in cases)
+    return edit._replace(amendments=dict(zip(ids, verdicts, strict=True)))
 
 
 def _decide(match: Match, edit: Edit, tally: _Tally) -> jobs.Change | None:

@@ -1,6 +1,6 @@
 """What each action makes of one job, and who may ask for it. A refusal is a RotaError."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from rota.service.process import now_ms
 from rota.store.jobs import Change, encode_spec
 from rota_submit import admission, charges, options
 from rota_submit.context import Catalog
+from rota_submit.filtering import review
 from rota_submit.identity import DENIED, Caller, User
 
 NOT_PENDING = "Job is no longer pending execution"
@@ -31,7 +32,8 @@ class Edit(NamedTuple):
     request: JobChange
     caller: Caller
     cluster: Catalog
-    owners: dict[int, User]  # By uid; only for an update that `needs_admission`.
+    owners: dict[int, User]  # By uid; only for an update that may need admission.
+    amendments: Mapping[int, review.Amendment | RotaError] = {}  # The site's filter's, by job.
 
 
 def needs_admission(request: JobChange) -> bool:
@@ -75,7 +77,8 @@ def _release(job: Job, edit: Edit) -> Change:
     return _revision(job, None)
 
 
-def _update(job: Job, edit: Edit) -> Change:
+def proposed(job: Job, edit: Edit) -> Spec:
+    """The job as an update asks for it to be."""
     given, site = edit.request.get("options", {}).copy(), edit.cluster.site
     pending = job.status.state is State.PENDING
     if not pending and not given.keys() <= _WHILE_RUNNING:
@@ -89,7 +92,18 @@ def _update(job: Job, edit: Edit) -> Change:
     spec = options.apply(job.spec, given, site)
     if "nice" in given and "priority" not in given and edit.caller.admin:
         spec = replace(spec, priority=None)
-    if pending and needs_admission(edit.request):
+    return spec
+
+
+def _update(job: Job, edit: Edit) -> Change:
+    given, spec = edit.request.get("options", {}), proposed(job, edit)
+    pending = job.status.state is State.PENDING
+    amendment = edit.amendments.get(job.id, {})
+    if isinstance(amendment, dict) and not pending:  # What it was given cannot be taken back.
+        amendment = {key: new for key, new in amendment.items() if key in _WHILE_RUNNING}
+    if amendment:
+        spec = review.amend(spec, amendment, edit.cluster.site)
+    if pending and (amendment or needs_admission(edit.request)):
         spec = _readmit(spec, job, edit)
 
     change = _revision(job, job.status.hold)

@@ -1,0 +1,48 @@
+"""JSON Schemas of the public API. `python -m rota.api.schemas docs/schemas/v1` writes them."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from rota.api import v1
+
+Schema = dict[str, Any]
+
+_DIALECT = "https://json-schema.org/draft/2020-12/schema"
+
+
+def _whole(title: str, schema: Schema, definitions: Schema) -> Schema:
+    return {"$schema": _DIALECT, "title": title, **schema, "$defs": definitions}
+
+
+def _message(title: str, kind: type) -> Schema:
+    (schema,), definitions = msgspec.json.schema_components([kind])
+    return _whole(title, schema, definitions)
+
+
+def _reply(title: str, result: type) -> Schema:
+    schemas, definitions = msgspec.json.schema_components([result, v1.Error])
+    either = [
+        {"type": "object", "properties": {name: schema}, "required": [name]}
+        for name, schema in zip(("result", "error"), schemas, strict=True)
+    ]
+    return _whole(title, {"oneOf": either}, definitions)
+
+
+def files() -> dict[str, bytes]:
+    schemas = {"event": _message("A message on rota.v1.events.USER", v1.Event)}
+    for verb, (request, result) in v1.VERBS.items():
+        subject = f"rota.v1.request.PUBLISHER.{verb}"
+        schemas[f"{verb}.request"] = _message(f"A request to {subject}", request)
+        schemas[f"{verb}.reply"] = _reply(f"The reply from {subject}", result)
+    return {
+        f"{name}.json": msgspec.json.format(msgspec.json.encode(schema), indent=2) + b"\n"
+        for name, schema in schemas.items()
+    }
+
+
+if __name__ == "__main__":
+    for name, content in files().items():
+        Path(sys.argv[1], name).write_bytes(content)
