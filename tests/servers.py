@@ -21,7 +21,7 @@ def _listens(port):
 
 
 @contextmanager
-def _process(command, port, directory):
+def listening(command, port, directory):
     with subprocess.Popen(command, cwd=directory, stdout=subprocess.DEVNULL) as process:
         try:
             until(lambda: _listens(port))
@@ -44,7 +44,7 @@ def redis_server(directory, containers=False):
         return _container(RedisContainer("redis:7.0"), 6379)
     (port,) = free_ports(1)
     command = [program("redis-server"), "--bind", LOOPBACK, "--port", str(port), "--save", ""]
-    return _process(command, port, directory)
+    return listening(command, port, directory)
 
 
 def nats_server(directory, containers=False):
@@ -54,7 +54,7 @@ def nats_server(directory, containers=False):
         return _container(NatsContainer("nats:2.10"), 4222)
     (port,) = free_ports(1)
     command = [program("nats-server"), "-a", LOOPBACK, "-p", str(port), "-l", "nats.log"]
-    return _process(command, port, directory)
+    return listening(command, port, directory)
 
 
 class PostgreSQL:

@@ -1,28 +1,28 @@
 # Every rule is seen quiet, and then firing.
 rule_files: [alerts.yml]
-evaluation_interval: 5s
+evaluation_interval: 15s
 
 tests:
   - name: a stall fires once for two web services, and resolves
-    interval: 5s
+    interval: 15s
     input_series:
       - {series: 'rota_scheduler_last_cycle_age_seconds{cluster="a",instance="1"}', values: 0 5 10 15 0}
       - {series: 'rota_scheduler_last_cycle_age_seconds{cluster="a",instance="2"}', values: 0 5 10 16 0}
       - {series: 'rota_store_up{cluster="a",instance="1"}', values: 1x4}
       - {series: 'rota_store_up{cluster="a",instance="2"}', values: 1x4}
     alert_rule_test:
-      - {alertname: RotaSchedulerStalled, eval_time: 10s}
+      - {alertname: RotaSchedulerStalled, eval_time: 30s}
       - alertname: RotaSchedulerStalled
-        eval_time: 15s
+        eval_time: 45s
         exp_alerts:
           - exp_labels: {cluster: a, severity: critical}
             exp_annotations: {summary: "No cycle has finished for 15s, so no job starts."}
-      - {alertname: RotaSchedulerStalled, eval_time: 20s}
+      - {alertname: RotaSchedulerStalled, eval_time: 1m}
 
   - name: an outage of Redis is one alert, and not also a stall
-    interval: 5s
+    interval: 15s
     input_series:
-      - {series: rota_scheduler_last_cycle_age_seconds, values: 0+5x6}
+      - {series: rota_scheduler_last_cycle_age_seconds, values: 0+15x5}
       - {series: rota_store_up, values: 1 0x5}
     alert_rule_test:
       - {alertname: RotaStoreUnreachable, eval_time: 15s}

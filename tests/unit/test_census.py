@@ -1,0 +1,54 @@
+from collections import Counter
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from planning import USERS, Bench
+from rota.model.reasons import waiting_reason
+from rota.model.states import State
+from rota_submit.census import Count
+
+SITE = """
+Licenses=matlab:1
+NodeName=n[1-2] CPUs=4 RealMemory=1000
+PartitionName=p Nodes=ALL Default=YES MaxTime=60 DefMemPerCPU=10
+PartitionName=closed Nodes=ALL State=DOWN
+"""
+JOBS = st.fixed_dictionaries(
+    {"user": st.sampled_from(sorted(USERS)), "cpus_per_task": st.sampled_from([1, 4])},
+    optional={
+        "hold": st.just("JobHeldUser"),
+        "partition": st.just("closed"),
+        "time": st.sampled_from([10, 120]),
+        "licenses": st.just("matlab"),
+    },
+)
+
+
+@settings(max_examples=40)
+@given(st.lists(JOBS, max_size=20), st.lists(JOBS, max_size=3))
+def test_judging_like_jobs_once_gives_the_reasons_of_squeue(planned, unseen):
+    bench = Bench(SITE)
+    for job in planned * 2:
+        bench.submit(**job)
+    bench.settle()
+    for job in unseen:
+        bench.submit(**job)
+    count = Count(bench.cluster)
+    list(count.walk_queue(bench.now, stalled=False))
+    pending = [job for job in bench.cluster.jobs.values() if job.status.state is State.PENDING]
+    each = (waiting_reason(job, bench.cluster, bench.now, False).reason for job in pending)
+    assert count.pending == Counter(each)
+
+
+def test_a_walk_survives_jobs_coming_and_going():
+    bench = Bench(SITE)
+    jobs = [bench.submit(hold="JobHeldUser") for _ in range(300)]
+    count = Count(bench.cluster)
+    walk = count.walk_queue(bench.now, stalled=False)
+    next(walk)
+    bench.end(jobs[-1])
+    bench.submit(hold="JobHeldAdmin")
+    del bench.cluster.jobs[jobs[-2]]
+    list(walk)
+    assert count.pending == {"JobHeldUser": 298}
