@@ -11,8 +11,8 @@ import tenacity
 from rota_agent import survivors
 from rota_agent.delegation import Subtree
 from rota_agent.keeper import cgroups, journal, protocol
-from rota_agent.keeper.jobs import SHORTAGES
 from rota_agent.keeper.journal import Journal
+from rota_agent.keeper.processes import SHORTAGES
 from rota_agent.keeper.protocol import End, now_ms
 from rota_agent.spool import Spool
 from rota_agent.survivors import Survivors

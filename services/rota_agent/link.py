@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rota.client.paths import SocketAddress
 from rota_agent.keeper import protocol
-from rota_agent.keeper.jobs import SHORTAGES
+from rota_agent.keeper.processes import SHORTAGES
 from rota_agent.keeper.protocol import End, Health, Hello, Message
 from rota_agent.spool import Spool
 

@@ -27,8 +27,8 @@ from rota_agent.hooks import HookRunner
 from rota_agent.instructions import key_of
 from rota_agent.keeper import cgroups, journal, protocol
 from rota_agent.keeper.child import LAUNCH_FAILED
-from rota_agent.keeper.jobs import SHORTAGES
 from rota_agent.keeper.journal import Journal
+from rota_agent.keeper.processes import SHORTAGES
 from rota_agent.keeper.protocol import End, now_ms
 from rota_agent.leftovers import Leftovers
 from rota_agent.link import KeeperLink

@@ -18,13 +18,14 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rota_agent.keeper import journal, protocol
+from rota_agent.keeper import journal, processes, protocol, vfork
 from rota_agent.keeper.protocol import Launch, Stop, Update
 from rota_agent.link import KeeperLink
 from rota_agent.shutdown import end_all
 from rota_agent.spool import Spool
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="runs jobs as another user")
+needs_spares = pytest.mark.skipif(not vfork.SUPPORTED, reason="the keeper only forks here")
 IDLE = "while :; do sleep 0.05; done"
 
 
@@ -85,6 +86,17 @@ class Keeper:
     @property
     def pid(self):
         return self.spool.keepers()[0].pid
+
+    def helpers(self):
+        """Its two lenders and their spares, once they all wait."""
+
+        def complete():
+            own = [one for one in psutil.Process(self.pid).children() if alive(one.pid)]
+            own = [one.pid for one in own if processes.session(one.pid) == self.pid]
+            waiting = all(psutil.Process(pid).status() != psutil.STATUS_RUNNING for pid in own)
+            return len(own) == 4 and waiting and own
+
+        return until(complete)
 
     def send(self, message):
         self._loop.call_soon_threadsafe(self._link.send, message)
@@ -238,10 +250,86 @@ def test_output_is_opened_as_the_user(keeper, open_directory):
 
 def test_a_hung_launch_stops_no_other_and_can_be_stopped(keeper, tmp_path):
     os.mkfifo("pipe")
-    hung = keeper.start("true", stdout=bytes(tmp_path / "pipe"), stderr=bytes(tmp_path / "pipe"))
+    pipe = bytes(tmp_path / "pipe")
+    *hung, slow = [keeper.start("exit 4", stdout=pipe, stderr=pipe) for _ in range(5)]
     assert keeper.run("true") == ("exited", 0, 0)
-    keeper.send(Stop(hung, "", False))
-    assert keeper.outcome(hung) == ("exited", 0, 15)
+    for key in hung:
+        keeper.send(Stop(key, None, False))
+        assert keeper.outcome(key) == ("exited", 0, 15)
+    Path("pipe").read_bytes()
+    assert keeper.outcome(slow) == ("exited", 4, 0)
+
+
+@needs_spares
+def test_a_job_starts_in_a_process_that_was_waiting(keeper):
+    waiting = keeper.helpers()
+    keeper.run("echo $$ $PPID")
+    pid, parent = map(int, lines("out")[0].split())
+    assert (pid in waiting, parent) == (True, keeper.pid)
+
+
+@needs_root
+def test_a_job_gets_nothing_of_those_before_it(keeper, open_directory):
+    """Their launches were prepared in the same memory, and some of them failed halfway."""
+    body = "echo $(id -u) $(id -G) $(umask) $(ulimit -Sn) $PWD $# ${SECRET-unset} /proc/$$/fd/*"
+    other = {
+        "uid": pwd.getpwnam("nobody").pw_uid,
+        "login": True,
+        "umask": 0o077,
+        "rlimits": ((resource.RLIMIT_NOFILE, 64),),
+        "workdir": b"/",
+        "stdout": b"/dev/null",
+        "stderr": b"/dev/null",
+        "arguments": (b"x",),
+        "variables": {b"TMPDIR": b"/tmp", b"SECRET": b"1"},
+    }
+    body = f'{body} | sed "s,/proc/$$/fd/,,g"'
+    keeper.run(body, append=True)
+    for flaw in ({}, {"shebang": "#!/no/such"}, {}, {"stdin": b"/no/such"}, {}):
+        cause, *_ = keeper.run("true", **other | flaw)
+        assert cause == ("launch_failed" if flaw else "exited")
+        keeper.run(body, append=True)
+    assert lines("out") == lines("out")[:1] * 6
+
+
+@needs_root
+@needs_spares
+def test_a_user_cannot_open_the_memory_in_which_their_launch_hangs(keeper, open_directory):
+    waiting, nobody = keeper.helpers(), pwd.getpwnam("nobody").pw_uid
+    os.mkfifo("pipe", 0o644)
+    keeper.start("true", uid=nobody, stdin=bytes(open_directory / "pipe"))
+    (spare,) = until(lambda: [pid for pid in waiting if psutil.Process(pid).uids().real == nobody])
+    keeper.run(f"cat /proc/{spare}/maps", uid=nobody)
+    assert lines("out") == [f"cat: /proc/{spare}/maps: Permission denied"]
+
+
+@needs_spares
+@pytest.mark.parametrize("count", [1, 4])
+def test_jobs_start_after_the_waiting_processes_are_killed(keeper, count):
+    victims = keeper.helpers()[-count:]
+    for pid in victims:
+        processes.send(pid, signal.SIGKILL)
+    until(lambda: not any(map(psutil.pid_exists, victims)))
+
+    def replaced():
+        assert keeper.run("true") == ("exited", 0, 0)
+        return len(psutil.Process(keeper.pid).children()) == 4
+
+    until(replaced)
+
+
+@needs_spares
+def test_the_waiting_processes_die_with_their_keeper(keeper):
+    waiting, pid = keeper.helpers(), keeper.pid
+    os.kill(pid, signal.SIGKILL)
+    until(lambda: not any(map(alive, waiting)))
+    until(lambda: keeper.spool.keepers() and keeper.pid != pid)
+
+
+def test_a_launch_too_large_for_a_spare_is_forked(keeper):
+    variables = {b"TMPDIR": b"/tmp", b"A": b"a" * 100_000, b"B": b"b" * 100_001}
+    keeper.run("echo ${#A} ${#B}", variables=variables)
+    assert lines("out") == ["100000 100001"]
 
 
 def test_a_full_pipe_does_not_hold_up_a_stop(keeper, tmp_path):

@@ -1,19 +1,21 @@
-"""What the keeper's forks do. They alone look up names and touch users' files, so may hang.
+"""What the keeper's children do. They alone look up names and touch users' files, so may hang.
 
-Every page that a fork writes to is copied, so the path to `execve` does as little as it can.
+`prepare` usually runs in memory that the next job's will use too (see `spares`), so it must leave
+nothing there: no open file object, no thread, and no state of a name service.
 """
 
 import ctypes
 import errno
 import fcntl
 import os
-import pwd
 import resource
 import signal
 import time
-from typing import NoReturn
+from collections.abc import Callable
+from typing import NamedTuple, NoReturn
 
-from rota_agent.keeper import cgroups, journal
+from rota_agent.keeper import accounts, cgroups, journal
+from rota_agent.keeper.accounts import Account
 from rota_agent.keeper.processes import Process
 from rota_agent.keeper.protocol import Launch
 
@@ -22,9 +24,16 @@ NULL = b"/dev/null"
 _FALLBACK = b"/tmp"
 _JOURNAL_FD = 3
 _SCRIPT_FD = 19  # Above those that scripts redirect, and below any usable limit.
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _prctl = ctypes.CDLL(None).prctl
 _prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
+
+
+class Program(NamedTuple):
+    path: bytes
+    arguments: list[bytes]
+    variables: dict[bytes, bytes]
+    script_fd: int
 
 
 class LaunchError(Exception):
@@ -38,8 +47,14 @@ def adopt_orphans() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def run_script(launch: Launch, journal_fd: int) -> NoReturn:
-    exit_code = 0
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+
+
+def prepare(
+    launch: Launch, journal_fd: int, look_up: Callable[[Launch], Account] = accounts.look_up
+) -> Program:
+    """Make this process the job's first, in all but the exec. Exits if it cannot."""
     try:
         if launch.cgroup:
             cgroups.join(launch.cgroup)
@@ -48,23 +63,43 @@ def run_script(launch: Launch, journal_fd: int) -> NoReturn:
         os.write(journal_fd, journal.started(Process.now(os.getpid())))
         os.dup2(journal_fd, _JOURNAL_FD, inheritable=False)
         leave_keeper(_JOURNAL_FD + 1)
+    except BaseException:
+        _exit(0)
+    try:
+        return _prepare(launch, look_up(launch))
+    except BaseException as error:
+        _fail(error)
+
+
+def execute(program: Program) -> NoReturn:
+    try:
         try:
-            _launch(launch)
-        except Exception as error:
-            exit_code = error.exit_code if isinstance(error, LaunchError) else 0
-            detail = str(error) or type(error).__name__
-            os.write(_JOURNAL_FD, journal.failed(detail))
-            _complain(detail)
+            os.execve(program.path, program.arguments, program.variables)
+        except OSError as error:
+            raise LaunchError(_explain_exec(error, program.script_fd), error.errno or 1) from None
+    except BaseException as error:
+        _fail(error)
+
+
+def _fail(error: BaseException) -> NoReturn:
+    try:
+        detail = str(error) or type(error).__name__
+        os.write(_JOURNAL_FD, journal.failed(detail))
+        _complain(detail)
     finally:
-        if not exit_code:
-            os.kill(os.getpid(), LAUNCH_FAILED)
-        os._exit(exit_code or 1)
+        _exit(error.exit_code if isinstance(error, LaunchError) else 0)
+
+
+def _exit(exit_code: int) -> NoReturn:
+    if not exit_code:
+        os.kill(os.getpid(), LAUNCH_FAILED)
+    os._exit(exit_code or 1)
 
 
 def announce_stop(launch: Launch, notice: str, causes: tuple[str, ...]) -> NoReturn:
     try:
         leave_keeper(_JOURNAL_FD)
-        _become_user(launch)
+        _become_user(launch, accounts.look_up(launch))
         os.dup2(os.open(launch.stderr, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY), 2)
         now = time.strftime("%Y-%m-%dT%H:%M:%S")
         for cause in causes:
@@ -81,11 +116,11 @@ def leave_keeper(first_fd: int) -> None:
     os.setsid()
 
 
-def _launch(launch: Launch) -> NoReturn:
+def _prepare(launch: Launch, account: Account) -> Program:
     adopt_orphans()
     variables = launch.variables
     script_fd = os.open(launch.script, os.O_RDONLY)
-    _become_user(launch)
+    _become_user(launch, account)
     os.umask(launch.umask)
     _open_streams(launch)
     variables[b"PWD"] = _enter(launch.workdir)
@@ -93,23 +128,24 @@ def _launch(launch: Launch) -> NoReturn:
     if variables[b"TMPDIR"] != _FALLBACK:
         variables[b"TMPDIR"] = _temporary_directory(variables[b"TMPDIR"])
     if launch.login:
-        _add_login_variables(launch.uid, variables)
-    script = launch.script
+        variables.setdefault(b"HOME", account.home or b"/")
+        variables.setdefault(b"SHELL", account.shell or b"/bin/sh")
+    script = os.fsencode(launch.script)
     if not os.access(script, os.X_OK):  # A directory above the spool is closed to the user.
-        script = f"/proc/{os.getpid()}/fd/{fcntl.fcntl(script_fd, fcntl.F_DUPFD, _SCRIPT_FD)}"
+        script = b"/proc/%d/fd/%d" % (
+            os.getpid(),
+            fcntl.fcntl(script_fd, fcntl.F_DUPFD, _SCRIPT_FD),
+        )
     if launch.cpu_pool:
         _bind(launch.cpu_pool)
     _set_limits(launch.rlimits)
-    try:
-        os.execve(script, (script, *launch.arguments), variables)
-    except OSError as error:
-        raise LaunchError(_explain_exec(error, script_fd), error.errno or 1) from None
+    return Program(script, [script, *launch.arguments], variables, script_fd)
 
 
-def _become_user(launch: Launch) -> None:
+def _become_user(launch: Launch, account: Account) -> None:
     try:
         if os.geteuid() == 0:
-            os.initgroups(launch.user, launch.gid)
+            os.setgroups(account.groups)
             os.setgid(launch.gid)
         os.setuid(launch.uid)
     except OSError as error:
@@ -158,16 +194,6 @@ def _temporary_directory(path: bytes) -> bytes:
     if cause:
         _complain(f"cannot use TMPDIR {os.fsdecode(path)}: {cause}: setting it to /tmp")
     return _FALLBACK if cause else path
-
-
-def _add_login_variables(uid: int, variables: dict[bytes, bytes]) -> None:
-    try:
-        entry = pwd.getpwuid(uid)
-        home, shell = entry.pw_dir, entry.pw_shell
-    except KeyError:
-        home = shell = ""
-    variables.setdefault(b"HOME", os.fsencode(home or "/"))
-    variables.setdefault(b"SHELL", os.fsencode(shell or "/bin/sh"))
 
 
 def _bind(units: tuple[tuple[int, ...], ...]) -> None:

@@ -15,6 +15,7 @@ from enum import Enum, auto
 
 from rota_agent.keeper import cgroups, child, journal, processes
 from rota_agent.keeper.protocol import UNKILLABLE_S, End, Launch, Update, now_ms
+from rota_agent.keeper.spares import Spares
 
 LAUNCH_TIMEOUT_S = 60
 OUT_OF_MEMORY = 125  # In place of a signal, as Slurm shows it.
@@ -57,12 +58,12 @@ class Job:
         self._user_s = self._system_s = 0.0
         self._max_rss_kib = 0
 
-    def start(self, now: float) -> None:
+    def start(self, spares: Spares, now: float) -> None:
         """May be repeated after an OSError."""
         if self.launch.script:
             journal_fd = journal.open_to_append(self.launch.journal)
             try:
-                self.top = os.fork() or child.run_script(self.launch, journal_fd)
+                self.top = spares.start(self.launch, journal_fd, now)
             finally:
                 os.close(journal_fd)
             self._launch_by = now + LAUNCH_TIMEOUT_S

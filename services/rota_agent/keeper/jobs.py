@@ -1,10 +1,9 @@
 """All of a keeper's jobs: forking them, reaping them, and knowing when nothing of one is left.
 
 The keeper and each job's top process are subreapers. So while a top process lives, all of its job
-is below it; and a child that the keeper did not fork belongs to a job whose top has exited.
+is below it; and a child that the keeper did not start belongs to a job whose top has exited.
 """
 
-import errno
 import math
 import os
 import signal
@@ -16,17 +15,19 @@ from rota_agent.keeper import journal, processes
 from rota_agent.keeper.confinement import Confinement
 from rota_agent.keeper.job import Job, Phase
 from rota_agent.keeper.memory import MemoryWatch
+from rota_agent.keeper.processes import SHORTAGES
 from rota_agent.keeper.protocol import End, Launch, Message, Stop, Update, now_ms
+from rota_agent.keeper.spares import Spares
 
-SHORTAGES = frozenset({errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE})
 _SHORTAGE_WAIT_S = 0.1
 _FORKS_PER_TURN = 16
 _VACATE_S = 0.05
 
 
 class Jobs:
-    def __init__(self, report: Callable[[End], None]) -> None:
+    def __init__(self, spares: Spares, report: Callable[[End], None]) -> None:
         self.by_key: dict[str, Job] = {}
+        self._spares = spares
         self._report = report
         self._queue = deque[Job]()
         self._forks: dict[int, Job] = {}  # Top processes and heralds, until they are reaped.
@@ -80,11 +81,15 @@ class Jobs:
         job.overflow(detail, now)
         self._watch(job, now)
 
-    def can_fork(self, now: float) -> bool:
+    def is_starting(self, now: float) -> bool:
+        """It has launches in hand, and no shortage holds them up."""
         return bool(self._queue) and now >= self._fork_at
 
     def due(self) -> float:
-        return min(self._timers_at, self._memory.due(), self._fork_at if self._queue else math.inf)
+        return min(self._timers_at, self._memory.due(), self._start_at())
+
+    def _start_at(self) -> float:
+        return max(self._fork_at, self._spares.ready_at()) if self._queue else math.inf
 
     def fault(self, now: float) -> str:
         stuck = [job.id for job in self.by_key.values() if job.unkillable(now)]
@@ -100,7 +105,7 @@ class Jobs:
                 self._watch(job, now)
             self.on_child_exit(now)  # A job may have been waiting only for its herald.
         for _ in range(_FORKS_PER_TURN):
-            if not self.can_fork(now):
+            if now < self._start_at():
                 break
             self._start(self._queue.popleft(), now)
 
@@ -111,7 +116,8 @@ class Jobs:
         # The list is exact, since only reaping shortens it.
         children = set(map(int, processes.read(self._children_file).split()))
         for pid in children.difference(self._forks, self._orphans, self._memory.gauges):
-            self._place(pid)
+            if not self._spares.owns(pid):
+                self._place(pid)
         for job in sorted(self._ending, key=lambda job: job.parent is None):
             if job.orphans or job.steps or job.phase is Phase.ANNOUNCING:
                 continue
@@ -124,7 +130,7 @@ class Jobs:
     def _start(self, job: Job, now: float) -> None:
         try:
             self._confinement.enter(job)
-            job.start(now)
+            job.start(self._spares, now)
         except OSError as error:
             if error.errno in SHORTAGES:
                 self._queue.appendleft(job)
@@ -160,7 +166,10 @@ class Jobs:
                 return
             pid = exited.si_pid
             if not any(pid in known for known in (self._forks, self._orphans, self._memory.gauges)):
-                self._place(pid)  # Once it is reaped, nothing says whose CPU time it used.
+                if self._spares.owns(pid):
+                    self._spares.on_exit(pid)
+                else:
+                    self._place(pid)  # Once it is reaped, nothing says whose CPU time it used.
             _, status, usage = os.wait4(pid, 0)
             if pid in self._memory.gauges:
                 self._memory.on_gauge_exit(pid, usage, now)

@@ -1,5 +1,6 @@
 """Finding and signalling processes through /proc. Any of them may vanish at any moment."""
 
+import errno
 import os
 import time
 from collections.abc import Iterable
@@ -8,6 +9,7 @@ from typing import NamedTuple
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _PF_FORKNOEXEC = 0x40
 GONE = (FileNotFoundError, ProcessLookupError)
+SHORTAGES = frozenset({errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE})
 
 
 class Process(NamedTuple):

@@ -10,15 +10,21 @@ import time
 from rota_agent.keeper import child, protocol
 from rota_agent.keeper.jobs import Jobs
 from rota_agent.keeper.processes import Process
+from rota_agent.keeper.spares import Spares
 
 _READ_BYTES = 1 << 16
+_EVENTS = 16
 
 
 class Server:
-    def __init__(self, listener: socket.socket, exits: int) -> None:
+    def __init__(self, listener: socket.socket, exits: int, lock_fd: int) -> None:
         self._listener = listener
         self._exits = exits  # Readable after SIGCHLD.
-        self._jobs = Jobs(self._say)
+        self._poll = select.epoll()
+        self._poll.register(exits, select.EPOLLIN)
+        self._poll.register(listener, select.EPOLLIN)
+        self._spares = Spares(lock_fd, self._poll, time.monotonic())
+        self._jobs = Jobs(self._spares, self._say)
         self._agent: socket.socket | None = None
         self._inbox = bytearray()
         self._outbox = bytearray()
@@ -29,6 +35,7 @@ class Server:
         while self._agent or self._jobs.by_key:
             readable = self._wait(time.monotonic())
             now = time.monotonic()
+            self._spares.hear(readable)
             if self._exits in readable:
                 os.read(self._exits, _READ_BYTES)
                 self._jobs.on_child_exit(now)
@@ -44,15 +51,12 @@ class Server:
             self._flush()
 
     def _wait(self, now: float) -> set[int]:
-        poll = select.poll()
-        poll.register(self._exits, select.POLLIN)
-        poll.register(self._listener, select.POLLIN)
         if self._agent:
             # Launches wait in the socket and not on the heap, which every fork copies.
-            reading = 0 if self._jobs.can_fork(now) else select.POLLIN
-            poll.register(self._agent, reading | (select.POLLOUT if self._outbox else 0))
+            reading = 0 if self._jobs.is_starting(now) else select.EPOLLIN
+            self._poll.modify(self._agent, reading | (select.EPOLLOUT if self._outbox else 0))
         wait_s = max(min(self._jobs.due(), self._health_at) - now, 0)
-        return {fd for fd, events in poll.poll(1000 * wait_s) if events & ~select.POLLOUT}
+        return {fd for fd, events in self._poll.poll(wait_s, _EVENTS) if events & ~select.EPOLLOUT}
 
     def _accept(self) -> None:
         """Whatever the previous agent sent and we have not read is dropped, as Hello promises."""
@@ -62,6 +66,7 @@ class Server:
             return
         self._hang_up()
         agent.setblocking(False)
+        self._poll.register(agent, select.EPOLLIN)
         self._agent = agent
         self._say(protocol.Hello(tuple(self._jobs.by_key)))
         self._health_at = 0
@@ -92,6 +97,7 @@ class Server:
 
     def _hang_up(self) -> None:
         if self._agent:
+            self._poll.unregister(self._agent)
             self._agent.close()
         self._agent = None
         self._inbox.clear()
@@ -116,4 +122,4 @@ def main(lock_fd: int, listener_fd: int) -> None:
     child.adopt_orphans()
     listener = socket.socket(fileno=listener_fd)
     listener.setblocking(False)
-    Server(listener, _reset_signals()).run()
+    Server(listener, _reset_signals(), lock_fd).run()
