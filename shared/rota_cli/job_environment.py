@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import resource
 
 from rota import limits
@@ -99,7 +98,7 @@ def export(asked: bytes, own: Variables, from_file: Variables | None) -> tuple[V
     """The variables that --export=`asked` passes on, and whether a login's lie underneath."""
     # The caller's SLURM_* variables always go along: they may be settings for srun.
     variables = {name: text for name, text in own.items() if name.startswith(b"SLURM_")}
-    items = re.findall(_EXPORT_ITEM, asked) if asked else [b"ALL"]
+    items = _export_items(asked) if asked else [b"ALL"]
     keywords = {item.upper() for item in items}
     if from_file is not None:
         variables |= from_file
@@ -114,6 +113,12 @@ def export(asked: bytes, own: Variables, from_file: Variables | None) -> tuple[V
     if asked:
         variables[b"SLURM_EXPORT_ENV"] = asked
     return variables, not keywords & {b"ALL", b"NIL"}
+
+
+def _export_items(asked: bytes) -> list[bytes]:
+    import re  # Here, because it is slow to load.
+
+    return re.findall(_EXPORT_ITEM, asked)
 
 
 def own_variables() -> Variables:
@@ -132,6 +137,6 @@ def umask(override: bytes | None) -> int:
         current = os.umask(0o077)
         os.umask(current)
         return current
-    if not re.fullmatch(rb"0*[0-7]{1,3}", override):
+    if not override or override.strip(b"01234567") or len(override.lstrip(b"0")) > 3:
         raise ValueError(f'SLURM_UMASK "{os.fsdecode(override)}" is not an octal mask such as 027')
     return int(override, 8)

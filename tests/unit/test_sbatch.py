@@ -179,3 +179,11 @@ def test_commands_import_nothing_slow(command):
     code = f"import sys, rota_cli.{command}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"argparse", "asyncio", "dataclasses", "msgspec", "socket", "typing"} & set(loaded)
+
+
+@pytest.mark.parametrize("command", ["sbatch", "scancel", "squeue"])
+def test_the_commands_that_scripts_loop_over_import_even_less(command):
+    imports = f"rota_cli.{command}, rota.syntax.times, rota.syntax.memory"
+    code = f"import sys; old = {{*sys.modules}}; import {imports}; print(*{{*sys.modules}} - old)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"collections", "enum", "json", "re"} & set(loaded)

@@ -10,11 +10,11 @@ from __future__ import annotations
 
 import _socket  # socket.py would bring enum and selectors, for nothing that is used here.
 import binascii
-import json
 import os
 import time
 
 from rota import limits
+from rota.client import wire
 from rota.client.paths import SocketAddress, find_socket
 from rota.errors import RotaError
 
@@ -35,14 +35,6 @@ def encode(data: bytes) -> str:
 
 def decode(text: str) -> bytes:
     return binascii.a2b_base64(text)
-
-
-def _encode_request(request: Mapping[str, object]) -> bytes:
-    text = json.dumps(request, ensure_ascii=False, separators=(",", ":")) + "\n"
-    try:
-        return text.encode()
-    except UnicodeEncodeError:  # An argument was not UTF-8. sbatch mends names in the same way.
-        return text.encode(errors="surrogateescape").decode(errors="replace").encode()
 
 
 def unreachable(path: str, error: OSError) -> RotaError:
@@ -73,7 +65,7 @@ class LocalClient:
     def call(self, verb: str, body: Mapping[str, object] | None = None) -> Any:
         """Repeats go out under one request id, so a request takes effect once."""
         request = {"verb": verb, "id": os.urandom(12).hex(), "body": body or {}}
-        line = _encode_request(request)
+        line = wire.dumps(request) + b"\n"
         if len(line) > limits.MESSAGE_BYTES:
             raise RotaError("limit", f"the request exceeds {limits.MESSAGE_BYTES} bytes")
         deadline = time.monotonic() + self._patience
@@ -119,7 +111,7 @@ class LocalClient:
             connection.close()
         if not answer.endswith(b"\n"):
             raise RotaError("unavailable", f"the agent at {self._path} hung up")
-        reply = json.loads(answer)
+        reply = wire.loads(answer)
         if "error" in reply:
             raise RotaError(reply["error"]["code"], reply["error"]["message"])
         return reply["result"]

@@ -1,7 +1,12 @@
 """Whole numbers, strictly: int() alone would take "1_0", " 1", "+1" and other scripts' digits."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
 from itertools import groupby
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
 
 _MOST_DIGITS = 20
 
