@@ -100,9 +100,12 @@ def excesses(
     charge = spec.charge(partition.name)
     if not ledger.rules(charge):
         return []
+    return list(ledger.excesses(charge, least_ask(spec, partition, site), now))
+
+
+def least_ask(spec: Spec, partition: Partition, site: Site) -> Ask:
     request, minutes = spec.request, partition.time_limit(spec.time_limit)
-    ask = Ask(tres.asked(request, partition, site), minutes, demand(request).required)
-    return list(ledger.excesses(charge, ask, now))
+    return Ask(tres.asked(request, partition, site), minutes, demand(request).required)
 
 
 def limit_blockers(spec: Spec, cluster: Cluster, now: int) -> list[Blocker]:

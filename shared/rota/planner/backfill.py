@@ -16,7 +16,7 @@ import numpy as np
 from rota.model.cluster import span_ms
 from rota.model.events import Slot, Verdict
 from rota.model.resources import Allocation
-from rota.planner.fleet import Mask
+from rota.planner.fleet import Mask, within
 from rota.planner.placement import Cost, Placer
 from rota.planner.queues import Group
 from rota.planner.timeline import Timeline
@@ -80,9 +80,15 @@ class Backfill:
 
         A job that has a slot loses it only to a newcomer, whatever it has come to wait for.
         """
-        layers, wanted = self._layers[kind], leader.group.bits
+        wanted = leader.group.bits
         stays = self._previous(leader) and not wanted & self._newcomers
-        return bool(stays or wanted & ~layers[-1]) and not self.is_full
+        return bool(stays or not within(wanted, self._layers[kind][-1])) and not self.is_full
+
+    def is_closed_to(self, group: Group, kind: object) -> bool:
+        """Whether there is no depth for any of its jobs."""
+        verdict = self._verdicts.get(group.shape)
+        had_slots = verdict and verdict.slots
+        return self.is_full or (not had_slots and within(group.bits, self._layers[kind][-1]))
 
     def _previous(self, leader: Leader) -> Slot | None:
         verdict = self._verdicts.get(leader.group.shape)

@@ -30,6 +30,10 @@ def bits(mask: Mask) -> int:
     return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
 
 
+def within(some: int, others: int) -> bool:
+    return some & others == some
+
+
 @dataclass(frozen=True, slots=True)
 class Reserved:
     """Where a reservation lies in the fleet."""

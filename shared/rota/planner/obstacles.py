@@ -1,7 +1,10 @@
 """Why a group of jobs has no room, in the order of precedence."""
 
+from msgspec.structs import replace
+
+from rota.model import tres
 from rota.model.events import Verdict
-from rota.model.resources import BURST_BUFFER, Pools
+from rota.model.resources import BURST_BUFFER, Allocation, Pools
 from rota.planner.fleet import Fleet, Free, Mask
 from rota.planner.queues import Group, Outlook
 from rota.planner.timeline import Releases, Timeline, seen_from
@@ -37,22 +40,23 @@ def outlook(group: Group, fleet: Fleet, available: Mask, now: int) -> Outlook:
     name, idle = group.spec.reservation, fleet.idle
     # At instant 0 no other reservation is in force.
     own = Free(fleet, seen_from(name, idle.amounts, 0, fleet), idle.gpus_in_use)
-    if not fits(own, available):
+    least = next(
+        filter(None, (placer.place(own, available, enough=1) for placer in group.placers)), None
+    )
+    if not (least or fits(own, available)):
         if not fits(own, group.scope):
             where = f"reservation {name}" if name else "the site"
             return Outlook(Verdict("BadConstraints", f"no nodes of {where} can meet this"))
         away = hostlist.compress(fleet.names(group.scope & ~available))
         return Outlook(Verdict(f"ReqNodeNotAvail, UnavailableNodes:{away}"))
 
-    least = next(
-        filter(None, (placer.place(own, available, enough=1) for placer in group.placers)), None
-    )
+    hopeful = Outlook(None, least, _surplus(group, least, fleet) if least else frozenset())
     if not fleet.reserved:
-        return Outlook(None, least)
+        return hopeful
     calendar, ends = Timeline(idle, Releases(), now), [group.end(p, now) for p in group.placers]
     for placer, end in zip(group.placers, ends, strict=True):
         if placer.shares(calendar.window(now, end, name), available):
-            return Outlook(None, least)
+            return hopeful
     others = [
         one.terms
         for one in fleet.reserved.values()
@@ -63,4 +67,11 @@ def outlook(group: Group, fleet: Fleet, available: Mask, now: int) -> Outlook:
     maintenance = any(one.maintenance for one in others)
     cause = "Reserved for maintenance" if maintenance else "May be reserved for other job"
     detail = f"it would run into reservation {', '.join(one.name for one in others)}"
-    return Outlook(Verdict(f"ReqNodeNotAvail, {cause}", detail), least)
+    return hopeful._replace(verdict=Verdict(f"ReqNodeNotAvail, {cause}", detail))
+
+
+def _surplus(group: Group, least: Allocation, fleet: Fleet) -> frozenset[str]:
+    """On unequal shares, a limit per node could find more of anything than was asked."""
+    asked = tres.asked(group.spec.request, fleet.site.partitions[least.partition], fleet.site)
+    even = len({replace(share, node="") for share in least.shares}) == 1
+    return frozenset(name for name, n in least.tres.items() if n != asked.get(name) or not even)

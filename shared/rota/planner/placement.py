@@ -51,7 +51,7 @@ class Placer:
         self.fleet = fleet
         self._reservation = spec.reservation
         self.time_limit = partition.time_limit(spec.time_limit)
-        self._exclusive = request.exclusive or partition.exclusive
+        self.exclusive = request.exclusive or partition.exclusive
         self.min_nodes = max(wanted.min_nodes, partition.min_nodes)
         self._max_nodes = min(wanted.max_nodes, partition.max_nodes)
         # Given a range of node counts, Slurm takes as many as it can get.
@@ -110,10 +110,17 @@ class Placer:
                 return tuple(self._shares(sorted(chosen), free))
         return ()
 
+    def may_fit(self, free: Free, usable: Mask) -> bool:
+        """Quick, and never wrong when it says no."""
+        fitting = self.fits(free)
+        fitting &= usable
+        fitting &= self.capable
+        return bool(np.count_nonzero(fitting) >= self.min_nodes)
+
     def fits(self, free: Free) -> Mask:
         """The nodes with room for the least that the request takes of any."""
         fits = _meets(self._floor, free)
-        if self._exclusive:
+        if self.exclusive:
             fits &= free.cpus == self.fleet.cpus
         if self._request.mem_per_node == 0:
             fits &= free.memory >= self.fleet.memory
@@ -223,7 +230,7 @@ class Placer:
             ceil_div(self._threads(tasks, gpus), min(core, request.threads_per_core or core)) * core
         )
         gpu, others = Gres(GPU, gpus, self._demand.gpu.type), self._other_gres
-        if self._exclusive:
+        if self.exclusive:
             cpus, gpu = node.cpus, Gres(GPU, len(self.fleet.gpu_types[row]))
             others = [gres for gres in node.gres if gres.name != GPU]
 

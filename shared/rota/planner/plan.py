@@ -2,7 +2,8 @@
 
 Jobs are taken in order of rank, merging the lanes lazily. One that is within its limits starts if
 it fits around the slots of those before it. If not, it preempts, or takes a slot of its own while
-backfill has depth left, or else settles the verdict for the rest of its group.
+backfill has depth left, or else settles the verdict for the rest of its group. In a full cluster
+most groups have none of these to hope for, which is seen without looking at their jobs.
 """
 
 from collections import Counter, defaultdict
@@ -23,6 +24,7 @@ from rota.model.reasons import own_verdict_key, throttle_room
 from rota.model.resources import Allocation
 from rota.planner import obstacles
 from rota.planner.backfill import Backfill, Leader
+from rota.planner.fleet import Free, within
 from rota.planner.placement import Placer
 from rota.planner.preemption import Preemptor
 from rota.planner.queues import Group, Lane, Outlook, Rank, Rest
@@ -35,7 +37,7 @@ class Budget(NamedTuple):
     """The most work for one cycle. What is left over is picked up by the next."""
 
     starts: int = 500
-    judgements: int = 1000
+    judgements: int = 400
     searches: int = 3  # For victims. Each looks at every job that could be one.
 
 
@@ -61,11 +63,8 @@ class _Next(Enum):
     CYCLE = auto()
 
 
-class _Cursor(NamedTuple):
-    rank: Rank
-    group: Group
-    lane: int  # In the group's order.
-    position: int
+_Cursor = tuple[Rank, Group, int, int]  # With a lane in the group's order, and a job in the lane.
+_BEHIND = Verdict("Priority")
 
 
 def plan(state: PlannerState, now: int, budget: Budget = Budget()) -> Plan:  # noqa: B008
@@ -85,6 +84,7 @@ class _Cycle:
         self.quota = Quota(self.cluster.ledger, state.fleet, now, self.backfill.has_slot)
         self.preemptor = Preemptor(state.running, self.cluster, self.backfill, self.quota)
         self.verdicts: dict[str, Verdict] = {}
+        self.parked = state.parking.parked.copy()
         self.no_room: set[Group] = set()
         self.held_back: set[Group] = set()
         self.contested = defaultdict[str, int](int)  # The nodes that jobs wait for, by reservation.
@@ -106,7 +106,7 @@ class _Cycle:
         return self.plan
 
     def _walk(self) -> None:
-        heads = [head for group in self.state.groups.values() for head in _first_from(group, 0)]
+        heads = [head for group in self.state.groups.values() if (head := self._first(group, 0))]
         heapify(heads)
         closed: set[Group] = set()
         while heads:
@@ -115,28 +115,80 @@ class _Cycle:
                 continue
             lane = group.order[index]
             self.state.focus(rank.ticket.job)
-            step = self._consider(self.cluster.jobs[rank.ticket.job], lane, rank)
+            step = self._consider(lane, rank)
             if step is _Next.CYCLE:
                 self.found.unfinished = True
                 return
             if step is _Next.GROUP:
                 closed.add(group)
                 continue
-            for head in _first_from(group, index + 1) if position == 0 else ():
+            if position == 0 and (head := self._first(group, index + 1)):
                 heappush(heads, head)
             if step is _Next.JOB and position + 1 < len(lane.tickets):
                 following = self.state.queues.rank(lane, lane.tickets[position + 1])
-                heappush(heads, _Cursor(following, group, index, position + 1))
+                heappush(heads, (following, group, index, position + 1))
 
-    def _consider(self, job: Job, lane: Lane, rank: Rank) -> _Next:
+    def _first(self, group: Group, since: int) -> _Cursor | None:
+        """The next lane that is not parked."""
+        order, parked = group.order, self.parked
+        for index in range(since, len(order)):
+            if order[index].toll not in parked:
+                return order[index].head, group, index, 0
+        return None
+
+    def _consider(self, lane: Lane, rank: Rank) -> _Next:
         rest = lane.rest
         if rest and rest.pass_number == self.state.pass_number and rest.ticket <= rank.ticket:
             return self._rest(lane, rank, rest.verdict)
-        steps = (self._try(job, task, lane, rank) for task in self._ready_tasks(job))
-        return next((step for step in steps if step is not _Next.JOB), _Next.JOB)
+        if self._can_only_wait(lane.group):
+            return _Next.GROUP
+        if lane.toll in self.parked:
+            return _Next.LANE
+        job = self.cluster.jobs[rank.ticket.job]
+        for task in self._ready_tasks(job):
+            if (step := self._try(job, task, lane, rank)) is not _Next.JOB:
+                return step
+        return _Next.JOB
+
+    def _can_only_wait(self, group: Group) -> bool:
+        """Gives the verdict, if it would be the same whichever of its jobs the limits let by."""
+        outlook, contested = group.outlook, self.contested[group.spec.reservation]
+        if not (outlook and within(group.bits, contested)):
+            return False
+        verdict = self.verdicts.get(group.shape) or self._obstacle(group, outlook) or _BEHIND
+        if (
+            self.backfill.is_closed_to(group, _kind(group, verdict))
+            and outlook.surplus.isdisjoint(self.cluster.ledger.limited)
+            and not self.preemptor.has_prey(group)
+            and self._lacks_room(group)
+        ):
+            self.verdicts[group.shape] = verdict
+            return True
+        return False
+
+    def _lacks_room(self, group: Group) -> bool:
+        """False may be wrong."""
+        if self._blocked(group):
+            return True
+        backfill, available = self.backfill, self.state.available
+        if not any(one.may_fit(backfill.timeline.free, available) for one in group.placers):
+            self.no_room.add(group)
+            return True
+        if backfill.concerns(group):
+            backfill.place_all()
+            if not any(one.may_fit(self._free(group, one), available) for one in group.placers):
+                self.held_back.add(group)
+                return True
+        return False
+
+    def _free(self, group: Group, placer: Placer, slots: bool = True) -> Free:
+        end = group.end(placer, self.now)
+        return self.backfill.timeline.window(self.now, end, group.spec.reservation, slots)
 
     def _ready_tasks(self, job: Job) -> Iterator[int]:
         status = job.status
+        if not (status.tasks or status.dependency or job.id in self.served):
+            return iter((0,))
         met = dependencies.standing(job, self.cluster, self.now).met
         room = throttle_room(job, self.cluster)
         if status.dependency and any(term.kind == "singleton" for term in status.dependency.terms):
@@ -176,7 +228,9 @@ class _Cycle:
             self._rest(lane, rank, None)
         elif not limits.stops_all_users:
             self.judgements += 1
-            self.found.parked.append((lane, {excess.rule.meter for excess in limits.excesses}))
+            toll = self.state.parking.toll(lane, self.cluster.ledger)
+            self.parked.add(toll)
+            self.found.parked.append((toll, limits))
         return _Next.GROUP if limits.stops_all_users else _Next.LANE
 
     def _blocked(self, group: Group) -> bool:
@@ -199,10 +253,9 @@ class _Cycle:
         return placed
 
     def _fit(self, lane: Lane, placers: list[Placer], slots: bool) -> Allocation | Verdict | None:
-        limit, timeline = None, self.backfill.timeline
+        limit = None
         for placer in placers:
-            end = lane.group.end(placer, self.now)
-            free = timeline.window(self.now, end, lane.spec.reservation, slots)
+            free = self._free(lane.group, placer, slots)
             placed = self.quota.place(lane.spec, placer, free, self.state.available)
             if isinstance(placed, Allocation):
                 return placed
@@ -228,7 +281,7 @@ class _Cycle:
 
     def _outlook(self, group: Group) -> Outlook:
         if group.outlook is None:
-            state = self.state
+            state, self.judgements = self.state, self.judgements + 1
             group.outlook = obstacles.outlook(group, state.fleet, state.available, self.now)
         return group.outlook
 
@@ -238,12 +291,10 @@ class _Cycle:
 
     def _wait(self, job: Job, task: int, lane: Lane, placers: list[Placer]) -> _Next:
         group = lane.group
-        lasting, least = outlook = self._outlook(group)
+        outlook = self._outlook(group)
         if group.shape not in self.verdicts:
-            self.verdicts[group.shape] = self._verdict(job, group, lasting)
-        # Jobs that wait for a licence or for maintenance to pass must not use up the others' depth.
-        reason = self.verdicts[group.shape].reason
-        kind = group.spec.reservation, "Resources" if reason == "Priority" else reason
+            self.verdicts[group.shape] = self._obstacle(group, outlook) or self._turn(job, group)
+        least, kind = outlook.least, _kind(group, self.verdicts[group.shape])
         leader = Leader(job.id, group, placers)
         if least and self.preemptor.make_room(job, leader, self.state.available):
             self._serve(job, task)
@@ -255,16 +306,16 @@ class _Cycle:
             self.quota.promise(job.id, lane.spec, sized)
         return _Next.JOB
 
-    def _verdict(self, job: Job, group: Group, lasting: Verdict | None) -> Verdict:
-        spec = group.spec
-        if (
-            verdict := obstacles.shortage(spec.request.pools, self.backfill.timeline.free)
-            or lasting
-        ):
-            return verdict
-        behind = self._is_held_back(group) or group.bits & self.contested[spec.reservation]
-        self.contested[spec.reservation] |= group.bits
-        return Verdict("Priority") if behind else Verdict("Resources", first=job.id)
+    def _obstacle(self, group: Group, outlook: Outlook) -> Verdict | None:
+        pools = group.spec.request.pools
+        short = obstacles.shortage(pools, self.backfill.timeline.free) if pools else None
+        return short or outlook.verdict
+
+    def _turn(self, job: Job, group: Group) -> Verdict:
+        reservation = group.spec.reservation
+        behind = self._is_held_back(group) or group.bits & self.contested[reservation]
+        self.contested[reservation] |= group.bits
+        return _BEHIND if behind else Verdict("Resources", first=job.id)
 
     def _publish(self) -> None:
         backfill, stored = self.backfill, self.cluster.verdicts
@@ -274,7 +325,8 @@ class _Cycle:
         self.found.estimates_owed = bool(backfill.unplaced)
         backfill.put_off()
         for key, verdict in self.verdicts.items():
-            verdict = replace(verdict, slots=tuple(backfill.slots.get(key, ())))
+            if slots := backfill.slots.get(key):
+                verdict = replace(verdict, slots=tuple(slots))
             if verdict != stored.get(key):
                 self.plan.verdicts[key] = verdict
         for key in stored.keys() - self.verdicts.keys():
@@ -286,9 +338,6 @@ class _Cycle:
         return Cancel(job.id, job.status.version, tasks.split(job.status.tasks, doomed))
 
 
-def _first_from(group: Group, index: int) -> Iterator[_Cursor]:
-    """The next lane that is not parked, if there is one."""
-    for index in range(index, len(group.order)):  # noqa: B020
-        if not group.order[index].parked:
-            yield _Cursor(group.order[index].head, group, index, 0)
-            return
+def _kind(group: Group, verdict: Verdict) -> tuple[str, str]:
+    """Jobs that wait for a licence or for maintenance to pass must not use up the others' depth."""
+    return group.spec.reservation, "Resources" if verdict.reason == "Priority" else verdict.reason

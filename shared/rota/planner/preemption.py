@@ -62,6 +62,10 @@ class Preemptor:
         self._backfill, self._quota = backfill, quota
         self._surveys: dict[object, Survey] = {}
 
+    def has_prey(self, group: Group) -> bool:
+        preempts = self._cluster.site.preempt_by != "none"
+        return preempts and any(self._survey(group.spec, one).horizon for one in group.placers)
+
     def make_room(self, job: Job, leader: Leader, available: Mask) -> bool:
         """True if enough jobs are leaving now, and its limits will let it take their place."""
         backfill, jobs = self._backfill, self._cluster.jobs

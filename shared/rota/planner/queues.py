@@ -8,8 +8,11 @@ lower would come back by its rank in the higher.
 
 from bisect import bisect_left, insort
 from dataclasses import dataclass, field
+from functools import lru_cache
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+from msgspec import Struct
 
 from rota.model.access import route
 from rota.model.cluster import Cluster, span_ms
@@ -20,10 +23,12 @@ from rota.model.resources import Allocation
 from rota.planner.fleet import Fleet, bits
 from rota.planner.placement import Placer
 
-_BY_HEAD = attrgetter("head")
+T = TypeVar("T")
+
+_BY_HEAD, _NAME = attrgetter("head"), attrgetter("name")
 
 
-class Ticket(NamedTuple):
+class Ticket(Struct, frozen=True, order=True, gc=False):
     """A job's place in its lane."""
 
     accrues_from: int  # 0 where age does not count.
@@ -32,7 +37,7 @@ class Ticket(NamedTuple):
     job: int
 
 
-class Rank(NamedTuple):
+class Rank(Struct, frozen=True, order=True, gc=False):
     """Sorts jobs into the order of scheduling."""
 
     precedence: tuple[int, int, int]
@@ -45,6 +50,7 @@ class Outlook(NamedTuple):
 
     verdict: Verdict | None  # What would stop it even then.
     least: Allocation | None = None  # What it would be given. None if waiting is not enough.
+    surplus: frozenset[str] = frozenset()  # The TRES in which that is not what it asks for.
 
     def least_in(self, placers: list[Placer]) -> Allocation | None:
         least = self.least
@@ -83,6 +89,14 @@ class Group:
         return min(end, self.reservation.end) if self.reservation else end
 
 
+@dataclass(eq=False)
+class Toll:
+    """Stands for the lanes that ask the same of the same limits. It names one of them."""
+
+    spec: Spec
+    placers: list[Placer]
+
+
 @dataclass(slots=True, eq=False)
 class Lane:
     group: Group
@@ -92,14 +106,20 @@ class Lane:
     head: Rank = field(init=False)
     precedence: tuple[int, int, int] = (0, 0, 0)
     ageless: float = 0
-    parked: bool = False  # A limit stops it, and is known not to have eased.
+    toll: Toll | None = None  # Known once a limit has stopped it.
     rest: Rest | None = None
 
 
-class Place(NamedTuple):
+class Place(Struct, frozen=True, gc=False):
     shapes: tuple[str, ...]
     lane: object
     ticket: Ticket
+
+
+@lru_cache(maxsize=8192)
+def _shared(value: T) -> T:
+    """One copy, since there are nearly as many lanes as jobs."""
+    return value
 
 
 class Queues:
@@ -135,7 +155,7 @@ class Queues:
 
     def _weigh(self, lane: Lane) -> None:
         partitions = lane.group.partitions
-        lane.precedence = self.priorities.precedence(lane.spec, partitions)
+        lane.precedence = _shared(self.priorities.precedence(lane.spec, partitions))
         lane.ageless = self.priorities.ageless(lane.spec, (one.name for one in partitions))
 
     def _place_of(self, job: Job) -> Place:
@@ -146,9 +166,10 @@ class Queues:
             status.tasks[0][0] if status.tasks else 0,
             job.id,
         )
-        shapes = tuple(route(spec, cluster).shapes)
-        lane = shapes, spec.partitions, spec.account, spec.owner.uid, spec.nice, spec.priority
-        return Place(shapes, lane, ticket)
+        known = route(spec, cluster)
+        where = spec.partitions, *map(_NAME, known.partitions)
+        lane = where, spec.account, spec.owner.uid, spec.nice, spec.priority
+        return Place(_shared(tuple(known.shapes)), _shared(lane), ticket)
 
     def put(self, job: Job) -> None:
         """The new place is taken first, so that a group outlives the move of its only job."""
@@ -164,14 +185,12 @@ class Queues:
                 self._leave(shape, place)
 
     def _join(self, shape: str, place: Place, spec: Spec) -> None:
-        shapes, key, ticket = place
-        if shape not in self.groups:
-            self.groups[shape] = Group(spec, self._cluster, self._fleet, shape)
-        group = self.groups[shape]
-        if key not in group.lanes:
-            group.lanes[key] = Lane(group, spec, shapes)
-            self._weigh(group.lanes[key])
-        lane = group.lanes[key]
+        if (group := self.groups.get(shape)) is None:
+            group = self.groups[shape] = Group(spec, self._cluster, self._fleet, shape)
+        if (lane := group.lanes.get(place.lane)) is None:
+            lane = group.lanes[place.lane] = Lane(group, spec, place.shapes)
+            self._weigh(lane)
+        ticket = place.ticket
         if leads := not lane.tickets or ticket < lane.tickets[0]:
             self._unlist(lane)
         insort(lane.tickets, ticket)
@@ -179,8 +198,7 @@ class Queues:
             self._enlist(lane)
 
     def _leave(self, shape: str, place: Place) -> None:
-        _, key, ticket = place
-        group = self.groups[shape]
+        group, key, ticket = self.groups[shape], place.lane, place.ticket
         lane = group.lanes[key]
         if (position := bisect_left(lane.tickets, ticket)) == 0:
             self._unlist(lane)

@@ -16,7 +16,7 @@ from rota.model.events import Verdict
 from rota.model.job import Spec
 from rota.model.ledger import Ask, Excess, Ledger
 from rota.model.policy import Charge
-from rota.model.reasons import excesses
+from rota.model.reasons import excesses, least_ask
 from rota.model.resources import Allocation
 from rota.model.rules import Meter
 from rota.model.sizing import demand
@@ -34,6 +34,32 @@ class Standing(NamedTuple):
     @property
     def stops_all_users(self) -> bool:
         return all(excess.rule.binds_all_users for excess in self.excesses)
+
+
+def standing(spec: Spec, placers: list[Placer], ledger: Ledger, now: int) -> Standing:
+    result = Standing([], [], [])
+    for placer in placers:
+        if not (found := excesses(spec, placer.partition, placer.fleet.site, ledger, now)):
+            result.clear.append(placer)
+        firm = [e for e in found if e.alone or placer.exclusive or not e.rule.counts_nodes]
+        if not firm:
+            result.open.append(placer)
+        if found:  # One that stops every user saves looking at the others.
+            result.excesses.append(max(firm or found, key=lambda e: e.rule.binds_all_users))
+    return result
+
+
+def asks(spec: Spec, placers: list[Placer], ledger: Ledger) -> tuple[object, ...]:
+    """All that a job's standing depends on."""
+    parts: list[object] = []
+    for placer in placers:
+        charge = spec.charge(placer.partition.name)
+        ask = least_ask(spec, placer.partition, placer.fleet.site)
+        parts += charge, ask.nodes, placer.exclusive
+        parts += (
+            ledger.reckon(rule, ask._replace(nodes=()), 0)[1] for rule in ledger.rules(charge)
+        )
+    return tuple(parts)
 
 
 class _Promise(NamedTuple):
@@ -54,28 +80,18 @@ class Quota:
         self._promised = defaultdict[Meter, list[_Promise]](list)
 
     def standing(self, spec: Spec, placers: list[Placer]) -> Standing:
-        standing = Standing([], [], [])
-        for placer in placers:
-            found = excesses(spec, placer.partition, self._fleet.site, self._ledger, self._now)
-            shares_nodes = not (spec.request.exclusive or placer.partition.exclusive)
-            firm = [e for e in found if e.alone or not (shares_nodes and e.rule.counts_nodes)]
-            if not found:
-                standing.clear.append(placer)
-            if not firm:
-                standing.open.append(placer)
-            # One that stops every user saves looking at the others.
-            standing.excesses.extend(
-                sorted(firm or found, key=lambda e: not e.rule.binds_all_users)[:1]
-            )
-        return standing
+        return standing(spec, placers, self._ledger, self._now)
 
     def place(
         self, spec: Spec, placer: Placer, free: Free, usable: Mask
     ) -> Allocation | Verdict | None:
         """A verdict if there is room, but a limit is in the way."""
+        charge = spec.charge(placer.partition.name)
+        if not (self._ledger.rules(charge) or self._ledger.meters(charge)):
+            return placer.place(free, usable)
         first = None
         for allocation in filter(None, self._attempts(spec, placer, free, usable)):
-            charge, ask = spec.charge(allocation.partition), Ask.placed(allocation)
+            ask = Ask.placed(allocation)
             if (verdict := self._over(charge, ask) or self._in_the_way(charge, ask)) is None:
                 return allocation
             first = first or verdict

@@ -16,11 +16,12 @@ from rota.model.cluster import Cluster
 from rota.model.events import Event, JobChanged, NodeChanged, PolicyChanged, SiteChanged
 from rota.model.job import Job
 from rota.model.reasons import blockers
-from rota.model.rules import Meter
 from rota.model.states import ACTIVE, State
 from rota.planner.fleet import Fleet
+from rota.planner.parking import Parking
 from rota.planner.preemption import Class
-from rota.planner.queues import Group, Lane, Queues, Rest
+from rota.planner.queues import Group, Lane, Queues, Rest, Toll
+from rota.planner.quota import Standing
 from rota.planner.timeline import Releases
 
 ESTIMATE_MS = 250  # How old an estimate of a start may get.
@@ -37,7 +38,7 @@ class Findings:
 
     no_room: list[Group] = field(default_factory=list)
     held_back: list[Group] = field(default_factory=list)
-    parked: list[tuple[Lane, set[Meter]]] = field(default_factory=list)
+    parked: list[tuple[Toll, Standing]] = field(default_factory=list)
     rested: list[tuple[Lane, Rest]] = field(default_factory=list)
     unfinished: bool = False
     mid_pass: bool = False
@@ -68,10 +69,12 @@ class PlannerState:
         self.estimate_at = 0
         self._obsolete = self._in_hand = self._mid_pass = self._estimates_owed = False
         self._freed_nodes, self._freed_pools = 0, False
+        self._flipped_nodes = 0  # Those that have become available, or ceased to be.
         self._revisit_at: int | None = 0
         self._policy_changed = True
         self._dependents: dict[int, set[int]] = {}
-        self._parked = defaultdict[Meter, list[Lane]](list)
+        self.parking = Parking()
+        self._to_route: list[Group] = []  # Whose lanes are yet to be checked against a new policy.
         self._barred: set[int] = set()  # Stopped by a gate that a new policy may open.
         self._to_gate: set[int] = set()
         self._backlog: list[int] = []  # Being gated, over several cycles if there are many.
@@ -105,6 +108,7 @@ class PlannerState:
                 row = self.fleet.row[node.name]
                 if self.available[row] != node.available:
                     self.available[row], self._revisit_at = node.available, 0
+                    self._flipped_nodes |= 1 << row
             case SiteChanged():
                 self._obsolete = True
             case PolicyChanged():
@@ -112,7 +116,7 @@ class PlannerState:
                 self._obsolete = known != self.cluster.policy.reservations
                 self._policy_changed, self._revisit_at = True, 0
 
-    def advance(self, now: int, budget: int = 10_000) -> bool:
+    def advance(self, now: int, budget: int = 5000) -> bool:
         """Bring the queues up to date. Call `plan` only after this has returned True."""
         if self._obsolete:
             self.rebuild()
@@ -120,9 +124,10 @@ class PlannerState:
             self._revisit(now)
         self._news |= self.queues.refresh(now, budget // 5)
         self._in_hand |= self._estimates_owed and self.estimate_at <= now
-        if not self._gate_some(now, budget):
+        if not (self._route_some(now, 4 * budget) and self._gate_some(now, budget)):
             self._news = True
             return False
+        self.parking.review(self.cluster.ledger, now)
         if self._news and not self._mid_pass:
             self._begin_pass()
         return True
@@ -149,17 +154,14 @@ class PlannerState:
             group.held_back_in = self.pass_number
         for lane, rest in findings.rested:
             lane.rest = rest
-        for lane, meters in findings.parked:
-            lane.parked = True
-            for meter in meters:
-                self._parked[meter].append(lane)
+        for toll, limits in findings.parked:
+            self.parking.park(toll, limits)
 
     def reconsider(self) -> None:
         """Forget all findings: the store did not do as the plan said, or time has passed."""
         for group in self.groups.values():
-            group.no_room, group.outlook = False, None
-        for meter in list(self._parked):
-            self._unpark(meter)
+            group.no_room = False
+        self.parking.clear()
         self._news, self._mid_pass = True, False
 
     def _begin_pass(self) -> None:
@@ -172,24 +174,32 @@ class PlannerState:
         self._freed_nodes, self._freed_pools = 0, False
 
     def _revisit(self, now: int) -> None:
-        cluster = self.cluster
-        for group in self.groups.values():
-            for lane in group.order if self._policy_changed or group.reservation else ():
-                moved = tuple(route(lane.spec, cluster).shapes) != lane.shapes
-                if moved or reservation_blocker(lane.spec, cluster, now):
-                    self._to_gate.update(ticket.job for ticket in lane.tickets)
+        policy, groups = self.cluster.policy, self.groups.values()
         if self._policy_changed:
+            self._to_route, self.parking = list(groups), Parking()
             self._to_gate |= self._barred
             self.queues.reprioritise(now)
-        self._policy_changed = False
+        for group in groups:
+            if self.fleet.reserved or group.bits & self._flipped_nodes:
+                group.outlook = None
+            if group.reservation and not self._policy_changed:
+                self._to_route.append(group)
+        self._policy_changed, self._flipped_nodes = False, 0
         self.reconsider()
-        policy = cluster.policy
         edges = [t for one in policy.reservations.values() for t in (one.start, one.end) if t > now]
         self._revisit_at = min([now + REVISIT_MS, *edges]) if policy.version else None
 
-    def _unpark(self, meter: Meter) -> None:
-        for lane in self._parked.pop(meter, ()):
-            lane.parked = False
+    def _route_some(self, now: int, budget: int) -> bool:
+        """Send through the gates again the lanes that may no longer belong where they are."""
+        while self._to_route and budget > 0:
+            order = self._to_route.pop().order
+            for lane in order:
+                lane.toll = None
+                moved = tuple(route(lane.spec, self.cluster).shapes) != lane.shapes
+                if moved or reservation_blocker(lane.spec, self.cluster, now):
+                    self._to_gate.update(ticket.job for ticket in lane.tickets)
+            budget -= len(order)
+        return not self._to_route
 
     def _note(self, job: Job, sign: int) -> None:
         """Take a job's record into account, or out of it."""
@@ -222,10 +232,11 @@ class PlannerState:
         self.releases.remove(job.id)
         running.discard(job.id)
         self._freed_pools |= bool(allocation.pools)
-        for node in self.fleet.row.keys() & allocation.nodes:
-            self._freed_nodes |= 1 << self.fleet.row[node]
-        for meter in self.cluster.ledger.meters(job.charge) if self._parked else ():
-            self._unpark(meter)
+        for share in allocation.shares:
+            if (row := self.fleet.row.get(share.node)) is not None:
+                self._freed_nodes |= 1 << row
+        if self.parking.parked:
+            self.parking.ease(self.cluster.ledger.meters(job.charge))
 
     def _gate_some(self, now: int, budget: int) -> bool:
         while self._timers and self._timers[0][0] <= now:

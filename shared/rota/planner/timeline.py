@@ -6,7 +6,7 @@ from all jobs but their own.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
-from itertools import chain
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -32,12 +32,13 @@ class Releases:
             self.table = np.pad(self.table, ((0, 0), (0, size + 64)))
             self._vacant += range(size, 2 * size + 64)
         places = self.places[job] = [self._vacant.pop() for _ in claim]
+        table = self.table
         for place, (cell, amount) in zip(places, claim, strict=True):
-            self.table[:, place] = cell, amount, end
+            table[0, place], table[1, place], table[2, place] = cell, amount, end
 
     def remove(self, job: int) -> None:
         for place in self.places.pop(job):
-            self.table[:, place] = 0
+            self.table[1, place] = self.table[2, place] = 0
             self._vacant.append(place)
 
 
@@ -61,11 +62,16 @@ class Timeline:
         self._hastened: dict[int, int] = {}
         self._started: list[tuple[Claim, int]] = []
         self._slots: list[_Taken] = []
+        self._dips = {one.terms.start for one in free.fleet.reserved.values()}  # And of slots.
         self._known: dict[int, Column] = {}
+        self._windows: dict[object, Free] = {}  # Those that start now.
 
     def start(self, allocation: Allocation, end: int) -> None:
         claim = self.free.book(allocation)
         self._started.append((claim, end))
+        self._windows.clear()
+        if len(self._known) > len(self._dips) + 1:  # The others served only a search for a slot.
+            self._known = {t: self._known[t] for t in self._known.keys() & {self.now, *self._dips}}
         for instant, amounts in self._known.items():
             for cell, amount in claim if instant < end else ():
                 amounts[cell] -= amount
@@ -73,6 +79,8 @@ class Timeline:
     def hold(self, slot: Slot) -> None:
         cells, amounts = np.array(self._fleet.claim(slot.allocation), np.int64).reshape(-1, 2).T
         self._slots.append(_Taken(slot.start, slot.end, cells, amounts))
+        self._dips.add(slot.start)
+        self._windows.clear()
         for instant, known in self._known.items():
             if slot.start <= instant < slot.end:
                 known[cells] -= amounts
@@ -82,6 +90,7 @@ class Timeline:
         other = Timeline(self.free, self._releases, self.now)
         other._initial, other._hastened = self._initial, self._hastened | dict(ends)
         other._started, other._slots = self._started.copy(), self._slots.copy()
+        other._dips = self._dips.copy()
         return other
 
     @cached_property
@@ -95,11 +104,17 @@ class Timeline:
         ends[ends <= self.now] = self.soon
         return ends
 
+    @cached_property
+    def _distinct_ends(self) -> Column:
+        ends = np.sort(self._ends)
+        return ends[np.diff(ends, prepend=0) > 0]
+
     def _at(self, instant: int) -> Column:
         if instant not in self._known:
             known = self._known[instant] = self._initial.copy()
             cells, amounts, _ = self._releases.table
-            np.add.at(known, cells, amounts * (self._ends <= instant))
+            (due,) = (self._ends <= instant).nonzero()
+            np.add.at(known, cells[due], amounts[due])
             for claim, end in self._started:
                 for cell, amount in claim if instant < end else ():
                     known[cell] -= amount
@@ -114,14 +129,20 @@ class Timeline:
         Without `slots`, the window must start now, and backfill's promises are disregarded.
         """
         fleet = self._fleet
-        dips = self._dips() if slots else [one.terms.start for one in fleet.reserved.values()]
-        instants = {start, *(instant for instant in dips if start < instant < end)}
-        if instants == {self.now} and not fleet.reserved:
+        dips = self._dips if slots else [one.terms.start for one in fleet.reserved.values()]
+        instants = {instant for instant in dips if start < instant < end}
+        if start == self.now and not (instants or fleet.reserved):
             return self.free
-        at = self._at if slots else self._unpromised
-        views = [seen_from(reservation, at(instant), instant, fleet) for instant in instants]
-        gpus = self.free if start == self.now else fleet.idle
-        return Free(fleet, np.minimum.reduce(views), gpus.gpus_in_use)
+        key = start, len(instants), reservation, slots
+        if (found := self._windows.get(key)) is None:
+            at = self._at if slots else self._unpromised
+            least = seen_from(reservation, at(start), start, fleet).copy()
+            for instant in instants:
+                np.minimum(least, seen_from(reservation, at(instant), instant, fleet), out=least)
+            found = Free(fleet, least, (self.free if start == self.now else fleet.idle).gpus_in_use)
+            if start == self.now:
+                self._windows[key] = found
+        return found
 
     def _unpromised(self, instant: int) -> Column:
         if instant == self.now:
@@ -131,10 +152,6 @@ class Timeline:
             if slot.start <= instant < slot.end:
                 amounts[slot.cells] += slot.amounts
         return amounts
-
-    def _dips(self) -> list[int]:
-        reserved = self._fleet.reserved.values()
-        return [*(slot.start for slot in self._slots), *(one.terms.start for one in reserved)]
 
     def earliest(
         self, fit: Callable[[int], Allocation | None], span: int, since: int, before: int
@@ -159,10 +176,11 @@ class Timeline:
     def _stretches(self, span: int, since: int, before: int) -> Iterator[Column]:
         others = [since, *(end for _, end in self._started), *(slot.end for slot in self._slots)]
         others += (one.terms.end for one in self._fleet.reserved.values())
-        starts = np.unique(np.concatenate([self._ends, others]))
-        starts = starts[(since <= starts) & (starts < before)]
-        limits = np.unique([dip - span for dip in self._dips()])
-        return filter(len, np.split(starts, np.searchsorted(starts, limits, side="right")))
+        ends, others = self._distinct_ends, sorted({t for t in others if since <= t < before})
+        ends = ends[ends.searchsorted(since) : ends.searchsorted(before)]
+        starts = np.insert(ends, ends.searchsorted(others), others)
+        edges = starts.searchsorted(sorted(dip - span for dip in self._dips), side="right").tolist()
+        return (starts[a:b] for a, b in pairwise([0, *edges, len(starts)]) if a < b)
 
 
 def seen_from(reservation: str, amounts: Column, instant: int, fleet: Fleet) -> Column:
