@@ -97,7 +97,7 @@ class Webhook(ThreadingHTTPServer):
     """Takes alerts as Alertmanager would."""
 
     def __init__(self):
-        self.alerts = []
+        self.alerts, self.authorization = [], None
         super().__init__(("127.0.0.1", 0), _Receiver)
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -114,6 +114,7 @@ class _Receiver(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.path == "/api/v2/alerts":
+            self.server.authorization = self.headers["Authorization"]
             self.server.alerts += body
         self.send_response(200)
         self.end_headers()

@@ -80,6 +80,16 @@ def test_a_probe_gets_past_idle_and_garbled_connections(site):
         assert get(f"{url}/elsewhere")[0] == 404
 
 
+def test_a_service_waits_for_a_port_that_is_taken(site):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        with site.extra("tracker", "tracker-1", monitor_listen=address, log_format="json"):
+            until(lambda: "cannot serve monitor_listen" in site.logs("rota-extra-*"))
+            taken.close()
+            until(lambda: f"monitoring on {address}" in site.logs("rota-extra-*"))
+            until(lambda: readiness(f"http://{address}")[0], 200)
+
+
 def test_the_clusters_figures_follow_its_jobs(site):
     before = scrape(site.web)
     site.start("-c 3 --mem 600 --gres gpu:1 -J private-name", wrap="while :; do sleep 0.1; done")

@@ -1,9 +1,13 @@
+import asyncio
+import base64
 import json
 
+from faults import Webhook
+from harness import until
 from rota.model.alerts import SILENT_MS, Alert, Board, Finding, Report
 from rota.service.settings import Settings
 from rota.store.vitals import Vitals
-from rota_watchdog.alertmanager import encode
+from rota_watchdog.alertmanager import Alertmanager, encode
 from rota_watchdog.checks import Assessor, Reading
 
 BARE = Finding("SchedulerStalled", "no cycles")
@@ -100,3 +104,17 @@ def test_accounting_lags_only_if_one_entry_waits_too_long():
     assert not any(watch.run(1, seq=seq + 5, accounted=seq) for seq in range(100))
     assert watch.run(31, seq=200, accounted=99) == {"AccountingLagging"}
     assert watch.run(1, seq=200, accounted=200) == set()
+
+
+async def _deliver(url, webhook):
+    receiver = Alertmanager(url, {})
+    receiver.send([Alert(Finding("StoreFull", "full"), 1)])
+    running = asyncio.create_task(receiver.run())
+    await asyncio.to_thread(until, lambda: webhook.alerts)
+    running.cancel()
+
+
+def test_a_password_in_alertmanagers_url_is_basic_authentication():
+    with Webhook() as webhook:
+        asyncio.run(_deliver(webhook.url.replace("//", "//me:p%40ss@"), webhook))
+    assert webhook.authorization == f"Basic {base64.b64encode(b'me:p@ss').decode()}"
