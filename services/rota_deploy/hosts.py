@@ -25,7 +25,12 @@ _MONITORS = {
     "agent": 9656,
 }
 
-# Files belong to root and the group rota. The agent is root, and systemd hands web its own.
+# Files belong to root, and to this user's group. The agent is root, and systemd hands web its own.
+USER = "rota"
+READ_BY_SERVICES = (
+    *("slurm.conf", "nats.conf", "redis.conf", "sentinel.conf", "host.key"),
+    *("submit.toml", "tracker.toml", "watchdog.toml", "accounting.toml"),
+)
 _FOR_SERVICES, _FOR_ALL = 0o640, 0o644
 _TLS = Tls(f"{ETC}/ca.pem", f"{ETC}/host.crt", f"{ETC}/host.key")
 _HEADING = "# Written by `rota init`, whose next copy replaces it.\n"
@@ -47,7 +52,7 @@ def plan_site(
     return Plan(
         settings=replace(
             settings,
-            admin_hosts=(hostlist.compress({*inventory.control, *inventory.admin}),),
+            admin_hosts=(hostlist.compress(dict.fromkeys((*inventory.control, *inventory.admin))),),
             login_hosts=(hostlist.compress(inventory.login),) if inventory.login else (),
             publishers=inventory.publishers,
             web_cert=f"{ETC}/web.crt",

@@ -26,13 +26,14 @@ from rota_cli.rota.arguments import parse
 from rota_deploy import certificates, files, hosts
 from rota_deploy.files import File
 from rota_deploy.inventory import (
+    PUBLISHER_OPTIONS,
     Inventory,
     amend,
     check_host,
     parse_control,
     parse_hosts,
-    parse_publisher,
-    revoked,
+    revoked_hosts,
+    revoked_publishers,
 )
 from rota_deploy.plan import Plan
 
@@ -71,9 +72,8 @@ PARSER = Parser(
         _repeated("--control", "HOSTS", "1, 3 or 5 of them, or NAME=ADDRESS,...", parse_control),
         _repeated("--login", "HOSTS", "add hosts on which users submit", parse_hosts),
         _repeated("--admin", "HOSTS", "add hosts on which administrators act", parse_hosts),
-        _repeated("--publisher", "NAME=USERS", "add a service that submits", parse_publisher),
         _repeated("--revoke", "HOSTS", "void their passwords; a node gets a new one", parse_hosts),
-        _repeated("--revoke-publisher", "NAME", "remove a publisher", comma_list),
+        *PUBLISHER_OPTIONS,
         Option("--settings", "FILE", "a rota.toml with the site's own settings", _path),
         Option("--certificates", "DIR", "your own ca.pem, HOST.crt and HOST.key", _path),
         _repeated("--waive", "KEY", "run without this restriction", comma_list),
@@ -89,12 +89,13 @@ def main(words: list[str]) -> int:
         raise RotaError("invalid", "--dir must say where to write")
     root = Path(given["dir"])
     with _claim(root):
-        inventory = amend(_load(root / _INVENTORY, Inventory), given)
+        earlier = _load(root / _INVENTORY, Inventory)
+        inventory = amend(earlier, given)
         settings = _settings(inventory)
         site, text = _site(inventory, settings)
 
         known = _load(root / _SECRETS, dict[str, str])
-        void = revoked(inventory, given, known)
+        void = revoked_hosts(earlier, given, known) | revoked_publishers(earlier.publishers, given)
 
         def secret(name: str) -> str:
             if name not in used:

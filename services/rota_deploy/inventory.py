@@ -11,7 +11,10 @@ from rota.errors import RotaError
 from rota.model.record import Record
 from rota.syntax import hostlist
 from rota.syntax.numbers import quote
+from rota_cli.options import Option, comma_list
 from rota_deploy.plan import is_ip
+
+Publishers = dict[str, tuple[str, ...]]  # The users that each acts for.
 
 _HOST = re.compile(r"\w[\w.-]{0,252}", re.ASCII)  # It also names a directory.
 _USER = re.compile(r"[^\s,:]+")
@@ -25,7 +28,7 @@ class Inventory(Record, frozen=True):
     control: dict[str, str] = {}  # Each host's address. The first starts as the Redis primary.
     login: tuple[str, ...] = ()
     admin: tuple[str, ...] = ()
-    publishers: dict[str, tuple[str, ...]] = {}
+    publishers: Publishers = {}
 
 
 def amend(earlier: Inventory, given: Mapping[str, Any]) -> Inventory:
@@ -35,8 +38,6 @@ def amend(earlier: Inventory, given: Mapping[str, Any]) -> Inventory:
         kept = set(before).difference(given.get("revoke", ()))
         return tuple(sorted(kept.union(given.get(key, ())), key=hostlist.natural_key))
 
-    gone = given.get("revoke_publisher", ())
-    publishers = {name: users for name, users in earlier.publishers.items() if name not in gone}
     amended = replace(
         earlier,
         **{key: given[key] for key in ("config", "settings", "certificates") if key in given},
@@ -44,27 +45,39 @@ def amend(earlier: Inventory, given: Mapping[str, Any]) -> Inventory:
         control=_control(earlier.control, given.get("control", ())),
         login=hosts("login", earlier.login),
         admin=hosts("admin", earlier.admin),
-        publishers=publishers | dict(given.get("publisher", ())),
+        publishers=amend_publishers(earlier.publishers, given),
     )
     if not amended.config:
         raise RotaError("invalid", "the first run needs --config, the site's slurm.conf")
     return amended
 
 
-def revoked(inventory: Inventory, given: Mapping[str, Any], users: Collection[str]) -> set[str]:
+def amend_publishers(earlier: Publishers, given: Mapping[str, Any]) -> Publishers:
+    gone = given.get("revoke_publisher", ())
+    kept = {name: users for name, users in earlier.items() if name not in gone}
+    return kept | dict(given.get("publisher", ()))
+
+
+def revoked_publishers(earlier: Publishers, given: Mapping[str, Any]) -> set[str]:
+    """The NATS users whose passwords are to be void."""
+    names = set(given.get("revoke_publisher", ()))
+    if unknown := names - earlier.keys():
+        raise RotaError("not_found", f"there is no publisher {quote(min(unknown))} to revoke")
+    return set(map(subjects.publisher, names))
+
+
+def revoked_hosts(earlier: Inventory, given: Mapping[str, Any], users: Collection[str]) -> set[str]:
     """Those of NATS's `users` whose passwords are to be void."""
-    hosts, publishers = given.get("revoke", ()), given.get("revoke_publisher", ())
-    if control := inventory.control.keys() & hosts:
+    hosts = given.get("revoke", ())
+    if control := earlier.control.keys() & hosts:
         raise RotaError(
             "invalid",
-            f"a control host holds every secret, so revoking {hostlist.compress(control)} takes "
+            f"a control host holds every secret, so revoking {hostlist.compress(sorted(control))} takes "
             "a new site: see docs/security.md",
         )
-    named = {*map(subjects.host, hosts), *map(subjects.publisher, publishers)}
-    if unknown := sorted(named.difference(users)):
-        kind, _, name = unknown[0].partition(":")
-        raise RotaError("not_found", f"there is no {kind} {name.replace('~', '.')} to revoke")
-    return named
+    if unknown := [host for host in hosts if subjects.host(host) not in users]:
+        raise RotaError("not_found", f"there is no host {hostlist.compress(unknown)} to revoke")
+    return set(map(subjects.host, hosts))
 
 
 def _control(earlier: dict[str, str], given: Collection[tuple[str, str]]) -> dict[str, str]:
@@ -118,3 +131,11 @@ def parse_publisher(text: str) -> list[tuple[str, tuple[str, ...]]]:
     if not subjects.is_publisher_name(name):
         raise ValueError("a name has up to 64 letters, digits, - and _")
     return [(name, users)]
+
+
+PUBLISHER_OPTIONS = (
+    Option(
+        "--publisher", "NAME=USERS", "add a service that submits", parse_publisher, repeats=True
+    ),
+    Option("--revoke-publisher", "NAME", "remove one", comma_list, repeats=True),
+)

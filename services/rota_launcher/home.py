@@ -1,4 +1,4 @@
-"""A local cluster's directory, and the two files by which its commands find each other."""
+"""A local cluster's directory, and the files by which its commands find each other."""
 
 import fcntl
 import hashlib
@@ -15,6 +15,7 @@ from rota.errors import RotaError
 from rota.model.record import Record
 from rota.service.settings import Settings
 from rota_deploy import files
+from rota_deploy.inventory import Publishers
 
 T = TypeVar("T")
 
@@ -28,9 +29,16 @@ class Blueprint(Record, frozen=True):
     secret: str
     primary: str  # The Redis that starts as the primary.
     ports: dict[str, int]
+    publishers: Publishers = {}  # From the command line, on top of those in the settings.
+    revoked: tuple[str, ...] = ()  # A NATS user's password changes each time that it is listed.
 
     def password(self, user: str) -> str:
-        return hmac.new(self.secret.encode(), user.encode(), hashlib.sha256).hexdigest()[:32]
+        name = user + "!" * self.revoked.count(user)
+        return hmac.new(self.secret.encode(), name.encode(), hashlib.sha256).hexdigest()[:32]
+
+    @property
+    def all_publishers(self) -> Publishers:
+        return self.settings.publishers | self.publishers
 
     @property
     def web_url(self) -> str:
@@ -110,6 +118,19 @@ class Home:
 
     def save_blueprint(self, blueprint: Blueprint) -> None:
         self.write("cluster.json", msgspec.json.encode(blueprint))
+
+    def propose(self, blueprint: Blueprint) -> None:
+        """To the supervisor, which drops the proposal once it has put it into effect."""
+        self.write("proposal.json", msgspec.json.encode(blueprint))
+
+    def proposal(self) -> Blueprint | None:
+        return self._load("proposal.json", Blueprint)
+
+    def drop_proposal(self) -> None:
+        (self.etc / "proposal.json").unlink(missing_ok=True)
+
+    def credentials(self, publisher: str) -> Path:
+        return self.etc / f"publisher-{publisher}.toml"
 
     def processes(self) -> list[Running]:
         return self._load("processes.json", list[Running]) or []

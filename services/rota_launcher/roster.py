@@ -49,6 +49,7 @@ def plan_of(home: Home, blueprint: Blueprint, nodes: Iterable[str] = ()) -> Plan
             base,
             database_url=database,
             socket=str(home.socket),
+            publishers=blueprint.all_publishers,
             admin_hosts=("*",),
             admin_uids=(*base.admin_uids, uid),
             only_uid=uid or None,
@@ -76,11 +77,20 @@ def write_first_files(home: Home, plan: Plan) -> None:
         for name in names:
             (home.data / name).mkdir(exist_ok=True)
             home.write(f"{name}.conf", conf(plan, name).encode())
-    for stale in home.etc.glob("publisher-*.toml"):
-        stale.unlink()
-    for name in plan.settings.publishers:
-        home.write(f"publisher-{name}.toml", roles.client(plan, subjects.publisher(name)).encode())
-    home.write("observer.toml", roles.client(plan, subjects.service("observer")).encode())
+
+
+def write_settings(home: Home, blueprint: Blueprint, plan: Plan) -> list[Member]:
+    """Those of every member and client, and of nobody who has left."""
+    clients = {home.credentials(n): subjects.publisher(n) for n in plan.settings.publishers}
+    clients[home.etc / "observer.toml"] = subjects.service("observer")
+    for path, sender in clients.items():
+        home.write(path.name, roles.client(plan, sender).encode())
+    roster = list(members(home, blueprint, plan))
+    kept = {*map(str, clients), *(member.variables.get("ROTA_CONFIG") for member in roster)}
+    for path in home.etc.glob("*.toml"):
+        if str(path) not in kept:
+            path.unlink()
+    return roster
 
 
 def members(home: Home, blueprint: Blueprint, plan: Plan) -> Iterator[Member]:

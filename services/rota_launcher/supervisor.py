@@ -1,4 +1,4 @@
-"""The parent of a local cluster: restarts whatever exits, and follows the site's list of nodes."""
+"""The parent of a local cluster: restarts whatever exits, and follows its nodes and publishers."""
 
 import asyncio
 import contextlib
@@ -41,12 +41,13 @@ class Supervisor:
         self._home = home
         self._blueprint = blueprint
         self._slots: dict[tuple[str, str], Slot] = {}
+        self._nodes: list[str] = []
 
     async def run(self) -> None:
         roster.write_first_files(self._home, roster.plan_of(self._home, self._blueprint))
-        await self._staff([])
+        await self._staff()
         try:
-            await together(self._keep_running(), self._follow_site())
+            await together(self._keep_running(), self._follow_site(), self._follow_proposals())
         finally:
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, lambda: None)
@@ -101,19 +102,28 @@ class Supervisor:
                     if await sites.version(store) != known:
                         known, site = await sites.load(store)
                         if known:  # An emptied Redis has no site, and awaits a restore.
-                            await self._staff(list(site.nodes)[: roster.MOST_NODES])
+                            self._nodes = list(site.nodes)[: roster.MOST_NODES]
+                            await self._staff()
                 await asyncio.sleep(_SITE_S if known else _TICK_S)
 
-    async def _staff(self, nodes: list[str]) -> None:
-        plan = roster.plan_of(self._home, self._blueprint, nodes)
-        wanted = {(m.role, m.name): m for m in roster.members(self._home, self._blueprint, plan)}
-        if wanted.keys() == self._slots.keys():
-            return
+    async def _follow_proposals(self) -> None:
+        while True:
+            if proposal := self._home.proposal():
+                self._blueprint = proposal
+                self._home.save_blueprint(proposal)
+                await self._staff()
+                self._home.drop_proposal()
+            await asyncio.sleep(_SITE_S)
+
+    async def _staff(self) -> None:
+        plan = roster.plan_of(self._home, self._blueprint, self._nodes)
+        members = roster.write_settings(self._home, self._blueprint, plan)
+        wanted = {(member.role, member.name): member for member in members}
         leaving = [one for one in self._running() if (one.role, one.name) not in wanted]
         before = self._slots
         self._slots = {key: before.get(key) or Slot(member) for key, member in wanted.items()}
         for one in self._running():
-            if one.role == "nats":  # It must learn of the new hosts' users.
+            if one.role == "nats":  # It must learn who has come and gone.
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(one.pid, signal.SIGHUP)
         if leaving:

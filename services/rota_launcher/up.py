@@ -23,7 +23,8 @@ from rota.syntax.slurm_conf import load_site
 from rota_cli.command import complain
 from rota_cli.options import Option, Parser, comma_list
 from rota_cli.rota.arguments import DIRECTORY, parse
-from rota_launcher import roster, servers, supervisor, teardown
+from rota_deploy.inventory import PUBLISHER_OPTIONS
+from rota_launcher import publishers, roster, servers, supervisor, teardown
 from rota_launcher.home import Blueprint, Home
 
 _START_S = 60
@@ -41,9 +42,11 @@ PARSER = Parser(
         Option("--ha", "", "three Redis, Sentinels and NATS, and two of each service"),
         Option("--no-ha", "", "go back to one of each"),
         Option("--waive", "KEY", "run without this restriction", comma_list, repeats=True),
+        *PUBLISHER_OPTIONS,
         Option("-d --detach", "", "return once it is ready, and leave it running"),
     ],
-    "Starts a whole cluster on this machine. An existing DIR resumes, with its jobs and options.",
+    "Starts a whole cluster on this machine. An existing DIR resumes, with its jobs and options.\n"
+    "Given only publishers to add or revoke, it applies them to the cluster that is running.",
 )
 
 
@@ -54,7 +57,15 @@ def main(words: list[str]) -> int:
         servers.program(name)
     home.create()
     if (lock := home.lock()) is None:
-        raise RotaError("conflict", f"a cluster is running in {home.path}: `rota down` stops it")
+        asked = values.keys() - {"dir", "detach"}
+        if not asked or asked - {option.key for option in PUBLISHER_OPTIONS}:
+            raise RotaError(
+                "conflict", f"a cluster is running in {home.path}: `rota down` stops it"
+            )
+        publishers.amend_running(home, values)
+        _name_credentials(home, values)
+        return 0
+    home.drop_proposal()
     teardown.stop(home.processes())  # Orphans of a supervisor that was killed. Their jobs go on.
     blueprint = _blueprint(home, values)
     nodes = _check_site(blueprint)
@@ -72,10 +83,16 @@ def main(words: list[str]) -> int:
         raise
     print(f"Rota is up, with {nodes} node{'s' * (nodes > 1)}. To use it:")
     print(f"  . {shlex.quote(str(home.env))}")
+    _name_credentials(home, values)
     token = LocalClient(str(home.socket)).call("token", {"lifespan": _SIGN_IN_S})["token"]
     print("This link signs you in to the dashboard:")
     print(f"  {blueprint.web_url}/#token={token}", flush=True)
     return 0 if "detach" in values else process.wait()
+
+
+def _name_credentials(home: Home, values: dict[str, Any]) -> None:
+    for name, _ in values.get("publisher", ()):
+        print(f"The credentials of {name} are in {home.credentials(name)}")
 
 
 def _blueprint(home: Home, values: dict[str, Any]) -> Blueprint:
@@ -93,10 +110,13 @@ def _blueprint(home: Home, values: dict[str, Any]) -> Blueprint:
         settings=replace(settings, site_file=site_file, waive=tuple(sorted(set(waived)))),
         schedulers=values.get("schedulers", earlier.schedulers if earlier else 2),
         ha="no_ha" not in values and values.get("ha", bool(earlier and earlier.ha)),
-        secret=secrets.token_hex(32),
+        secret=earlier.secret if earlier else secrets.token_hex(32),
         primary=servers.current_primary(home, earlier) if earlier else "redis-1",
         ports={},
+        publishers=earlier.publishers if earlier else {},
+        revoked=earlier.revoked if earlier else (),
     )
+    blueprint = publishers.amended(blueprint, values)
     names = [name for role in _LISTENERS for name in blueprint.names(role)]
     names += [f"{name}-route" for name in blueprint.names("nats") if blueprint.ha]
     return replace(blueprint, ports=dict(zip(names, servers.free_ports(len(names)), strict=True)))

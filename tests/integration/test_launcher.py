@@ -1,18 +1,22 @@
 """rota up, down and ps, and the site file's life on a running cluster."""
 
+import asyncio
 import json
 import os
 import signal
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
+import nats
 import psutil
 import pytest
 
 from harness import SMALL_SITE, Cluster, until
 
 ROOT = Path(__file__).parents[2]
+RELEASED = "008d6d5"
 
 
 def processes_of(cluster):
@@ -29,7 +33,7 @@ def processes_of(cluster):
 
 
 def test_down_leaves_nothing_and_up_resumes(make_cluster):
-    cluster = make_cluster()
+    cluster = make_cluster(flags="--publisher ci=daemon")
     assert {row["role"] for row in cluster.json("rota ps")} == {
         *("redis", "nats", "submit", "scheduler", "watchdog", "tracker", "accounting", "agent"),
         "web",
@@ -47,6 +51,7 @@ def test_down_leaves_nothing_and_up_resumes(make_cluster):
     assert cluster.output(waiting) == ["resumed"]
     assert cluster.job(running)["state"] == "CANCELLED"
     assert cluster.lines("sinfo -h -p short -o %l") == ["20:00"]
+    assert (cluster.dir / "etc" / "publisher-ci.toml").exists()
 
 
 def test_whatever_exits_is_restarted_and_jobs_outlive_it(make_cluster):
@@ -65,6 +70,61 @@ def test_whatever_exits_is_restarted_and_jobs_outlive_it(make_cluster):
     os.kill(supervisor["pid"], signal.SIGKILL)
     cluster.out("rota down")
     assert processes_of(cluster) == []
+
+
+def signs_in(credentials):
+    async def attempt():
+        login = {"user": credentials["nats_user"], "password": credentials["nats_password"]}
+        client = await nats.connect(credentials["nats_urls"], allow_reconnect=False, **login)
+        await client.close()
+
+    try:
+        asyncio.run(attempt())
+    except nats.errors.Error:
+        return False
+    return True
+
+
+def test_publishers_come_and_go_while_the_cluster_runs(cluster):
+    path, before = cluster.dir / "etc" / "publisher-ci.toml", cluster.json("rota ps")
+    assert str(path) in cluster.out("rota up --publisher ci=daemon")
+    first = tomllib.loads(path.read_text())
+    until(lambda: signs_in(first))
+    cluster.out("rota up --revoke-publisher ci --publisher ci=daemon")
+    second = tomllib.loads(path.read_text())
+    until(lambda: signs_in(second) and not signs_in(first))
+    cluster.out("rota up --revoke-publisher ci")
+    until(lambda: not signs_in(second))
+    assert not path.exists()
+    cluster.refuses("rota up --revoke-publisher ci", "there is no publisher")
+    cluster.refuses("rota up --publisher ci=daemon --ha", "a cluster is running")
+    assert cluster.json("rota ps") == before
+
+
+def test_each_service_says_where_its_metrics_are(cluster):
+    rows = [row for row in cluster.json("rota ps") if row["role"] not in ("redis", "nats", "web")]
+    for row in rows:
+        assert "process_cpu" in cluster.out(f"curl -sS --fail {row['monitor']}/metrics"), row
+    assert len({row["monitor"] for row in rows}) == len(rows) > 10
+
+
+def test_a_directory_of_the_first_release_resumes(tmp_path):
+    archive = subprocess.run(["git", "archive", RELEASED], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip("this checkout lacks the history")
+    subprocess.run(["tar", "-x"], cwd=tmp_path, input=archive.stdout, check=True)
+    released = {"PYTHONPATH": f"{tmp_path}/shared:{tmp_path}/services"}
+    site = "NodeName=n1 CPUs=1\nPartitionName=p Nodes=ALL Default=YES\n"
+    with Cluster(site, "--schedulers 1", env=released) as cluster:
+        assert not cluster.pids("web")
+        done, held = cluster.submit(wrap="true"), cluster.submit("-H", "echo resumed")
+        cluster.finish(done)
+        cluster.out("rota down")
+        cluster.out("rota up --detach")
+        cluster.out(f"scontrol release {held}")
+        assert cluster.output(held) == ["resumed"]
+        assert cluster.lines(f"sacct -nPX -o state -j {done}") == ["COMPLETED"]
+        cluster.out("rota doctor")
 
 
 def test_any_directory_will_do():
