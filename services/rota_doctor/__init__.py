@@ -1,0 +1,1 @@
+"""rota doctor: checks a host, changes nothing, and says what to fix."""

@@ -1,0 +1,113 @@
+"""Checks of the settings, and of the files that they name."""
+
+import ipaddress
+import pwd
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
+from urllib.parse import SplitResult, urlsplit
+
+from rota.errors import RotaError
+from rota.service.settings import Settings, trust
+from rota.syntax.slurm_conf import load_site
+from rota_deploy import certificates, tls
+from rota_deploy.plan import is_ip
+from rota_doctor.findings import Finding, Profile, Topic, fail, ok, warn
+
+_TOPIC: Topic = "configuration"
+_RENEW = "run `rota init` again or renew your own, copy it here, and restart the servers in turn"
+_NOTICE = timedelta(days=30)
+
+
+def check(profile: Profile) -> Iterator[Finding]:
+    settings = profile.settings
+    yield from _encryption(profile)
+    if settings.stall_s < 1.5 * settings.lease_s:
+        yield fail(_TOPIC, "stall_s is under 1.5 times lease_s", f"raise it in {profile.name}")
+    if profile.role == "submit":
+        yield from _site(settings)
+        yield from _trust(profile)
+    if settings.web_cert:
+        yield from _web_identity(settings)
+
+
+def nats_address(url: str) -> SplitResult:
+    return urlsplit(url if "://" in url else f"nats://{url}")
+
+
+def expiry(path: Path) -> Finding:
+    try:
+        left = tls.time_left(path)
+    except (OSError, ValueError):
+        return fail(_TOPIC, f"{path} is not a readable certificate", "copy it again, as PEM")
+    if left < timedelta(0):
+        return fail(_TOPIC, f"{path} has expired", _RENEW)
+    if left < _NOTICE:
+        return warn(_TOPIC, f"{path} expires in {left.days} days", _RENEW)
+    return ok(_TOPIC, f"{path} is good for {left.days} more days")
+
+
+def _encryption(profile: Profile) -> Iterator[Finding]:
+    settings = profile.settings
+    if settings.tls_ca:
+        try:
+            trust(settings)
+        except RotaError as error:
+            yield fail(_TOPIC, error.message, "copy the site's ca.pem there")
+        else:
+            yield expiry(Path(settings.tls_ca))
+    servers = [*map(nats_address, settings.nats_urls)]
+    if profile.role == "web":
+        servers.append(urlsplit(f"http{'s' * bool(settings.web_cert)}://{settings.web_listen}"))
+    if profile.uses_redis and settings.redis_url.startswith("redis://"):
+        servers += [urlsplit(f"redis://{where}") for where in settings.redis_sentinels]
+    for server in servers:
+        if server.scheme in ("nats", "ws", "redis", "http") and not _is_local(server.hostname):
+            yield warn(
+                _TOPIC,
+                f"secrets go to {server.scheme}://{server.hostname} unencrypted",
+                "turn on TLS, as `rota init` does",
+            )
+
+
+def _is_local(host: str | None) -> bool:
+    return ipaddress.ip_address(host).is_loopback if host and is_ip(host) else host == "localhost"
+
+
+def _site(settings: Settings) -> Iterator[Finding]:
+    try:
+        site, _ = load_site(Path(settings.site_file), settings.waive)
+    except ValueError as error:
+        yield fail(_TOPIC, str(error), "correct it, and run `scontrol reconfigure`")
+    else:
+        yield ok(_TOPIC, f"{settings.site_file} describes {len(site.nodes)} nodes")
+
+
+def _trust(profile: Profile) -> Iterator[Finding]:
+    settings = profile.settings
+    if not settings.admin_hosts:
+        yield warn(
+            _TOPIC, "no host may administer the cluster", f"set admin_hosts in {profile.name}"
+        )
+    if not settings.token_key:
+        yield warn(_TOPIC, "no token can be issued", f"set token_key in {profile.name}")
+    for publisher, users in settings.publishers.items():
+        for user in users:
+            try:
+                pwd.getpwnam(user)
+            except (KeyError, ValueError):
+                yield warn(
+                    _TOPIC,
+                    f"the publisher {publisher} acts for {user!r}, who is unknown on this host",
+                    "create the account, or correct the name",
+                )
+
+
+def _web_identity(settings: Settings) -> Iterator[Finding]:
+    certificate = Path(settings.web_cert)
+    try:
+        certificates.load_web(certificate, Path(settings.web_key or certificate))
+    except RotaError as error:
+        yield fail(_TOPIC, error.message, "copy the pair again")
+    else:
+        yield expiry(certificate)

@@ -1,0 +1,56 @@
+"""What is examined, and what a check says of it."""
+
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from rota.bus import subjects
+from rota.service.settings import Settings
+
+Topic = Literal["configuration", "permissions", "nats", "redis", "database", "cluster", "clock"]
+
+_STORE_USERS = {"submit", "tracker", "watchdog", "scheduler", "accounting"}
+
+
+class Finding(NamedTuple):
+    """Equal ones are shown once, so a text names a file or a user only if that is the cause."""
+
+    status: Literal["ok", "warn", "fail"]
+    topic: Topic
+    text: str
+    fix: str = ""
+
+
+def ok(topic: Topic, text: str) -> Finding:
+    return Finding("ok", topic, text)
+
+
+def warn(topic: Topic, text: str, fix: str) -> Finding:
+    return Finding("warn", topic, text, fix)
+
+
+def fail(topic: Topic, text: str, fix: str) -> Finding:
+    return Finding("fail", topic, text, fix)
+
+
+class Profile(NamedTuple):
+    """The settings of one process. With no path, they come from variables alone."""
+
+    path: Path | None
+    settings: Settings
+
+    @property
+    def name(self) -> str:
+        return str(self.path or "the ROTA_* variables")
+
+    @property
+    def role(self) -> str:
+        """As its NATS user tells: a service's name, agent or publisher. Else empty."""
+        if subjects.host_name(user := self.settings.nats_user):
+            return "agent"
+        kind, colon, name = user.partition(":")
+        return {"service": name, "publisher": kind}.get(kind, "") if colon else ""
+
+    @property
+    def uses_redis(self) -> bool:
+        named = self.settings.redis_sentinels or self.settings.redis_url != Settings().redis_url
+        return self.role in _STORE_USERS or bool(named and not self.role)
