@@ -68,14 +68,17 @@ def cluster(shared_cluster):
     assert shared_cluster.client.call("audit")["breaches"] == []
 
 
-@pytest.fixture
-def users():
-    """Two ordinary accounts that every Debian and Ubuntu has."""
+@pytest.fixture(scope="session")
+def users_can_run_rota():
     if os.getuid():
         pytest.skip("only root can act as other users")
-    accounts = pwd.getpwnam("daemon"), pwd.getpwnam("nobody")
     try:
         subprocess.run([sys.executable, "-c", "import rota"], user="nobody", cwd="/", check=True)
     except (PermissionError, subprocess.CalledProcessError):
         pytest.skip("other users cannot read this checkout or its Python")
-    return accounts
+
+
+@pytest.fixture
+def users(users_can_run_rota):
+    """Two ordinary accounts that every Debian and Ubuntu has."""
+    return pwd.getpwnam("daemon"), pwd.getpwnam("nobody")

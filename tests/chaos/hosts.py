@@ -1,7 +1,4 @@
-"""A cluster of separate hosts: network namespaces, joined by a bridge that has one of its own.
-
-Nothing is added to the machine's own network. The campaign reaches in through Unix sockets.
-"""
+"""A cluster of separate hosts, into which the campaign reaches through Unix sockets."""
 
 import os
 import secrets
@@ -16,6 +13,7 @@ from pathlib import Path
 from chaos.rig import Rig
 from chaos.workload import CAPACITY, SITE
 from harness import clean_environment
+from network import Network
 from rota.service.settings import Settings
 from rota_deploy.plan import Address
 from rota_launcher import roster, teardown
@@ -39,6 +37,7 @@ class Hosts(Rig):
 
     def __init__(self) -> None:
         super().__init__(Path(tempfile.mkdtemp(prefix="rota-hosts-")))
+        self._network = Network(self.root.name, ADDRESSES)
         self._members: list[roster.Member] = []
         self._children: dict[str, subprocess.Popen] = {}
         self._off: set[str] = set()
@@ -47,7 +46,7 @@ class Hosts(Rig):
     def __enter__(self) -> "Hosts":
         with ExitStack() as stack:
             stack.callback(self._remove)
-            self._wire(stack)
+            stack.enter_context(self._network.wired())
             self._members = list(self._configure())
             self._tend()
             stack.callback(self._shut_down)
@@ -79,8 +78,8 @@ class Hosts(Rig):
             script += [f"{rule} {match} drop" for match in matches]
         with ExitStack() as stack:
             for host, script in scripts.items():
-                _run(*self._inside(host), "nft", "; ".join(script))
-                stack.callback(_run, *self._inside(host), "nft", f"delete table ip {table}")
+                _run(*self._network.inside(host), "nft", "; ".join(script))
+                stack.callback(_run, *self._network.inside(host), "nft", f"delete table ip {table}")
             yield
 
     @contextmanager
@@ -96,28 +95,6 @@ class Hosts(Rig):
                 yield
         finally:
             self._off.remove(host)
-
-    def _namespace(self, host: str) -> str:
-        return f"{self.root.name}-{host}"
-
-    def _inside(self, host: str) -> tuple[str, ...]:
-        return "ip", "netns", "exec", self._namespace(host)
-
-    def _wire(self, stack: ExitStack) -> None:
-        for host in ("switch", *ADDRESSES):
-            _run("ip", "netns", "add", self._namespace(host))
-            stack.callback(_run, "ip", "netns", "delete", self._namespace(host))
-
-        def ip(host: str, words: str) -> None:
-            _run("ip", "-n", self._namespace(host), *words.split())
-
-        ip("switch", "link add name br0 up type bridge")
-        for host, address in ADDRESSES.items():
-            peer = f"peer name eth0 netns {self._namespace(host)}"
-            ip("switch", f"link add name {host} up master br0 type veth {peer}")
-            ip(host, f"address add {address}/24 dev eth0")
-            ip(host, "link set dev eth0 up")
-            ip(host, "link set dev lo up")
 
     def _configure(self) -> Iterator[roster.Member]:
         """The servers are set up as by `rota up --ha`, but for their addresses."""
@@ -153,7 +130,7 @@ class Hosts(Rig):
             if dead and host_of(name) not in self._off:
                 with self.home.log(role, name).open("ab") as log:
                     self._children[name] = subprocess.Popen(
-                        [*self._inside(host_of(name)), *command],
+                        [*self._network.inside(host_of(name)), *command],
                         stdout=log,
                         stderr=log,
                         cwd=directory,

@@ -1,0 +1,149 @@
+"""What `rota init` writes, and what it refuses. test_site.py runs the result."""
+
+import json
+import shlex
+import shutil
+import stat
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from deployment.machines import UNITS
+from harness import SMALL_SITE
+from rota.errors import RotaError
+from rota.service.settings import load_settings
+from rota.syntax.slurm_conf import load_site
+from rota_cli.command import CommandError
+from rota_deploy import hosts, init
+from rota_launcher.servers import program
+
+FIRST = "--config slurm.conf --control ctl[1-3] --login login1 --publisher ci=ada,bob"
+
+
+@pytest.fixture(autouse=True)
+def _workplace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("slurm.conf").write_text(SMALL_SITE)
+
+
+def run(options="", directory="site"):
+    assert init.main(["--dir", directory, *shlex.split(options)]) == 0
+
+
+def written():
+    return {str(path): path.read_bytes() for path in Path("site").rglob("*") if path.is_file()}
+
+
+def secrets():
+    return json.loads(Path("site/secrets.json").read_text())
+
+
+def test_a_second_run_changes_nothing(capsys):
+    run(FIRST)
+    before = written()
+    run(FIRST)
+    run()
+    assert written() == before
+    assert capsys.readouterr().out.count("Nothing changed") == 2
+
+
+def test_each_file_has_only_its_own_secrets_and_is_closed_to_others():
+    run(FIRST)
+    holders = {name: set() for name in (*secrets(), "key")}
+    for name, secret in (secrets() | {"key": "PRIVATE KEY"}).items():
+        for path, content in written().items():
+            if secret.encode() in content:
+                assert not Path(path).stat().st_mode & stat.S_IRWXO, path
+                if path.startswith(("site/hosts/ctl1/", "site/hosts/cpu1/", "site/publishers/")):
+                    holders[name].add(path.split("/", 2)[2])
+    assert stat.S_IMODE(Path("site").stat().st_mode) == 0o700
+    assert holders["token"] == {"ctl1/submit.toml"}
+    assert holders["host:cpu1"] == {"ctl1/nats.conf", "cpu1/rota.toml"}
+    assert holders["host:cpu2"] == {"ctl1/nats.conf"}
+    assert holders["publisher:ci"] == {"ctl1/nats.conf", "ci/rota.toml"}
+    assert holders["key"] == {"ctl1/host.key", "ctl1/web.key"}
+    assert not holders["redis"] & {"ctl1/web.toml", "ctl1/rota.toml", "cpu1/rota.toml"}
+    for_the_group = {
+        p.name for p in Path("site/hosts/ctl1").iterdir() if p.stat().st_mode & 0o77 == 0o40
+    }
+    assert for_the_group == set(hosts.READ_BY_SERVICES)
+
+
+def test_revoking_voids_those_secrets_and_no_other():
+    run(FIRST)
+    before = secrets()
+    run("--revoke cpu1,login1 --revoke-publisher ci --admin ops1")
+    after = secrets()
+    changed = {name for name in before | after if before.get(name) != after.get(name)}
+    assert changed == {"host:cpu1", "host:login1", "publisher:ci", "host:ops1"}
+    everything = b"".join(written().values())
+    assert not any(before[name].encode() in everything for name in changed & before.keys())
+    submit = load_settings({"ROTA_CONFIG": "site/hosts/ctl2/submit.toml"})
+    assert (submit.admin_hosts, submit.login_hosts) == (("ctl[1-3],ops1",), ())
+
+
+@pytest.mark.parametrize(
+    "control", ["ctl1", "a=10.0.0.1,b=10.0.0.2,c=fd00::3", "ctl[1-5].example.org"]
+)
+def test_every_file_is_accepted_by_its_reader(control):
+    run(f"--config slurm.conf --control {control}")
+    for path in Path("site").rglob("*.toml"):
+        assert load_settings({"ROTA_CONFIG": str(path)}).nats_urls[0].startswith("tls://")
+    for path in Path("site").rglob("nats.conf"):
+        Path("nats.conf").write_text(path.read_text().replace(str(hosts.ETC), str(path.parent)))
+        subprocess.run([program("nats-server"), "-t", "-c", "nats.conf"], check=True)
+
+
+def test_the_site_file_travels_with_its_includes():
+    Path("more.conf").write_text('PartitionName=x Nodes=cpu1 \\\n AllowGroups="a,b" # ours\n')
+    Path("slurm.conf").write_bytes(
+        f"\ufeff{SMALL_SITE}Include more.conf\n".replace("\n", "\r\n").encode()
+    )
+    run(FIRST)
+    assert (
+        load_site(Path("site/hosts/ctl1/slurm.conf"), ())[0] == load_site(Path("slurm.conf"), ())[0]
+    )
+
+
+def test_a_sites_own_certificates_are_tried_first():
+    run(FIRST, "other")
+    shutil.copytree("other/tls", "own")
+    run(f"{FIRST} --certificates own")
+    assert Path("site/hosts/ctl2/host.crt").read_bytes() == Path("own/ctl2.crt").read_bytes()
+    for suffix in ("crt", "key"):
+        shutil.copy(f"own/ctl1.{suffix}", f"own/ctl2.{suffix}")
+    with pytest.raises(RotaError, match=r"ctl2\.crt will not do \(hostname mismatch"):
+        run()
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ("--control ctl[1-2]", "the control hosts are ctl[1-3]"),
+        ("--login ../etc", "cannot be a host's name"),
+        ("--publisher a.>=ada", "letters, digits"),
+        ("--publisher ci", "NAME=USER"),
+        ("--revoke ghost", "there is no host ghost"),
+        ("--revoke ctl1", "holds every secret"),
+        ("--revoke-publisher ghost", "there is no publisher"),
+        ("--config missing.conf", "missing.conf"),
+        ("--settings own.toml", "sets nats_password"),
+        ("--dir .", "has files of its own"),
+    ],
+)
+def test_a_refusal_names_its_cause_and_changes_nothing(options, complaint):
+    run(FIRST)
+    Path("own.toml").write_text('nats_password = "mine"')
+    before = written()
+    with pytest.raises((RotaError, CommandError)) as refusal:
+        run(options)
+    assert complaint in str(refusal.value)
+    assert written() == before
+
+
+def test_systemd_finds_no_fault_in_the_units():
+    units = [*UNITS.glob("*.service"), *UNITS.glob("*.target")]
+    result = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "rota" not in result.stdout + result.stderr
