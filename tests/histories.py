@@ -13,7 +13,7 @@ from rota.model.resources import Allocation, Request, Share
 from rota.model.states import State
 from rota.store import keys, policies
 from rota.store.connection import Store
-from rota_accounting import listing, migrations, writes
+from rota_accounting import journal, listing, migrations, writes
 from rota_accounting.fold import fold
 from rota_cli.lookup import job_label
 
@@ -51,6 +51,9 @@ class History:
     def write(self, *work):
         return asyncio.run(self.database.write(*work))
 
+    def read(self, *work):
+        return asyncio.run(self.database.read(*work))
+
     def log_at(self, second, *events):
         entry = Entry(self.cursor.seq + 1, f"{second}.0", self.cursor.stamp, list(events))
         self._record([entry])
@@ -78,6 +81,13 @@ class History:
     def rows(self, **query):
         pages = self.pages({"since": 0, "steps": True} | query)
         return [msgspec.json.decode(row, type=HistoryRow) for p in pages for row in p["rows"]]
+
+    def replay(self, **query):
+        return self.read(journal.replay, query)
+
+    def events(self, after="oldest", **query):
+        found = self.replay(after=after, **query)["events"]
+        return [(event["job_id"], event["kind"]) for event in found]
 
     def labels(self, **query):
         return [job_label(row) for row in self.rows(**query)]

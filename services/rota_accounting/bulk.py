@@ -23,6 +23,10 @@ _INSERTS: dict[str, Callable[[sa.Table], sqlite.Insert | postgresql.Insert]] = {
     "sqlite": sqlite.insert,
     "postgresql": postgresql.insert,
 }
+_NUMBERS = {
+    "sqlite": "json_each(?)",
+    "postgresql": "(SELECT value::bigint FROM json_array_elements_text(%s::json))",
+}
 _POSTGRESQL_TYPES = {int: "bigint", bool: "boolean", str: "text", bytes: "text"}
 
 
@@ -48,9 +52,13 @@ def upsert(dialect: str, table: sa.Table, yields: Callable[[Row, Row], Condition
     )
 
 
-def spelled(numbers: Iterable[int]) -> str:
-    """For `IN (...)`: databases limit the number of parameters."""
-    return ",".join(map(int.__repr__, numbers))
+def ask(connection: sa.Connection, select: str, numbers: Iterable[int]) -> Sequence[Any]:
+    """`{given}` in `select` is a table of the numbers, with the one column `value`.
+
+    They go as one parameter: SQLite would keep every statement that spelled them out.
+    """
+    statement = select.format(given=_NUMBERS[connection.dialect.name] + " AS given")
+    return connection.exec_driver_sql(statement, (msgspec.json.encode([*numbers]).decode(),)).all()
 
 
 @cache

@@ -17,6 +17,9 @@ T = TypeVar("T")
 READERS = 2
 _PATIENCE_S = 10  # For a lock or a connection.
 _IDLE_S = 5  # PostgreSQL drops a writer that holds the lock and says nothing for so long.
+# A batch from hundreds of users touches a page of each one's part of two indexes.
+_CACHE_KIB = 8192
+_CHECKPOINT_PAGES = 10_000
 _WRITER_LOCK = int.from_bytes(b"rota")
 # Without prepared statements, since the best plan depends on the window that is asked for.
 _ALWAYS = {"client_encoding": "UTF8", "prepare_threshold": None}
@@ -32,7 +35,8 @@ class Database:
 
     def __init__(self, url: str) -> None:
         try:
-            self._engine = _engine(sa.make_url(url))
+            # By whether they write: the writer keeps one connection, and with it its cache.
+            self._engines = {writes: _engine(sa.make_url(url)) for writes in (True, False)}
         except (exc.ArgumentError, ImportError, OSError, ValueError) as error:
             raise RotaError("invalid", f"database_url: {error}") from None
         # Apart, so that no number of queries can hold up the writer.
@@ -45,7 +49,8 @@ class Database:
     def __exit__(self, *_: object) -> None:
         for pool in (self._writer, self._readers):
             pool.shutdown(cancel_futures=True)
-        self._engine.dispose()
+        for engine in self._engines.values():
+            engine.dispose()
 
     async def write(self, work: Callable[..., T], *arguments: object) -> T:
         """Call `work(connection, *arguments)` in one transaction."""
@@ -58,7 +63,7 @@ class Database:
     def _transact(self, writes: bool, work: Callable[..., T], arguments: tuple[object, ...]) -> T:
         try:
             with (
-                self._engine.connect() as connection,
+                self._engines[writes].connect() as connection,
                 connection.execution_options(writes=writes).begin(),
             ):
                 return work(connection, *arguments)
@@ -119,7 +124,8 @@ def _sqlite(url: sa.URL) -> sa.Engine:
     path = Path(url.database)
     path.parent.mkdir(parents=True, exist_ok=True)
     os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
-    engine = sa.create_engine(url, connect_args={"timeout": _PATIENCE_S, "isolation_level": None})
+    options = {"timeout": _PATIENCE_S, "isolation_level": None, "cached_statements": 32}
+    engine = sa.create_engine(url, connect_args=options)
     sa.event.listen(engine, "connect", _configure_sqlite)
     sa.event.listen(engine, "begin", _begin_sqlite)
     return engine
@@ -128,6 +134,8 @@ def _sqlite(url: sa.URL) -> sa.Engine:
 def _configure_sqlite(connection: Any, _: object) -> None:
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = FULL")  # The log is trimmed on a commit's word.
+    connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
+    connection.execute(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_PAGES}")
 
 
 def _begin_sqlite(connection: sa.Connection) -> None:

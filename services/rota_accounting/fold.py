@@ -8,8 +8,9 @@ from rota.model.events import Entry, JobChanged, NodeChanged, SiteChanged
 from rota.model.job import Spec, Status, Step
 from rota.model.record import Record
 from rota.model.states import State
+from rota_accounting import rows
 from rota_accounting.capacity import News
-from rota_accounting.rows import JobRow, StatusRow, StepRow, job_row, status_row, step_row
+from rota_accounting.rows import JobRow, PositionRow, StatusRow, StepRow
 from rota_accounting.schema import storable
 
 # A restore begins the log anew: an entry whose `previous` is this and the time, then every job
@@ -44,6 +45,7 @@ class Batch:
     carried_at: int = 0  # If it holds the last of the jobs that a restore has carried on.
     jobs: list[JobRow] = field(default_factory=list)
     statuses: list[StatusRow] = field(default_factory=list)  # For rows whose spec is unchanged.
+    positions: list[PositionRow] = field(default_factory=list)
     steps: list[StepRow] = field(default_factory=list)
     withdrawn: list[StatusRow] = field(default_factory=list)  # Runs whose launch was refused.
     moves: list[Move] = field(default_factory=list)
@@ -82,14 +84,16 @@ def fold(cursor: Cursor, entries: Sequence[Entry]) -> Batch:
 
     for run, move in runs.items():
         status = move.status
-        row = status_row(status, cursor.generation)
+        row = rows.status_row(status, cursor.generation)
         if move.spec:
-            batch.jobs.append(job_row(row, move.spec))
+            batch.jobs.append(rows.job_row(row, status, move.spec))
         else:
             batch.statuses.append(row)
+            if status.tasks:
+                batch.positions.append(rows.position_row(row, status))
         if row.started_at and status.allocation:
             first = status.allocation.shares[0]
-            batch.steps += [step_row(row, step, first) for step in steps[run].values()]
+            batch.steps += [rows.step_row(row, step, first) for step in steps[run].values()]
         elif status.attempt:
             batch.withdrawn.append(row)
     return batch

@@ -13,12 +13,15 @@ from rota.store import log as event_log
 from rota.store.connection import Store
 from rota_accounting import writes
 from rota_accounting.database import Database
-from rota_accounting.fold import Cursor, fold, restored_at
+from rota_accounting.fold import Batch, Cursor, fold, restored_at
 from rota_accounting.happenings import EventRow
 
 log = logging.getLogger(__name__)
 
-PAUSE_S = 0.2  # Lets changes gather, so that a short job is written once.
+# Changes gather between rounds, so that a short job, and a page of an index, is written once.
+PAUSE_S = 0.1
+PAUSE_PER_EVENT_S = 0.002  # Of the round before.
+LONGEST_PAUSE_S = 0.5
 LEAST_PAUSE_S = 0.02  # However many queries ask for haste.
 CATCH_UP_S = 3
 TRIM_AGE_S = 60  # Other readers follow the log too.
@@ -29,10 +32,14 @@ BATCH_EVENTS = 5000
 Listener = Callable[[Sequence[EventRow] | None], Awaitable[None]]
 
 
+async def _ignore(_: object) -> None:
+    pass
+
+
 class Follower:
     """Keep `run()` running."""
 
-    def __init__(self, store: Store, database: Database, listener: Listener | None = None) -> None:
+    def __init__(self, store: Store, database: Database, listener: Listener = _ignore) -> None:
         self._listener = listener
         self._store = store
         self._database = database
@@ -42,6 +49,7 @@ class Follower:
         self._trim_mark = Cursor(0, "")
         self._marked_at = time.monotonic()
         self._reported_at = 0.0
+        self._events_in_round = 0
 
     async def catch_up(self) -> None:
         """Return once history holds all that the log held at the call."""
@@ -63,14 +71,16 @@ class Follower:
         while True:
             complete, self._next_round = self._next_round, asyncio.Event()
             self._asked.clear()
+            self._events_in_round = 0
             with outage:
                 while not await self._advance():
                     await self._report()
                 complete.set()
                 await self._report()
             await asyncio.sleep(PAUSE_S if outage.ongoing else LEAST_PAUSE_S)
+            pause_s = min(PAUSE_S + PAUSE_PER_EVENT_S * self._events_in_round, LONGEST_PAUSE_S)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._asked.wait(), PAUSE_S)
+                await asyncio.wait_for(self._asked.wait(), pause_s)
 
     async def _advance(self) -> bool:
         """Record one batch. True if it reached the end of the log."""
@@ -81,6 +91,7 @@ class Follower:
             if not store_id:  # Nothing has been written to it yet.
                 return True
             cursor = await self._database.write(writes.open_cursor, store_id, now_ms())
+            await self._listener(None)
         entries, at_end = await self._gather(cursor.seq)
         # Asked after reading, so that no entry of a new store is taken for the old one's.
         if await event_log.store_id(self._store) != cursor.store_id:
@@ -89,12 +100,11 @@ class Follower:
         if entries:
             batch = await asyncio.to_thread(fold, cursor, entries)
             events = await self._database.write(writes.record, batch)
-            if self._listener:
-                await self._listener(events)
             if events is None:
                 return False
-            for gap in batch.gaps:
-                log.error("history is incomplete, as the event log has a gap: %s", gap)
+            self._events_in_round += len(events)
+            await self._listener(events)
+            _note(batch)
             cursor = batch.after
         self._cursor = cursor
         return at_end
@@ -104,11 +114,11 @@ class Follower:
         events = 0
         while events < BATCH_EVENTS:
             more = await event_log.read(self._store, after)
-            if not more:
-                return entries, True
-            if entries and restored_at(more[0]):
+            if entries and more and restored_at(more[0]):
                 break
             entries += more
+            if len(more) < event_log.BATCH:
+                return entries, True
             events += sum(len(entry.events) or 1 for entry in more)
             after = more[-1].seq
         return entries, False
@@ -123,3 +133,11 @@ class Follower:
             self._trim_mark, self._marked_at = cursor, now
         await event_log.mark_accounted(self._store, cursor.store_id, cursor.seq, trim)
         self._reported_at = now
+
+
+def _note(batch: Batch) -> None:
+    for gap in batch.gaps:
+        log.error("history is incomplete, as the event log has a gap: %s", gap)
+    if log.isEnabledFor(logging.DEBUG):
+        for row in batch.jobs + batch.statuses:
+            log.debug("recorded as %s", row.state, extra={"job": row.id})

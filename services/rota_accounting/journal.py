@@ -51,14 +51,16 @@ def standings(
     if not (ids := {move.status.id for move in moves}):
         return {}
     # The sum keeps SQLite to the primary key.
-    found = connection.exec_driver_sql(
+    found = bulk.ask(
+        connection,
         "SELECT id, restarts, started_at, ended_at, detail, uid, user_name, name, mail_type "
-        f"FROM jobs WHERE id IN ({bulk.spelled(ids)}) AND generation + 0 = {generation:d} "
-        "ORDER BY id, generation, restarts"
+        f"FROM jobs WHERE id IN (SELECT value FROM {{given}}) AND generation + 0 = {generation:d} "
+        "ORDER BY id, generation, restarts",
+        ids,
     )
     return {
         job: Standing(restarts, bool(start), bool(end) and detail not in (LOST, REPLACED), *rest)
-        for job, restarts, start, end, detail, *rest in found.all()
+        for job, restarts, start, end, detail, *rest in found
     }
 
 
@@ -66,13 +68,13 @@ def add(connection: sa.Connection, new: list[EventRow]) -> list[EventRow]:
     """Gives each its number, and that of its owner's event before."""
     if not new:
         return new
-    owners = ",".join(f"({uid:d})" for uid in {event.uid for event in new})
-    found = connection.exec_driver_sql(
-        "SELECT column1, (SELECT max(number) FROM job_events WHERE uid = column1) "
-        f"FROM (VALUES {owners}) AS owners"
+    found = bulk.ask(
+        connection,
+        "SELECT value, (SELECT max(number) FROM job_events WHERE uid = value) FROM {given}",
+        {event.uid for event in new},
     )
     first, number = connection.execute(_ENDS).one()
-    latest = {uid: last or first for uid, last in found.all()}  # Earlier ones may be forgotten.
+    latest = {uid: last or first for uid, last in found}  # Earlier ones may be forgotten.
     for event in new:
         number = event.number = event.number if event.number > number else number + 1
         event.previous, latest[event.uid] = latest[event.uid], number

@@ -17,8 +17,6 @@ _NO_USAGE = Usage()
 class StatusRow(Struct, gc=False):
     """What changes in a run's row while its spec does not."""
 
-    family: int
-    position: int
     tasks: str
     state: str
     blocker: str
@@ -45,7 +43,18 @@ class StatusRow(Struct, gc=False):
     restarts: int
 
 
+class PositionRow(Struct, gc=False):
+    """Apart from the status, since SQLite rewrites the index of any column that is set."""
+
+    position: int
+    id: int
+    generation: int
+    restarts: int
+
+
 class JobRow(StatusRow):
+    family: int
+    position: int
     name: str
     user_name: str
     group_name: str
@@ -111,12 +120,13 @@ def status_row(status: Status, generation: int) -> StatusRow:
     state, ended_at = _outcome(status)
     started = status.started_at and status.state is not State.PENDING
     given = status.allocation if started else None
-    batch = next((step.usage for step in status.steps if step.id == BATCH), None) or _NO_USAGE
+    batch = _NO_USAGE
+    for step in status.steps:
+        if step.usage and step.id == BATCH:
+            batch = step.usage
     others = status.step_usage or _NO_USAGE
     nodelist, cpus, memory, gpus = _sums(given.shares) if given else (None, None, None, None)
     return StatusRow(
-        family=status.array_id or status.id,
-        position=_position(status),
         tasks=tasks.describe(status.tasks) if status.tasks else "",
         state=state,
         blocker="" if given else status.hold or ("Dependency" if status.dependency else ""),
@@ -144,11 +154,17 @@ def status_row(status: Status, generation: int) -> StatusRow:
     )
 
 
-def job_row(run: StatusRow, spec: Spec) -> JobRow:
+def position_row(run: StatusRow, status: Status) -> PositionRow:
+    return PositionRow(_position(status), run.id, run.generation, run.restarts)
+
+
+def job_row(run: StatusRow, status: Status, spec: Spec) -> JobRow:
     request, owner = spec.request, spec.owner
     size = requested(request)
     return JobRow(  # type: ignore[misc]
         *astuple(run),
+        family=status.array_id or status.id,
+        position=_position(status),
         name=storable(spec.name),
         user_name=owner.user,
         group_name=owner.group,

@@ -1,14 +1,14 @@
 """Accounting: turns the event log into SQL history, and answers questions about it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
-from rota.api.events import EventQuery
+from rota.api.events import EventPage, EventQuery
 from rota.api.history import HistoryQuery, UsageQuery
 from rota.bus import subjects
 from rota.bus.connection import Bus
@@ -19,10 +19,9 @@ from rota.store.connection import Store
 from rota_accounting import listing, migrations, retention, usage
 from rota_accounting.database import Database, explain
 from rota_accounting.feed import Feed
-from rota_accounting.follower import Follower
+from rota_accounting.follower import LONGEST_PAUSE_S, Follower
 from rota_accounting.mail.sender import Sender
-
-Answer = Callable[[Any], Awaitable[object]]
+from rota_accounting.turns import Turns
 
 
 async def serve(settings: Settings) -> None:
@@ -31,28 +30,48 @@ async def serve(settings: Settings) -> None:
         async with Store(settings) as store, Bus(settings, subjects.service("accounting")) as bus:
             feed = Feed(bus, database)
             follower = Follower(store, database, feed.announce)
-
-            def reading(read: Callable[..., object]) -> Answer:
-                return lambda query: database.read(read, query, now_ms())
-
-            async def answer(respond: Answer, body_type: Any, sender: str, body: bytes) -> object:
-                if sender != subjects.service("submit"):  # Which knows who may see what.
-                    raise RotaError("denied", "history is served through the submit service")
-                query = msgspec.json.decode(body, type=body_type)
-                if "after" not in query or respond == feed.page:
-                    await follower.catch_up()
-                return await respond(query)
-
+            desk = Desk(database, follower, feed)
             verbs = {
-                "history": partial(answer, reading(listing.page), HistoryQuery),
-                "usage": partial(answer, reading(usage.report), UsageQuery),
-                "events": partial(answer, feed.page, EventQuery),
+                "history": partial(_answer, partial(desk.listing, listing.page), HistoryQuery),
+                "usage": partial(_answer, partial(desk.listing, usage.report), UsageQuery),
+                "events": partial(_answer, desk.events, EventQuery),
             }
             await bus.serve("accounting", verbs)
             loops = [bus.run(), follower.run(), Sender(store, database).run()]
             if settings.history_days:
                 loops.append(retention.keep(database, settings.history_days))
             await together(*loops)
+
+
+class Desk:
+    """An answer begins only when history holds all that had happened before the question."""
+
+    def __init__(self, database: Database, follower: Follower, feed: Feed) -> None:
+        self._database = database
+        self._follower = follower
+        self._feed = feed
+        self._turns = Turns()
+
+    async def listing(self, read: Callable[..., object], query: Mapping[str, object]) -> object:
+        if "after" in query:  # So a short listing never queues behind long ones.
+            async with self._turns.take():
+                return await self._database.read(read, query, now_ms())
+        await self._follower.catch_up()
+        return await self._database.read(read, query, now_ms())
+
+    async def events(self, query: EventQuery) -> EventPage:
+        # One who follows along will hear soon enough, and must not keep the batches small.
+        if not ("after" in query and query.get("wait_s", 0) >= LONGEST_PAUSE_S):
+            await self._follower.catch_up()
+        return await self._feed.page(query)
+
+
+async def _answer(
+    respond: Callable[[Any], Awaitable[object]], body_type: Any, sender: str, body: bytes
+) -> object:
+    if sender != subjects.service("submit"):  # Which knows who may see what.
+        raise RotaError("denied", "history is served through the submit service")
+    return await respond(msgspec.json.decode(body, type=body_type))
 
 
 async def _prepare(database: Database) -> None:

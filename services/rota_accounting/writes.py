@@ -43,6 +43,7 @@ def record(connection: sa.Connection, batch: Batch) -> list[EventRow] | None:
 
     bulk.write(connection, "upsert", jobs, batch.jobs)
     bulk.write(connection, "update", jobs, batch.statuses)
+    bulk.write(connection, "update", jobs, batch.positions)
     _for_each(connection, _drop_steps(), batch.withdrawn)
     bulk.write(connection, "upsert", steps, batch.steps)
     bulk.write(connection, "upsert", spells, _spells(connection, batch))

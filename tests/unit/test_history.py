@@ -24,6 +24,7 @@ from rota.model.states import State
 from rota_accounting import migrations, schema, writes
 from rota_accounting.database import Database
 from rota_accounting.fold import Cursor, fold
+from rota_cli.sacct import fields
 
 
 @pytest.fixture
@@ -76,6 +77,17 @@ def test_where_batches_end_makes_no_difference(new_database, cuts):
             (8, "fit", "PENDING", "", 0),
         ]
         assert history.rows() == rows[1:]
+        kinds = [
+            "submitted",
+            "started",
+            "requeued",
+            "started",
+            "ended",
+            "requeued",
+            "started",
+            "ended",
+        ]
+        assert history.events(jobs=[7]) == [(7, kind) for kind in kinds]
 
 
 def test_a_batch_is_recorded_once(history):
@@ -171,6 +183,28 @@ def test_a_restored_array_does_not_hide_the_run_of_its_last_task(history):
     assert history.labels() == ["7_9", "7_[3-9]"]
 
 
+def test_an_array_that_shrinks_to_one_task_takes_its_place(history):
+    history.log(pending(7, array_id=7, tasks=((3, 9, 1),)))
+    history.log(running(7, array_id=7, tasks=((9, 9, 1),)))
+    assert history.labels() == ["7_9"]
+
+
+def test_each_column_of_sacct_asks_for_the_fields_that_it_reads(history):
+    history.log(pending(7), ended(7), pending(8, array_id=8, tasks=((1, 5, 1),)))
+    whole = history.rows()
+
+    def shown(name, rows):
+        lines = (fields.Line(r, step, fields.Style()) for r in rows for step in [None, *r["steps"]])
+        return list(map(fields.VALUES[name], lines))
+
+    for column in fields.COLUMNS.values():
+        narrow = [{name: row[name] for name in fields.needed([column])} for row in whole]
+        assert shown(column.name, narrow) == shown(column.name, whole), column.name
+    for name in whole[0]:
+        (page,) = history.pages({"since": 0, "steps": True, "fields": [name]})
+        assert list(map(msgspec.json.decode, page["rows"])) == [{name: row[name]} for row in whole]
+
+
 def test_long_listings_are_paged(history):
     wordy = replace(SPEC, comment="x" * 1024)
     history.log(*(pending(job, wordy if job < 700 else SPEC) for job in range(1, 1801)))
@@ -185,6 +219,7 @@ def test_long_listings_are_paged(history):
     "query",
     [
         {"after": "1.2"},
+        {"fields": ["id", "colour"]},
         {"after": "a.b.c.d.e"},
         {"nodes": "n[2"},
         {"jobs": [{"id": 1, "tasks": "9-1"}]},

@@ -37,6 +37,7 @@ class HistoryQuery(TypedDict, total=False):
     time_limit: Span
     duplicates: bool  # Also the runs before a requeue, and older jobs with the same id.
     steps: bool  # Fill in `HistoryRow.steps`.
+    fields: Texts  # Of HistoryRow. By default, all.
     after: Text
 
 
