@@ -72,7 +72,8 @@ def subject(letter: Letter) -> str:
             else f"Job_id={job.id}"
         )
         details = [f"{name} time {time}" for name, time in _times(letter).items()]
-        details += [job.state, f"ExitCode {job.exit_code}"] * ended
+        killed = job.state == State.FAILED and job.exit_signal
+        details += [job.state] * ended + [f"ExitCode {job.exit_code}"] * (ended and not killed)
     return _one_line(", ".join([f"Slurm {what} Name={job.name} {_WORDS[letter.kind]}", *details]))
 
 

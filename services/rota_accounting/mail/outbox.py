@@ -22,6 +22,7 @@ WHOLE_ARRAY = -1  # In place of `restarts`.
 PERCENTS = {"TIME_LIMIT_50": 50, "TIME_LIMIT_80": 80, "TIME_LIMIT_90": 90}
 MOST_DUE = 10_000
 _REMEMBERED_MS = 3_600_000
+_CERTAIN = mails.c.dependency == ""
 
 
 class Mail(NamedTuple):
@@ -92,8 +93,13 @@ def _foreseen(generation: int, move: Move, asked: set[str] | None) -> Iterator[M
 
 
 def due(connection: sa.Connection, now: int, most: int) -> list[Mail]:
-    select = sa.select(*(mails.c[name] for name in Mail._fields)).where(_is_due(now))
-    return [Mail(*row) for row in connection.execute(select.order_by(mails.c.due_at).limit(most))]
+    """Dependencies are looked at again and again, so they come after all else."""
+    select = sa.select(*(mails.c[name] for name in Mail._fields)).order_by(mails.c.due_at)
+    found: list[Mail] = []
+    for kind in (_CERTAIN, ~_CERTAIN):
+        rows = connection.execute(select.where(_is_due(now), kind).limit(most - len(found)))
+        found += (Mail(*row) for row in rows)
+    return found
 
 
 def settle(connection: sa.Connection, plans: Mapping[Mail, int | None], now: int) -> set[Mail]:
@@ -109,9 +115,10 @@ def settle(connection: sa.Connection, plans: Mapping[Mail, int | None], now: int
 
 def shed(connection: sa.Connection, now: int, keep: int) -> int:
     """Of the mails that are due, drop all but about the `keep` oldest. Returns how many."""
-    times = sa.select(mails.c.due_at).where(_is_due(now)).order_by(mails.c.due_at)
+    waiting = _is_due(now) & _CERTAIN if keep else _is_due(now)
+    times = sa.select(mails.c.due_at).where(waiting).order_by(mails.c.due_at)
     last = times.offset(keep).limit(1).scalar_subquery()
-    return connection.execute(mails.delete().where(_is_due(now), mails.c.due_at >= last)).rowcount
+    return connection.execute(mails.delete().where(waiting, mails.c.due_at >= last)).rowcount
 
 
 def sweep(connection: sa.Connection, now: int) -> None:

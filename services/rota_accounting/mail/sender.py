@@ -24,6 +24,8 @@ AT_ONCE = 16
 TIMEOUT_S = 120
 POLL_S = 0.5
 TIDY_S = 10
+_REST = 4  # After looking at mails that were all put off: so many times as long as that took.
+_PARTING_S = 2
 _INHERITED = ("PATH", "HOME", "LANG", "TZ", "ROTA_SOCKET")  # Others may hold passwords.
 _QUOTED_BYTES = 300
 
@@ -62,6 +64,7 @@ class Sender:
         if not self._site.mail_prog:
             await self._database.write(outbox.shed, now, 0)
             return False
+        began = time.monotonic()
         verdicts = await self._database.read(review.review, now, room)
         plans = {mail: it if isinstance(it, int) else None for mail, it in verdicts.items()}
         ours = await self._database.write(outbox.settle, plans, now)
@@ -70,6 +73,8 @@ class Sender:
                 task = programs.create_task(self._send(letter, self._site))
                 self._running.add(task)
                 task.add_done_callback(self._running.discard)
+        if all(plans.values()):
+            await asyncio.sleep(min(_REST * (time.monotonic() - began), POLL_S))
         return len(verdicts) == room
 
     async def _tidy(self) -> None:
@@ -87,8 +92,9 @@ class Sender:
             trouble = await _call(command, environment | letters.variables(letter, site))
         except (OSError, ValueError) as error:
             trouble = str(error)
-        if trouble and trouble != self._last_trouble:
-            log.warning("%s sent no mail for job %d: %s", site.mail_prog, letter.job.id, trouble)
+        if trouble:
+            level = logging.DEBUG if trouble == self._last_trouble else logging.WARNING
+            log.log(level, "MailProg sent no mail: %s", trouble, extra={"job": letter.job.id})
         self._last_trouble = trouble
 
 
@@ -108,8 +114,14 @@ async def _call(command: Sequence[str], environment: Mapping[str, str]) -> str:
         try:
             status = await asyncio.wait_for(process.wait(), TIMEOUT_S)
         except TimeoutError:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
             return f"it was killed after {TIMEOUT_S} s"
+        except asyncio.CancelledError:  # The service is stopping.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), _PARTING_S)
+            raise
+        finally:
+            if process.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
         said = os.pread(errors.fileno(), _QUOTED_BYTES, 0).decode(errors="replace").strip()
     return f"exit status {status}, {said!r}" if status else ""

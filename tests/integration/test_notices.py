@@ -1,0 +1,127 @@
+"""How a real cluster tells of its jobs: by events, live and replayed, and by mail."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import Cluster, until
+from rota.errors import RotaError
+
+SITE = """DefMemPerCPU=1
+KillWait=1
+PrivateData=jobs
+MailProg={}
+NodeName=n1 CPUs=8 RealMemory=100
+PartitionName=p Nodes=ALL Default=YES
+"""
+MAIL_PROG = """#!/bin/sh
+test "$3" = stuck && exec sleep 600
+echo "$1|$2|$3|$SLURM_JOB_STATE" >> "$SLURM_JOB_WORK_DIR/mail.$SLURM_JOB_ID"
+"""
+TWICE = 'test "$SLURM_RESTART_COUNT" && exit 3; sleep 600'
+
+
+@pytest.fixture(scope="module")
+def own_cluster(tmp_path_factory):
+    program = tmp_path_factory.mktemp("mail") / "mail"
+    program.write_text(MAIL_PROG)
+    program.chmod(0o755)
+    with Cluster(SITE.format(program), "--schedulers 1") as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def one(own_cluster):
+    yield own_cluster
+    own_cluster.clear()
+    assert "Traceback" not in own_cluster.logs()
+
+
+def follow(cluster, after, count, **query):
+    events = []
+    for _ in range(count + 6):
+        page = cluster.client.call("events", {"after": after, "wait_s": 10} | query)
+        events, after = events + page["events"], page["cursor"]
+        if len(events) >= count:
+            break
+    return events
+
+
+def test_a_life_is_replayed_from_a_cursor(one):
+    before = one.client.call("events")["cursor"]
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(follow, one, before, 5)
+        job = one.start(wrap=TWICE)
+        one.out(f"scontrol requeue {job}")
+    events = waiting.result()
+    assert [(e["job_id"], e["kind"], e["state"], e["exit_code"]) for e in events] == [
+        (job, "submitted", "PENDING", None),
+        (job, "started", "RUNNING", None),
+        (job, "requeued", "PENDING", None),
+        (job, "started", "RUNNING", None),
+        (job, "ended", "FAILED", 3),
+    ]
+    assert follow(one, events[1]["cursor"], 3) == events[2:]
+    assert follow(one, "oldest", 5, jobs=[job]) == events
+
+
+@pytest.mark.parametrize(("after", "code"), [("soon", "invalid"), ("e" + "1" * 16, "not_found")])
+def test_a_cursor_that_names_no_place_is_refused(one, after, code):
+    with pytest.raises(RotaError) as refusal:
+        one.client.call("events", {"after": after})
+    assert refusal.value.code == code
+
+
+def test_private_data_hides_the_events_of_others(one, users):
+    ask = "import json; from rota.client.local import LocalClient as C; "
+    ask += "print(json.dumps(C().call('events', {'after': 'oldest'})))"
+    own, _ = (one.submit("-H", user=user) for user in users)
+    page = json.loads(one.out(["python", "-c", ask], user=users[0]))
+    assert [event["job_id"] for event in page["events"]] == [own]
+
+
+def test_a_restore_keeps_cursors_and_ends_the_jobs_that_it_drops(one):
+    kept = one.start()
+    cursor = one.client.call("events")["cursor"]
+    one.out("rota backup backup")
+    dropped = one.submit("-H")
+    one.out("rota restore --force backup")
+    one.out(f"scancel {kept}")
+    assert [(event["job_id"], event["kind"]) for event in follow(one, cursor, 3)] == [
+        (dropped, "submitted"),
+        (dropped, "ended"),
+        (kept, "ended"),
+    ]
+
+
+def test_mail_goes_out_beside_a_program_that_hangs(one):
+    one.submit("--mail-type=BEGIN --mail-user=stuck", "true")
+    job = one.start("-J fit --mail-type=ALL --mail-user=ann@example.org", TWICE)
+    child = one.submit(f"--mail-type=ALL --mail-user=bob -J next -d afterok:{job}")
+    one.out(f"scontrol requeue {job}")
+    until(lambda: len(one.read(f"mail.{job}")), 4, timeout=60)
+    mails = sorted(line.split("|") for line in one.read(f"mail.{job}"))
+    assert [(flag, text.partition(",")[0], to, state) for flag, text, to, state in mails] == [
+        ("-s", f"Slurm Job_id={job} Name=fit {word}", "ann@example.org", state)
+        for word, state in [
+            *[("Began", "RUNNING")] * 2,
+            ("Failed", "FAILED"),
+            ("Requeued", "PENDING"),
+        ]
+    ]
+    assert until(lambda: one.read(f"mail.{child}")) == [
+        f"-s|Slurm Job_id={child} Name=next Invalid dependency|bob|PENDING"
+    ]
+
+
+def test_a_service_with_history_days_forgets(one):
+    """Last, as it takes the others' history with it."""
+    cursor = one.client.call("events")["cursor"]
+    done, waiting = one.submit(wrap="true"), one.submit("-H")
+    one.finish(done)
+    assert one.lines(f"sacct -nXP -o JobID -j {done}") == [str(done)]
+    with one.extra("accounting", "accounting-1", history_days=1e-6):
+        until(lambda: one.lines(f"sacct -nXP -o JobID -j {done},{waiting}"), [str(waiting)])
+    with pytest.raises(RotaError, match="older than the events that are kept"):
+        one.client.call("events", {"after": cursor})

@@ -1,0 +1,183 @@
+"""Job events in a real database of each kind: cursors, retention, backups and the migration."""
+
+import asyncio
+import random
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+from msgspec.structs import replace
+
+from histories import SPEC, History, ended, pending, running
+from rota.errors import RotaError
+from rota.model.job import Owner
+from rota.model.states import State
+from rota_accounting import migrations, retention, schema
+from rota_accounting.database import Database
+from rota_backup import history as backups
+from rota_backup.archive import Rows
+
+BOBS = replace(SPEC, owner=Owner(2, 2, "bob", "lab"))
+RELEASED = (Path(__file__).parent / "history-1.sql").read_text()
+
+
+@pytest.fixture
+def history(new_database):
+    with Database(new_database()) as database:
+        yield History(database)
+
+
+@pytest.fixture
+def other(new_database):
+    with Database(new_database()) as database:
+        yield History(database)
+
+
+def assert_gone(history, cursor):
+    with pytest.raises(RotaError) as refusal:
+        history.replay(after=cursor)
+    assert refusal.value.code == "not_found"
+
+
+def backup_of(history):
+    frames = []
+    history.read(backups.dump, frames.append)
+    return frames
+
+
+def test_a_reader_that_comes_and_goes_gets_each_event_once(history):
+    dice, cursor, seen = random.Random(1), history.replay()["cursor"], []
+    for job in range(1, 13):
+        history.log_at(50, pending(job, dice.choice([SPEC, BOBS])))  # The clock stands still.
+        history.log_at(40, ended(job))
+        page = history.replay(after=cursor, limit=dice.randint(1, 3))
+        seen, cursor = seen + page["events"], page["cursor"]
+    seen += history.replay(after=cursor)["events"]
+    assert [(event["job_id"], event["kind"]) for event in seen] == [
+        (job, kind) for job in range(1, 13) for kind in ("submitted", "ended")
+    ]
+    cursors = [event["cursor"] for event in seen]
+    assert cursors == sorted(set(cursors))
+    bobs = history.replay(after="oldest", uids=[2])["events"]
+    assert bobs == [event for event in seen if event["user"] == "bob"]
+    assert [event["previous"] for event in bobs[1:]] == [event["cursor"] for event in bobs[:-1]]
+
+
+def test_an_array_is_submitted_once_and_its_tasks_start_singly(history):
+    task = {"array_id": 7, "tasks": ((1, 1, 1),)}
+    history.log(pending(7, array_id=7, tasks=((1, 9, 1),)), pending(8))
+    history.log(
+        pending(7, None, array_id=7, tasks=((2, 9, 1),)), replace(running(9, **task), spec=SPEC)
+    )
+    history.log(ended(9, **task))
+    assert history.events(jobs=[7]) == [(7, "submitted"), (9, "started"), (9, "ended")]
+    assert history.events(jobs=[9]) == [(9, "started"), (9, "ended")]
+    assert history.events(uids=[]) == []
+
+
+def test_jobs_that_were_lost_with_redis_end(history):
+    history.log(pending(7), running(7), pending(8))
+    cursor = history.replay()["cursor"]
+    history.open("second")
+    lost = history.replay(after=cursor)["events"]
+    assert [(e["job_id"], e["kind"], e["state"]) for e in lost] == [
+        (7, "ended", "NODE_FAIL"),
+        (8, "ended", "CANCELLED"),
+    ]
+
+
+def test_old_history_goes_in_batches_and_old_cursors_say_so(history, monkeypatch):
+    monkeypatch.setattr(retention, "ROWS_AT_ONCE", 4)
+    beginning = history.replay()["cursor"]
+    history.log_at(100, pending(1, BOBS), running(1), *map(pending, range(2, 12)))
+    halfway = history.replay()["cursor"]
+    history.log_at(300, *map(ended, range(2, 12)))
+    up_to_date, before = history.replay()["cursor"], backup_of(history)
+    history.log_at(500, pending(12))
+
+    assert history.write(retention.forget, 400_000)
+    assert len(history.labels()) == 8
+    while history.write(retention.forget, 400_000):
+        pass
+    assert history.labels() == ["1", "12"]
+    steps = sa.select(schema.steps.c.id)
+    assert history.read(lambda connection: connection.scalars(steps).all()) == [1]
+    assert history.events() == history.events(up_to_date) == [(12, "submitted")]
+    history.write(backups.merge, before, "first")
+    assert_gone(history, beginning)
+    assert_gone(history, halfway)
+
+    history.log_at(600, ended(1))  # A subscriber that has been away since the start is told.
+    assert history.replay(after=up_to_date, uids=[2])["events"][0]["previous"] > halfway
+
+
+def test_cursors_survive_a_move_to_another_database(history, other):
+    beginning = history.replay()["cursor"]
+    history.log(pending(7))
+    cursor = history.replay()["cursor"]
+    history.log(running(7))
+    frames = backup_of(history)
+    history.log(ended(7))
+    assert_gone(other, beginning)
+
+    for _ in range(2):
+        other.write(backups.merge, frames, "first")
+    assert other.events(beginning) == [(7, "submitted"), (7, "started")]
+    assert other.events(cursor) == [(7, "started")]
+    assert_gone(other, history.replay()["cursor"])
+
+
+def create_released(connection):
+    binary = "BYTEA" if connection.dialect.name == "postgresql" else "BLOB"
+    for statement in RELEASED.replace("BLOB", binary).split(";")[:-1]:
+        connection.exec_driver_sql(statement)
+
+
+def assert_goes_on(history):
+    assert [(r["name"], r["state"], r["exit_code"], len(r["steps"])) for r in history.rows()] == [
+        ("done", "FAILED", 3, 1),
+        ("waits", "PENDING", 0, 0),
+    ]
+    history.log(running(8), ended(8, State.TIMEOUT), pending(9))
+    assert history.events() == [(8, "started"), (8, "ended"), (9, "submitted")]
+    assert history.replay(after="oldest")["events"][0]["name"] == "waits"
+
+
+def shape(connection):
+    look = sa.inspect(connection)
+    return {
+        table: (
+            [(c["name"], str(c["type"]), c["nullable"]) for c in look.get_columns(table)],
+            sorted((index["name"], index["column_names"]) for index in look.get_indexes(table)),
+        )
+        for table in look.get_table_names()
+    }
+
+
+def test_version_1_is_migrated_whole_or_not_at_all(new_database, other):
+    def interrupted(connection):
+        migrations.prepare(connection)
+        raise KeyError
+
+    url = new_database()
+    with Database(url) as database:
+        asyncio.run(database.write(create_released))
+        with pytest.raises(KeyError):
+            asyncio.run(database.write(interrupted))
+        history = History(database)
+        history.write(migrations.prepare)
+        assert history.cursor.seq == 4
+        assert history.read(shape) == other.read(shape)
+        assert_goes_on(history)
+
+
+def test_a_backup_of_version_1_is_restored(history):
+    with sa.create_engine("sqlite://").begin() as connection:
+        create_released(connection)
+        found = {
+            table: connection.exec_driver_sql(f"SELECT * FROM {table}")
+            for table in ("generations", "jobs", "steps", "node_spells")
+        }
+        frames = [Rows(table, [*rows.keys()], [*map(tuple, rows)]) for table, rows in found.items()]
+    history.write(backups.merge, frames, "first")
+    assert_goes_on(history)

@@ -1,0 +1,132 @@
+"""Which mails a history calls for, and their words. The subjects are those of Slurm 22.05."""
+
+import asyncio
+
+import pytest
+from msgspec.structs import replace
+
+from histories import SPEC, History, ended, pending, running
+from rota.model.job import Dependency, Term
+from rota.model.site import Site
+from rota.model.states import State
+from rota_accounting.database import Database
+from rota_accounting.mail import letters, outbox, review, sender
+
+ALL = "INVALID_DEPEND,BEGIN,END,FAIL,REQUEUE"
+
+
+@pytest.fixture
+def history(new_database):
+    with Database(new_database()) as database:
+        yield History(database)
+
+
+def asking(types, **more):
+    return replace(SPEC, mail_type=types, **more)
+
+
+def take(history, second=400):
+    verdicts = history.read(review.review, second * 1000, 100)
+    plans = {mail: it if isinstance(it, int) else None for mail, it in verdicts.items()}
+    ours = history.write(outbox.settle, plans, second * 1000)
+    assert not history.write(outbox.settle, plans, second * 1000)  # As a second service would.
+    return [it for mail, it in verdicts.items() if mail in ours and isinstance(it, letters.Letter)]
+
+
+def subjects(history, second=400):
+    return sorted(
+        letters.subject(letter).removeprefix("Slurm ") for letter in take(history, second)
+    )
+
+
+def test_ends(history):
+    ends = [
+        (ALL, State.COMPLETED, {}),
+        (ALL, State.FAILED, {"exit_code": 3}),
+        ("FAIL", State.FAILED, {"exit_signal": 9}),
+        ("END", State.FAILED, {"exit_code": 3}),
+        ("FAIL,TIME_LIMIT", State.TIMEOUT, {}),
+        ("FAIL", State.CANCELLED, {}),
+        ("BEGIN", State.FAILED, {}),
+        ("", State.FAILED, {}),
+    ]
+    for job, (types, state, more) in enumerate(ends, 1):
+        history.log(pending(job, asking(types)), ended(job, state, **more))
+    assert subjects(history) == [
+        "Job_id=1 Name=fit Ended, Run time 00:01:40, COMPLETED, ExitCode 0",
+        "Job_id=2 Name=fit Failed, Run time 00:01:40, FAILED, ExitCode 3",
+        "Job_id=3 Name=fit Failed, Run time 00:01:40, FAILED",
+        "Job_id=4 Name=fit Ended, Run time 00:01:40, FAILED, ExitCode 3",
+        "Job_id=5 Name=fit Failed, Run time 00:01:40, TIMEOUT, ExitCode 0",
+        "Job_id=5 Name=fit Reached time limit, Run time 00:01:40",
+    ]
+    assert subjects(history) == []
+
+
+def test_parts_of_the_time_limit(history):
+    history.log(pending(7, asking("TIME_LIMIT_90,TIME_LIMIT_80,TIME_LIMIT_50")), running(7))
+    assert subjects(history, 1999) == []
+    assert subjects(history, 2000) == [
+        "Job_id=7 Name=fit Reached 50% of time limit, Run time 00:30:00"
+    ]
+    history.log(running(7, state=State.COMPLETED, ended_at=2_500_000))
+    assert subjects(history, 9000) == []
+
+
+def test_an_array_is_one_job_unless_its_tasks_are_asked_for(history):
+    def task(event, job, index, array, spec, **more):
+        return replace(event(job, array_id=array, tasks=((index, index, 1),), **more), spec=spec)
+
+    whole, singly = asking(ALL), asking("END,ARRAY_TASKS")
+    history.log(pending(7, whole, array_id=7, tasks=((0, 1, 1),)))
+    history.log(task(running, 8, 0, 7, whole), task(ended, 8, 0, 7, None))
+    history.log(
+        pending(10, singly, array_id=10, tasks=((0, 1, 1),)), task(ended, 11, 0, 10, singly)
+    )
+    assert subjects(history) == [
+        "Array Summary Job_id=7_* (7) Name=fit Began",
+        "Array Task Job_id=10_0 (11) Name=fit Ended, Run time 00:01:40, COMPLETED, ExitCode 0",
+    ]
+    history.log(task(running, 7, 1, 7, None))
+    history.log(task(ended, 7, 1, 7, None, state=State.FAILED, exit_code=2))
+    assert subjects(history) == [
+        "Array Summary Job_id=7_* (7) Name=fit Failed, Mixed, ExitCode [0-2]"
+    ]
+
+
+def test_a_dependency_that_can_no_longer_be_met(history):
+    after_ok = Dependency((Term("afterok", 7),))
+    history.log(pending(7), pending(8, asking(ALL), dependency=after_ok))
+    assert subjects(history) == []
+    history.log(ended(7, State.FAILED))
+    assert subjects(history, 800) == ["Job_id=8 Name=fit Invalid dependency"]
+    history.log(pending(8, None, dependency=after_ok, hold="JobHeldUser"))
+    assert subjects(history, 1600) == []
+
+
+def test_users_text_is_neither_an_option_nor_a_header(history):
+    history.log(pending(7, asking("END", name="a\r\nBcc: eve", mail_user="ann, b@c.org")), ended(7))
+    (letter,) = take(history)
+    site = Site(mail_domain="example.org")
+    assert "Name=a  Bcc: eve Ended" in letters.subject(letter)
+    assert letters.variables(letter, site)["SLURM_JOB_NAME"] == "a  Bcc: eve"
+    assert letters.address(letter, site) == "ann@example.org,b@c.org"
+    for given in ("-oQ/tmp", "ann,-X", "|true", "/tmp/file", "a\nBcc: eve", "ann -c eve", ","):
+        with pytest.raises(ValueError, match="not a mail address"):
+            letters.address(letter._replace(job=replace(letter.job, mail_user=given)), site)
+
+
+def test_the_queue_is_bounded(history):
+    for job in range(1, 6):
+        history.log(pending(job, asking("BEGIN")), running(job))
+    assert history.write(outbox.shed, 400_000, 2) == 3
+    assert [letter.job.id for letter in take(history)] == [1, 2]
+
+
+def test_a_program_has_a_deadline(monkeypatch):
+    def trouble(script):
+        return asyncio.run(sender._call(["/bin/sh", "-c", script], {}))
+
+    assert trouble("echo no relay >&2; exit 4") == "exit status 4, 'no relay'"
+    monkeypatch.setattr(sender, "TIMEOUT_S", 0.05)
+    assert "killed" in trouble("sleep 600")
