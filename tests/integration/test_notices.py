@@ -1,11 +1,15 @@
 """How a real cluster tells of its jobs: by events, live and replayed, and by mail."""
 
+import asyncio
 import json
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
+import nats
 import pytest
 
 from harness import Cluster, until
+from rota.bus import subjects
 from rota.errors import RotaError
 
 SITE = """DefMemPerCPU=1
@@ -27,7 +31,7 @@ def own_cluster(tmp_path_factory):
     program = tmp_path_factory.mktemp("mail") / "mail"
     program.write_text(MAIL_PROG)
     program.chmod(0o755)
-    with Cluster(SITE.format(program), "--schedulers 1") as cluster:
+    with Cluster(SITE.format(program), "--schedulers 1 --publisher ci=daemon") as cluster:
         yield cluster
 
 
@@ -78,7 +82,31 @@ def test_private_data_hides_the_events_of_others(one, users):
     ask += "print(json.dumps(C().call('events', {'after': 'oldest'})))"
     own, _ = (one.submit("-H", user=user) for user in users)
     page = json.loads(one.out(["python", "-c", ask], user=users[0]))
-    assert [event["job_id"] for event in page["events"]] == [own]
+    assert {event["user"] for event in page["events"]} == {"daemon"}
+    assert page["events"][-1]["job_id"] == own
+
+
+def test_what_is_published_is_what_is_replayed(one, users):
+    login = tomllib.loads((one.dir / "etc" / "publisher-ci.toml").read_text())
+
+    async def listen():
+        bus = await nats.connect(
+            login["nats_urls"], user=login["nats_user"], password=login["nats_password"]
+        )
+        subscription = await bus.subscribe(subjects.events("daemon"))
+        await bus.flush(30)
+        one.submit(wrap="true")
+        job = one.submit(wrap="echo secret", user=users[0], env={"TOKEN": "secret"})
+        heard = []
+        while len(heard) < 3:
+            event = json.loads((await subscription.next_msg(60)).data)
+            heard += [event] * (event["job_id"] >= job - 1)
+        await bus.close()
+        return job, heard
+
+    job, heard = asyncio.run(listen())
+    assert heard == follow(one, "oldest", 3, jobs=[job])
+    assert "secret" not in json.dumps(heard)
 
 
 def test_a_restore_keeps_cursors_and_ends_the_jobs_that_it_drops(one):
