@@ -22,7 +22,7 @@ from rota_cli.rota.arguments import DIRECTORY
 
 T = TypeVar("T")
 
-_WHERE = "Without --dir or $ROTA_DIR: your own `rota up` cluster, or else that of rota.toml."
+_WHERE = "Without --dir or $ROTA_DIR: your own `rota up` cluster, or else that of /etc/rota."
 _MOST_LISTED = 20
 _FATES = {
     Fate.RUNNING: "Still running",

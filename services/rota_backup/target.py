@@ -10,6 +10,7 @@ import redis.exceptions
 import sqlalchemy as sa
 import tenacity
 
+from rota.bus import subjects
 from rota.errors import RotaError
 from rota.service.settings import DEFAULT_FILE, Settings, load_settings
 from rota.store import keys
@@ -31,7 +32,7 @@ def find(directory: str | None) -> tuple[str, Settings]:
     """What to call the cluster, and its settings. It never guesses at a Redis."""
     home = Home(directory)
     named = directory or os.environ.get("ROTA_DIR")
-    if not named and _names_a_redis(settings := load_settings()) and "ROTA_CONFIG" in os.environ:
+    if not named and "ROTA_CONFIG" in os.environ and _names_a_redis(settings := load_settings()):
         return f"the cluster of {os.environ['ROTA_CONFIG']}", settings
     try:
         blueprint = home.blueprint()
@@ -41,10 +42,8 @@ def find(directory: str | None) -> tuple[str, Settings]:
         ) from None
     if blueprint and any(one.process() for one in home.processes()):
         return f"the cluster in {home.path}", roster.shared_settings(home, blueprint)
-    if not named:
-        source = os.environ.get("ROTA_CONFIG") or (DEFAULT_FILE.exists() and DEFAULT_FILE)
-        if source or _names_a_redis(settings):
-            return f"the cluster of {source or 'the ROTA_* variables'}", settings
+    if not named and (configured := _configured()):
+        return configured
     start = f"rota up --detach --dir {shlex.quote(str(home.path))}"
     if blueprint:
         problem = f"the cluster in {home.path} is down: start it with `{start}`"
@@ -53,6 +52,20 @@ def find(directory: str | None) -> tuple[str, Settings]:
             f"there is no cluster in {home.path}: start one with `{start} --config slurm.conf`"
         )
     raise RotaError("not_found", f"{problem}, and run this again")
+
+
+def _configured() -> tuple[str, Settings] | None:
+    """On a host that `rota init` has set up, rota.toml is the agent's."""
+    files = (DEFAULT_FILE.with_name("accounting.toml"), DEFAULT_FILE)
+    source = os.environ.get("ROTA_CONFIG") or next(map(str, filter(os.path.exists, files)), "")
+    settings = load_settings({**os.environ, "ROTA_CONFIG": source} if source else os.environ)
+    if _names_a_redis(settings):
+        return f"the cluster of {source or 'the ROTA_* variables'}", settings
+    if subjects.host_name(settings.nats_user):
+        raise RotaError(
+            "not_found", f"{source} is an agent's: run this on a control host that runs accounting"
+        )
+    return (f"the cluster of {source}", settings) if source else None
 
 
 def _names_a_redis(settings: Settings) -> bool:

@@ -3,16 +3,19 @@
 import gzip
 import os
 import stat
+import subprocess
 from collections import Counter
+from pathlib import Path
 
 import msgspec
 import pytest
 
 from harness import Cluster, until
 from histories import put_policy
+from rota.errors import RotaError
 from rota.model.policy import Association, Qos, Reservation
 from rota.store import keys
-from rota_backup import archive
+from rota_backup import archive, target
 
 ONE_NODE = "ClusterName=test\nKillWait=1\nDefMemPerCPU=1\nNodeName=n1 CPUs=8 RealMemory=100\n"
 ONE_NODE += "PartitionName=batch Nodes=ALL Default=YES\n"
@@ -264,3 +267,38 @@ def test_another_database_is_not_taken_for_the_history(one):
     env = {"ROTA_DIR": "", "ROTA_CONFIG": "rota.toml"}
     one.refuses("rota backup backup", "not the database that accounting writes to", env=env)
     assert not [name for name in os.listdir(one.cwd) if "backup" in name]
+
+
+def test_on_a_site_the_settings_are_those_of_accounting(tmp_path, monkeypatch):
+    monkeypatch.setattr(target, "DEFAULT_FILE", tmp_path / "rota.toml")
+    monkeypatch.delenv("ROTA_CONFIG", raising=False)
+    (tmp_path / "rota.toml").write_text('nats_user = "host:n1"')
+    with pytest.raises(RotaError, match="run this on a control host"):
+        target._configured()
+    (tmp_path / "accounting.toml").write_text('redis_url = "redis://127.0.0.1:1"')
+    assert target._configured()[1].redis_url == "redis://127.0.0.1:1"
+
+
+def test_a_backup_of_the_first_release_is_restored(one, tmp_path):
+    source = subprocess.run(
+        ["git", "archive", "008d6d5"], cwd=Path(__file__).parents[2], capture_output=True
+    )
+    if source.returncode:
+        pytest.skip("this checkout lacks the history")
+    subprocess.run(["tar", "-x"], cwd=tmp_path, input=source.stdout, check=True)
+    released = {"PYTHONPATH": f"{tmp_path}/shared:{tmp_path}/services"}
+    with Cluster(ONE_NODE, "--schedulers 1", env=released) as old:
+        old.finish(done := old.submit("-J released", "exit 3"))
+        held = old.submit(f"-H -J released -D {one.cwd}", "echo resumed")
+        old.out(f"rota backup {one.cwd}/backup", env=released)
+    assert b"job_events" not in gzip.decompress(
+        (one.cwd / "backup").read_bytes().split(b"\n", 1)[1]
+    )
+
+    one.out("rota restore backup")
+    cursor = one.client.call("events")["cursor"]
+    one.out(f"scontrol release {held}")
+    assert one.output(held) == ["resumed"]
+    assert history(one, "-X --name released") == [f"{done}|FAILED", f"{held}|COMPLETED"]
+    events = one.client.call("events", {"after": cursor})["events"]
+    assert [event["kind"] for event in events] == ["started", "ended"]
