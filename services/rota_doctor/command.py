@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import logging
 import os
 import shlex
+import signal
 from collections.abc import Iterator
 from pathlib import Path
 from typing import get_args
@@ -30,6 +32,8 @@ PARSER = Parser(
 
 def main(words: list[str]) -> int:
     values = parse(PARSER, words)
+    signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # A server that refuses us hangs up.
+    logging.disable()  # What the libraries would log is in the findings.
     topics = get_args(Topic)
     findings = sorted(dict.fromkeys(_examine(values)), key=lambda one: topics.index(one.topic))
     failures = sum(one.status == "fail" for one in findings)

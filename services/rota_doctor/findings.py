@@ -6,7 +6,9 @@ from typing import Literal, NamedTuple
 from rota.bus import subjects
 from rota.service.settings import Settings
 
-Topic = Literal["configuration", "permissions", "nats", "redis", "database", "cluster", "clock"]
+Topic = Literal[
+    "configuration", "permissions", "nats", "redis", "database", "web", "cluster", "clock"
+]
 
 _STORE_USERS = {"submit", "tracker", "watchdog", "scheduler", "accounting"}
 

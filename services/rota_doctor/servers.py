@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import nats.errors
 import redis.exceptions
+import tenacity
 from nats.aio.client import Client
 
 from rota.bus import permissions, subjects
@@ -27,6 +28,14 @@ _RELOAD = f"{_SAME}, and reload rota-nats"
 _FOREIGN = f"{subjects.inbox(subjects.service('nobody'))}.doctor"  # Nothing is sent to it.
 _DURABLE = {"maxmemory-policy": "noeviction", "appendonly": "yes", "appendfsync": "always"}
 
+# The store's own deadlines are a service's, which a first TLS handshake on a busy host can miss.
+_patiently = tenacity.retry(
+    retry=tenacity.retry_if_exception(lambda e: isinstance(e, RotaError) and e.retryable),
+    wait=tenacity.wait_fixed(0.3),
+    stop=tenacity.stop_after_attempt(4),
+    reraise=True,
+)
+
 
 async def check(profile: Profile) -> list[Finding]:
     settings = profile.settings
@@ -39,6 +48,8 @@ async def check(profile: Profile) -> list[Finding]:
         checks += [*(_sentinel(settings, at) for at in settings.redis_sentinels), _redis(settings)]
     if profile.role == "accounting" and not settings.database_url.startswith("sqlite"):
         checks.append(_database(settings))
+    if profile.role == "web":
+        checks.append(_web(settings.web_listen))
 
     async def collect(findings: AsyncIterator[Finding]) -> list[Finding]:
         return [finding async for finding in findings]
@@ -107,7 +118,7 @@ async def _sentinel(settings: Settings, where: str) -> AsyncIterator[Finding]:
     try:
         link = Link(f"{scheme}://{where}", password, settings.tls_ca)
         try:
-            await link.execute(("SENTINEL", "CKQUORUM", settings.redis_service))
+            await _patiently(link.execute)(("SENTINEL", "CKQUORUM", settings.redis_service))
         finally:
             await link.close()
     except RotaError as error:
@@ -123,7 +134,7 @@ async def _redis(settings: Settings) -> AsyncIterator[Finding]:
     try:
         store = Store(settings)
         try:
-            info = await store.info("default")
+            info = await _patiently(store.info)("default")
             found = {}
             with contextlib.suppress(redis.exceptions.ResponseError):  # CONFIG may be disabled.
                 found = as_dict((await store.execute(("CONFIG", "GET", *_DURABLE)))[0])
@@ -149,6 +160,18 @@ async def _redis(settings: Settings) -> AsyncIterator[Finding]:
 def _redis_failure(server: str, error: Exception) -> Finding:
     secrets_differ = any(word in str(error).lower() for word in ("password", "auth", "certificate"))
     return fail("redis", f"{server}: {error}", _SAME if secrets_differ else _REACH)
+
+
+async def _web(address: str) -> AsyncIterator[Finding]:
+    host, _, port = address.rpartition(":")
+    try:
+        async with asyncio.timeout(_PATIENCE_S):
+            _, writer = await asyncio.open_connection(host.strip("[]"), int(port))
+    except (OSError, OverflowError, UnicodeError):
+        yield fail("web", f"nothing listens on {address}", "start rota-web, and see its log")
+    else:
+        writer.close()
+        yield ok("web", f"the web service listens on {address}")
 
 
 async def _database(settings: Settings) -> AsyncIterator[Finding]:

@@ -39,7 +39,7 @@ def altered(cluster):
 def test_a_sound_cluster_passes_once_its_env_is_sourced(cluster):
     report = cluster.out(["env", "-i", "/bin/sh", "-c", f". {cluster.dir}/env; rota doctor"])
     passed = {line.split()[1] for line in report.splitlines() if line.startswith("ok")}
-    assert passed == {"configuration", "permissions", "nats", "redis", "cluster", "clock"}
+    assert passed == {"configuration", "permissions", "nats", "redis", "web", "cluster", "clock"}
 
 
 def test_a_user_gets_the_checks_that_need_no_secret(cluster, users):

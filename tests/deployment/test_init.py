@@ -1,6 +1,7 @@
 """What `rota init` writes, and what it refuses. test_site.py runs the result."""
 
 import json
+import re
 import shlex
 import shutil
 import stat
@@ -8,8 +9,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
-from deployment.machines import UNITS
+from deployment.machines import ROOT, UNITS
 from harness import SMALL_SITE
 from rota.errors import RotaError
 from rota.service.settings import load_settings
@@ -68,6 +70,17 @@ def test_each_file_has_only_its_own_secrets_and_is_closed_to_others():
         p.name for p in Path("site/hosts/ctl1").iterdir() if p.stat().st_mode & 0o77 == 0o40
     }
     assert for_the_group == set(hosts.READ_BY_SERVICES)
+
+
+def test_a_deleted_secret_is_made_anew():
+    run(FIRST)
+    kept = secrets()
+    old = kept.pop("token")
+    Path("site/secrets.json").write_text(json.dumps(kept))
+    run()
+    key = load_settings({"ROTA_CONFIG": "site/hosts/ctl1/submit.toml"}).token_key
+    assert key != old
+    assert secrets() == kept | {"token": key}
 
 
 def test_revoking_voids_those_secrets_and_no_other():
@@ -140,6 +153,21 @@ def test_a_refusal_names_its_cause_and_changes_nothing(options, complaint):
         run(options)
     assert complaint in str(refusal.value)
     assert written() == before
+
+
+def test_the_compose_file_runs_what_its_own_init_writes():
+    shutil.copy(ROOT / "deploy/compose/slurm.conf", ".")
+    services = yaml.safe_load((ROOT / "deploy/compose/compose.yaml").read_text())["services"]
+    assert init.main(services.pop("init")["command"].split()[2:]) == 0
+    used = set()
+    for service in services.values():
+        if "volumes" in service:
+            etc = Path(service["volumes"][0].partition(":")[0])
+            assert service.get("hostname") == etc.name or service["network_mode"].endswith(etc.name)
+            (name,) = re.findall(r"/etc/rota/([\w.]+)", str(service)) or ["rota.toml"]
+            used.add(etc / name)
+    files = {path for path in Path("site/hosts").glob("*/*") if path.suffix in (".toml", ".conf")}
+    assert used == {path for path in files if path.name != "slurm.conf"}
 
 
 def test_systemd_finds_no_fault_in_the_units():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 from contextlib import suppress
 
@@ -12,10 +13,17 @@ from deployment.machines import UNITS, Machines
 from harness import until
 
 CONTROL, NODES = ("ctl1", "ctl2", "ctl3"), ("n1", "n2")
-SITE = "NodeName={} CPUs=1 RealMemory=100\nPartitionName=p Nodes=ALL Default=YES\n"
+SITE = (
+    "NodeName={} CPUs=1 RealMemory=100\nPartitionName=p Nodes=ALL Default=YES\nPrivateData=jobs\n"
+)
 SERVERS, SERVICES = ("redis", "sentinel", "nats"), ("submit", "tracker", "watchdog", "web")
 DENIED = "Access/permission denied"
 PATIENCE_S = 120
+PUBLISH = """
+import os, rota
+with rota.Client(config="site/publishers/ci/rota.toml") as client:
+    print(client.submit("#!/bin/sh\\nid -un", user="ada", chdir=os.getcwd()))
+"""
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -31,13 +39,14 @@ class Site(Machines):
         self.init("--config slurm.conf --control ctl[1-3] --login login --settings site.toml")
         self.install(*CONTROL, "login", "n1")
         self.settles(nodes=1)
+        until(lambda: self.findings("ctl1"), [], PATIENCE_S)
 
     def init(self, options=""):
         return self.out("login", f"set -f; rota init --dir site {options}")
 
     def copy(self, *hosts):
         for host in hosts:
-            self.out(host, f"cp -aT site/hosts/{host} /etc/rota; chown -R root:rota /etc/rota")
+            self.out(host, f"chown -R :rota site/hosts/{host}; cp -aT site/hosts/{host} /etc/rota")
 
     def install(self, *hosts):
         for host in hosts:
@@ -50,6 +59,9 @@ class Site(Machines):
         self.copy(*CONTROL)
         for host in CONTROL:
             self.out(host, "systemctl reload rota-nats")
+
+    def pids(self):
+        return [self.out(host, "systemctl show -p MainPID 'rota-*'") for host in CONTROL]
 
     def settles(self, nodes):
         def seen():
@@ -64,8 +76,9 @@ class Site(Machines):
 
     def findings(self, host):
         """Those of `rota doctor` that call for a fix."""
-        found = json.loads(self.run(host, "rota doctor --json").stdout)
-        return [one["text"] for one in found if one["status"] == "fail"]
+        result = self.run(host, "rota doctor --json")
+        assert result.stdout, result
+        return [one["text"] for one in json.loads(result.stdout) if one["status"] == "fail"]
 
     def submit(self, user, script, options=""):
         return self.out("login", f"sbatch --parsable {options} --wrap '{script}'", user=user)
@@ -100,7 +113,7 @@ def site(users_can_run_rota):
 
 
 def test_a_node_and_a_publisher_are_added_with_no_restart(site):
-    before = {process.pid for process in site.processes() if process.name() != "sleep"}
+    before = site.pids()
     (site.shared / "slurm.conf").write_text(SITE.format("n[1-2]"))
     assert "hosts/ctl[1-3],n2 publishers/ci" in site.init("--publisher ci=ada")
     site.reload()
@@ -109,12 +122,13 @@ def test_a_node_and_a_publisher_are_added_with_no_restart(site):
     site.settles(nodes=2)
     job = site.submit("bob", "hostname", "-w n2")
     assert site.finish([job]) == {job: "n2"}
-    site.out("login", "ROTA_CONFIG=site/publishers/ci/rota.toml rota doctor")
-    assert before <= {process.pid for process in site.processes()}
+    job = site.out("n1", f"python -c {shlex.quote(PUBLISH)}")
+    assert site.finish([job]) == {job: "ada"}
+    assert site.pids() == before
 
 
 def test_doctor_finds_nothing_to_fix_until_there_is(site):
-    for host in ("ctl1", "login", "n1"):
+    for host in ("login", "n1"):
         until(lambda h=host: site.findings(h), [], PATIENCE_S)
     site.out("login", "rota doctor", user="ada")
     site.out("ctl2", "chmod 644 /etc/rota/host.key; chgrp root /etc/rota/tracker.toml")
@@ -161,6 +175,7 @@ def test_no_job_is_lost_as_every_service_restarts_in_turn(site):
     assert len(owners) == len(turns) + 1
     assert site.finish(owners) == owners
     site.out("ctl1", "rota audit")
+    site.out("ctl1", "ROTA_CONFIG=/etc/rota/accounting.toml rota backup backup", "rota")
 
 
 def test_a_step_spans_hosts_in_the_jobs_cgroup(site):
@@ -175,6 +190,9 @@ def test_a_node_acts_only_for_users_with_a_job_on_it(site):
         site.refuses("n2", command, DENIED, "ada")
         site.refuses("n1", command, DENIED, "bob")
         site.refuses("n1", command, DENIED, "root")
+    for listing in ("squeue -h -o %i", "sacct -nXP -o JobID"):
+        until(lambda command=listing: job in site.out("n1", command, "ada").split())
+        assert site.out("n2", listing, "ada") == ""
     site.refuses("n1", "scontrol token", DENIED, "ada")
     child = site.out("n1", "sbatch --parsable --wrap 'id -un'", "ada")
     (site.shared / "spoken").touch()

@@ -9,6 +9,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import msgspec
 import nats
 import psutil
 import pytest
@@ -108,7 +109,7 @@ def test_each_service_says_where_its_metrics_are(cluster):
     assert len({row["monitor"] for row in rows}) == len(rows) > 10
 
 
-def test_a_directory_of_the_first_release_resumes(tmp_path):
+def test_a_directory_of_the_first_release_resumes_and_its_agent_works(tmp_path):
     archive = subprocess.run(["git", "archive", RELEASED], cwd=ROOT, capture_output=True)
     if archive.returncode:
         pytest.skip("this checkout lacks the history")
@@ -125,6 +126,18 @@ def test_a_directory_of_the_first_release_resumes(tmp_path):
         assert cluster.output(held) == ["resumed"]
         assert cluster.lines(f"sacct -nPX -o state -j {done}") == ["COMPLETED"]
         cluster.out("rota doctor")
+
+        # The released agent takes n1 over, with the settings that it knows.
+        settings = tomllib.loads((cluster.dir / "etc" / "agent-n1.toml").read_text())
+        del settings["monitor_listen"]
+        (cluster.root / "old.toml").write_bytes(msgspec.toml.encode(settings))
+        old = released | {"ROTA_CONFIG": str(cluster.root / "old.toml")}
+        with (
+            cluster.frozen(*cluster.pids("agent", "n1")),
+            cluster.extra("agent", "agent-n1", old, spool=cluster.root / "spool") as agent,
+        ):
+            job = cluster.submit(wrap="ps -o ppid= -p $PPID; srun echo stepped")
+            assert [line.strip() for line in cluster.output(job)] == [str(agent.pid), "stepped"]
 
 
 def test_any_directory_will_do():

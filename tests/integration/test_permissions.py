@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 
 import msgspec
 import nats
@@ -9,8 +10,9 @@ import pytest
 
 from harness import SMALL_SITE, until
 from rota.bus import subjects
-from rota.bus.messages import Call
+from rota.bus.messages import Call, Client, EndReport, Heartbeat, Held, PartQuery
 from rota.service.process import now_ms
+from rota.store import jobs
 from rota_submit.service import VERBS
 
 DENIED = "Access/permission denied"
@@ -30,6 +32,61 @@ def test_only_the_owner_or_an_administrator_changes_a_job(cluster, users):
     cluster.refuses(f"scontrol release {job}", DENIED, user=ada)
     cluster.out(f"scontrol release {job}")
     assert cluster.output(job) == ["secret"]
+
+
+def test_another_user_cannot_touch_or_join_a_running_job(cluster, users):
+    ada, bob = users
+    step = "trap 'echo signalled' USR1; touch stepping; until [ -e go ]; do sleep 0.1; done"
+    job = cluster.start(wrap=f'srun sh -c "{step}"; echo undisturbed', user=ada)
+    until((cluster.cwd / "stepping").exists)
+    for command in (
+        *("scancel {}", "scancel {}.0", "scancel -s USR1 {}", "scancel -s USR1 {}.0"),
+        *("scancel --batch -s KILL {}", "scancel --full -s KILL {}", "scontrol requeue {}"),
+        *("srun --overlap --jobid {} true", "scontrol write batch_script {} -"),
+    ):
+        cluster.refuses(command.format(job), DENIED, user=bob)
+    cluster.run("scancel --user daemon", user=bob)
+    assert "undisturbed" not in cluster.out(f"scontrol -dd show job {job}", user=bob)
+
+    # A step ends when its client hangs up, so pose as that client.
+    attend = {"verb": "attend", "id": "a", "body": {"job": job, "step": 0}}
+    assert "result" in over_the_socket(cluster, bob, attend)
+    cluster.finish(cluster.submit(wrap="true"))  # Meanwhile, the agent has told the tracker.
+    (cluster.cwd / "go").touch()
+    assert cluster.output(job) == ["undisturbed"]
+    until(lambda: cluster.lines(f"sacct -nP -o state -j {job}.0"), ["COMPLETED"])
+
+
+def over_the_socket(cluster, user, request):
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(60)
+        os.seteuid(user.pw_uid)
+        try:
+            connection.connect(cluster.env["ROTA_SOCKET"])
+        finally:
+            os.seteuid(0)
+        connection.sendall(msgspec.json.encode(request) + b"\n")
+        return msgspec.json.decode(connection.makefile().readline())
+
+
+def test_a_user_cannot_act_as_root(cluster, users):
+    ada = users[0]
+    posing = {"USER": "root", "LOGNAME": "root", "SLURM_JOB_UID": "0", "SUDO_UID": "0"}
+    job = cluster.submit(wrap="id -u; id -G", user=ada, env=posing)
+    assert cluster.output(job) == [str(ada.pw_uid), str(ada.pw_gid)]
+    for option in ("--uid=0", "--gid=0"):
+        assert cluster.run(f"sbatch {option} --wrap true", user=ada).returncode
+    cluster.refuses("scontrol token username=root", DENIED, user=ada)
+    request = {"verb": "pause", "id": "a", "uid": 0, "gid": 0, "body": {"uid": 0}}
+    assert over_the_socket(cluster, ada, request)["error"]["code"] == "denied"
+
+    (roots := cluster.cwd / "roots").write_text("root's own")
+    roots.chmod(0o600)
+    (cluster.cwd / "link").symlink_to(roots)
+    for files in ("-o link", "-e roots", "-i roots"):
+        job = cluster.submit(files, "cat; echo mine; echo mine >&2", user=ada)
+        assert cluster.finish(job)[0] == "FAILED"
+    assert roots.read_text() == "root's own"
 
 
 def test_a_user_cannot_gain_priority_or_time(cluster, users):
@@ -122,6 +179,30 @@ def test_a_host_cannot_sign_as_another_or_read_its_replies(cluster):
         return errors
 
     assert ["permissions violation" in text for text in asyncio.run(attempt())] == 3 * [True]
+
+
+def test_a_node_cannot_report_on_or_read_anothers_job(cluster):
+    job = cluster.start("-w cpu1", "until [ -e go ]; do sleep 0.1; done; echo its own end")
+    script = cluster.out(f"scontrol write batch_script {job} -").encode()
+    query = PartQuery(job, jobs.digest(script))
+    ends = tuple(EndReport(job, 1, cause, now_ms(), 9) for cause in ("exited", "lost", "refused"))
+    seat = (Held(job, 1, 0),)
+
+    async def ask(node, verb, body):
+        client = await connect(cluster, sender := subjects.host(node), [])
+        subject = subjects.request("tracker", sender, verb)
+        reply = await client.request(subject, msgspec.json.encode(body), 30)
+        await client.close()
+        return msgspec.json.decode(reply.data)
+
+    assert "result" in asyncio.run(ask("cpu1", "part", query))
+    assert asyncio.run(ask("cpu2", "part", query))["error"]["code"] == "not_found"
+    orders = asyncio.run(ask("cpu2", "sync", Heartbeat("forged", 0, seat, ends, seated=seat)))
+    assert not orders["result"].get("runs")
+    assert "result" in asyncio.run(ask("cpu2", "attend", [Client(str(job), os.getuid(), True)]))
+    assert cluster.job(job)["state"] == "RUNNING"
+    (cluster.cwd / "go").touch()
+    assert cluster.output(job) == ["its own end"]
 
 
 GARBAGE = [b"", b"\xff\xfe", b"null", b"[]", b"{", b'{"id":1}', b"[" * 100_000, b"x" * 1_000_000]
