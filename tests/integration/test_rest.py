@@ -91,6 +91,7 @@ def test_the_shapes_that_clients_send_give_the_same_job(cluster, rest):
     for request in (
         {"json": {"job": bare, "script": job["script"]}},
         {"json": {"jobs": [job]}},
+        {"json": {"jobs": [], "job": job}},
         {"json": {"job": job | blanks | {"qos": None, "account": ""}}},
         {"json": {"job": job | {"time_limit": 5, "environment": {"A": "1"}, "tasks": "1"}}},
         {"data": codecs.BOM_UTF8 + plain.replace(b"\n", b"\r\n")},
@@ -137,7 +138,9 @@ def test_a_bad_submission_is_refused_with_its_cause(cluster, rest):
     ):
         rest.refuses(status, phrase, "POST", "job/submit", json=rest.description(**fields))
     job = rest.description()["job"]
-    rest.refuses(422, "heterogeneous", "POST", "job/submit", json={"jobs": [job, job]})
+    rest.refuses(400, "$.jobs", "POST", "job/submit", json={"jobs": [job, job]})
+    rest.refuses(422, "not both", "POST", "job/submit", json={"job": job, "jobs": [job]})
+    rest.refuses(422, "reboot", "POST", "job/submit", json={"jobs": [job | {"reboot": True}]})
     for data in (b"", b"{", b"[]", b'{"script": "\xff"}', b'{"a":' + b"[" * 100_000):
         rest.refuses(400, "parsing", "POST", "job/submit", data=data)
     bomb = {"data": gzip.compress(b" " * (9 << 20)), "headers": {"Content-Encoding": "gzip"}}

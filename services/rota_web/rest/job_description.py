@@ -9,7 +9,7 @@ from rota.api.jobs import Count, Expression, Text
 from rota.errors import RotaError
 from rota_web.rest.call import Call
 from rota_web.rest.envelope import Number
-from rota_web.rest.reading import Body
+from rota_web.rest.reading import Body, Single
 
 Amount = int | Number | None
 Path = Annotated[str, Meta(max_length=limits.PATH_BYTES)]
@@ -123,5 +123,5 @@ class SubmitRequest(Body):
     """One job, as `job` or as the only item of `jobs`. Its script is either here or within it."""
 
     job: JobDescription | None = None
-    jobs: list[JobDescription] | None = None
+    jobs: Single[JobDescription] | None = None
     script: str | None = None

@@ -4,7 +4,7 @@ import asyncio
 import codecs
 from collections.abc import Mapping
 from http import HTTPStatus
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import msgspec
 from aiohttp import web
@@ -70,6 +70,16 @@ class Body(Struct):
         call.warn(name[:80], f"Ignoring the unknown field {quote(name)}")
 
 
+B = TypeVar("B", bound=Body)
+
+
+class Single(Struct, Generic[B], array_like=True, forbid_unknown_fields=True):
+    """An array of one item at most."""
+
+    # Not a list, whose length is checked only once millions of items have been built.
+    item: B | None = None
+
+
 def decode(data: bytes, into: type[Body], call: Call) -> Body:
     try:
         body = msgspec.json.decode(data, type=into, strict=False)
@@ -87,9 +97,8 @@ def _find_strays(body: Body, data: bytes | Raw, call: Call) -> None:
     for name, raw in given.items():
         if isinstance(inner := known.get(name), Body):
             _find_strays(inner, raw, call)
-        elif isinstance(inner, list) and inner and isinstance(inner[0], Body):
-            for item, its_raw in zip(inner, msgspec.json.decode(raw, type=list[Raw]), strict=True):
-                _find_strays(item, its_raw, call)
+        elif isinstance(inner, Single) and inner.item:
+            _find_strays(inner.item, msgspec.json.decode(raw, type=list[Raw])[0], call)
         elif name not in known and not _is_blank(raw):
             body.stray(name, call)
 
