@@ -1,13 +1,14 @@
 """Whether the site will have a job. Each refusal begins with Slurm's words for it."""
 
 from functools import lru_cache
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from rota.errors import RotaError
 from rota.model.access import account_blocker, reservation_blocker, size_blockers
 from rota.model.cluster import Cluster
-from rota.model.job import Dependency, Job, Spec, Term
+from rota.model.job import Dependency, Job, Owner, Spec, Term
 from rota.model.resources import GPU, Request
 from rota.model.site import Partition
 from rota.model.sizing import demand, requested
@@ -31,6 +32,7 @@ from rota_submit.options import (
     memory_limits,
 )
 
+_ANYONE = Owner(0, 0, "", "")  # What fits does not depend on whose it is.
 BAD_DEPENDENCY = "Job dependency problem"
 NO_SUCH_NODES = "Requested node configuration is not available"
 _BAD_ACCOUNT = "Invalid account or account/partition combination specified"
@@ -49,34 +51,53 @@ PHRASES = {  # By the reason for which the job would otherwise wait.
 }
 
 
+class _Refusal(NamedTuple):
+    """Not an exception, since it is kept, and would keep its traceback."""
+
+    code: Literal["invalid", "denied"]
+    message: str
+
+
 def admit(spec: Spec, user: User, admin: bool, cluster: Catalog) -> Spec:
-    """The spec, with its account and QOS, and less the partitions that are closed to it."""
-    site, spec, now = cluster.site, charges.with_defaults(spec, cluster.policy), now_ms()
+    """The spec, with its account and QOS, and less the partitions that are closed to it.
+
+    Users and shapes are judged apart, and once, since there are far more pairs than either.
+    """
+    who = user, admin, spec.account, spec.qos, spec.partitions
+    account, qos, bars = cluster.once(who, _rights, spec, user, admin, cluster)
+    spec, now = replace(spec, account=account, qos=qos), now_ms()
     if blocker := reservation_blocker(spec, cluster, now):
         raise RotaError("invalid", f"{PHRASES[blocker.reason]}: {blocker.detail}")
     _check_request(spec.request, cluster.fleet)
+    shape = spec.request, spec.time_limit, qos, spec.reservation
     closed, unfit = {}, {}
-    for name in spec.partitions:
-        if name not in site.partitions:
-            closed[name] = RotaError("invalid", f"Invalid partition name specified: {name}")
-        elif error := _barred(spec, user, admin, site.partitions[name], cluster):
-            closed[name] = error
-        elif error := _unfit(spec, site.partitions[name], cluster):
-            unfit[name] = error
-    errors = [*unfit.values(), *closed.values()]
-    if len(errors) == len(spec.partitions) or (errors and site.enforce_part_limits == "ALL"):
-        raise errors[0]
-    spec = replace(spec, partitions=tuple(n for n in spec.partitions if n not in closed))
+    for name, bar in zip(spec.partitions, bars, strict=True):
+        if refusal := bar or cluster.once((spec.request, name), _too_large, spec, name, cluster):
+            closed[name] = refusal
+        elif refusal := cluster.once((shape, name), _unfit, spec, name, cluster):
+            unfit[name] = refusal
+    if refusals := [*unfit.values(), *closed.values()]:
+        if len(refusals) == len(spec.partitions) or cluster.site.enforce_part_limits == "ALL":
+            raise RotaError(*refusals[0])
+        spec = replace(spec, partitions=tuple(n for n in spec.partitions if n not in closed))
     return charges.within_limits(spec, cluster, now)
 
 
-def _barred(
-    spec: Spec, user: User, admin: bool, partition: Partition, cluster: Cluster
-) -> RotaError | None:
+def _rights(
+    spec: Spec, user: User, admin: bool, cluster: Cluster
+) -> tuple[str, str, list[_Refusal | None]]:
+    """The account and the QOS, and what bars the user from each partition."""
+    spec = charges.with_defaults(spec, cluster.policy)
+    bars = [_barred(spec, user, admin, name, cluster) for name in spec.partitions]
+    return spec.account, spec.qos, bars
+
+
+def _barred(spec: Spec, user: User, admin: bool, name: str, cluster: Cluster) -> _Refusal | None:
+    if (partition := cluster.site.partitions.get(name)) is None:
+        return _Refusal("invalid", f"Invalid partition name specified: {name}")
     if blocker := account_blocker(spec, partition, cluster):
-        return RotaError("invalid", f"{PHRASES[blocker.reason]}: {blocker.detail}")
+        return _Refusal("invalid", f"{PHRASES[blocker.reason]}: {blocker.detail}")
     site, root, groups = cluster.site, user.owner.uid == 0, partition.allow_groups
-    most_memory = memory_limits(partition, site)[1]
     rules = (
         (
             partition.state in ("DRAIN", "INACTIVE"),
@@ -91,12 +112,16 @@ def _barred(
             groups and not root and user.groups.isdisjoint(groups),
             "User's group not permitted to use this partition",
         ),
-        (
-            most_memory and _memory_per_node(spec.request) > most_memory,
-            f"Memory specification can not be satisfied: MaxMemPerNode is {most_memory}",
-        ),
     )
-    return next((RotaError("denied", message) for broken, message in rules if broken), None)
+    return next((_Refusal("denied", message) for broken, message in rules if broken), None)
+
+
+def _too_large(spec: Spec, name: str, cluster: Cluster) -> _Refusal | None:
+    most = memory_limits(cluster.site.partitions[name], cluster.site)[1]
+    if most and _memory_per_node(spec.request) > most:
+        message = f"Memory specification can not be satisfied: MaxMemPerNode is {most}"
+        return _Refusal("denied", message)
+    return None
 
 
 def _memory_per_node(request: Request) -> float:
@@ -106,19 +131,20 @@ def _memory_per_node(request: Request) -> float:
     return size.memory / size.nodes
 
 
-def _unfit(spec: Spec, partition: Partition, cluster: Catalog) -> RotaError | None:
+def _unfit(spec: Spec, name: str, cluster: Catalog) -> _Refusal | None:
     """A job over a partition's limit is accepted and waits, since the limit may be raised."""
+    partition = cluster.site.partitions[name]
     over = next(size_blockers(spec, partition, cluster), None)
     if over and cluster.site.enforce_part_limits != "NO":
-        return RotaError("invalid", f"{PHRASES[over.reason]}: {over.detail}")
-    shape = Spec("", spec.owner, (), spec.request, b"", (), reservation=spec.reservation)
+        return _Refusal("invalid", f"{PHRASES[over.reason]}: {over.detail}")
+    shape = Spec("", _ANYONE, (), spec.request, b"", (), reservation=spec.reservation)
     some, whole = _fits(shape, partition.name, cluster.fleet)
     too_wide = over and over.reason != "PartitionTimeLimit" and not spec.request.nodelist
     if whole or (some and too_wide):
         return None
     within = spec.reservation and f" in reservation {spec.reservation}"
     cause = _shortage(spec.request, partition, cluster.fleet) or within
-    return RotaError("invalid", NO_SUCH_NODES + cause)
+    return _Refusal("invalid", NO_SUCH_NODES + cause)
 
 
 def _shortage(request: Request, partition: Partition, fleet: Fleet) -> str:

@@ -10,6 +10,7 @@ from rota.model.ledger import Excess
 from rota.model.policy import NORMAL, ROOT, Policy
 from rota.model.reasons import excesses
 from rota.model.rules import Measure, Rule, qos_for
+from rota_submit.context import Catalog
 
 VIOLATION = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
 
@@ -23,14 +24,18 @@ def with_defaults(spec: Spec, policy: Policy) -> Spec:
     return replace(spec, account=account, qos=qos)
 
 
-def within_limits(spec: Spec, cluster: Cluster, now: int) -> Spec:
+def within_limits(spec: Spec, cluster: Catalog, now: int) -> Spec:
     """DenyOnLimit refuses a job that could never start."""
     if spec.time_limit is None:
         spec = replace(spec, time_limit=_time_allowed(spec, cluster))
-    each = (qos_for(spec.charge(name), cluster.policy, cluster.site) for name in spec.partitions)
-    if all(any("DenyOnLimit" in qos.flags for qos in found) for found in each):
+    if cluster.once((spec.qos, spec.partitions), _denies_on_limit, spec, cluster):
         refuse_if_hopeless(spec, cluster, now)
     return spec
+
+
+def _denies_on_limit(spec: Spec, cluster: Cluster) -> bool:
+    each = (qos_for(spec.charge(name), cluster.policy, cluster.site) for name in spec.partitions)
+    return all(any("DenyOnLimit" in qos.flags for qos in found) for found in each)
 
 
 def _time_allowed(spec: Spec, cluster: Cluster) -> int | None:
@@ -57,7 +62,12 @@ def refuse_if_hopeless(spec: Spec, cluster: Cluster, now: int) -> None:
         raise _refusal(hopeless[0])
 
 
-def submission_rules(spec: Spec, cluster: Cluster) -> list[Rule]:
+def submission_rules(spec: Spec, cluster: Catalog) -> list[Rule]:
+    charge = spec.account, spec.owner.user, spec.qos, spec.partitions[0]
+    return cluster.once(charge, _submission_rules, spec, cluster)
+
+
+def _submission_rules(spec: Spec, cluster: Cluster) -> list[Rule]:
     rules = cluster.ledger.rules(spec.charge(spec.partitions[0]))
     return [rule for rule in rules if rule.measure is Measure.SUBMITTED]
 

@@ -1,8 +1,9 @@
 """What every verb works with."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
+from typing import Any, TypeVar
 
 from rota.bus.alerts import Listener
 from rota.bus.connection import Bus
@@ -23,6 +24,10 @@ from rota_submit.filtering.workers import Workers
 from rota_submit.identity import Authority, Users
 from rota_submit.throttle import Throttle
 
+T = TypeVar("T")
+
+_MOST_REMEMBERED = 20_000
+
 
 class Catalog(Cluster):
     """The cluster, with what listings and admission need besides."""
@@ -34,6 +39,7 @@ class Catalog(Cluster):
         self.widest_node: dict[str, int] = {}  # Its CPUs, by partition.
         self._ids: list[int] = []  # Those of purged jobs linger.
         self._sorted = True
+        self._memo: dict[Hashable, Any] = {}
 
     def apply(self, event: Event) -> None:
         if isinstance(event, JobChanged) and event.spec and event.status.id not in self.jobs:
@@ -44,6 +50,7 @@ class Catalog(Cluster):
         super().apply(event)
         if isinstance(event, SiteChanged | PolicyChanged):
             self._fleet = self._priorities = None
+            self._memo.clear()
         if isinstance(event, SiteChanged):
             self.widest_node = {
                 name: max((self.site.nodes[node].cpus for node in partition.nodes), default=0)
@@ -54,6 +61,15 @@ class Catalog(Cluster):
     def fleet(self) -> Fleet:
         self._fleet = self._fleet or Fleet(self.site, self.policy.reservations.values())
         return self._fleet
+
+    def once(self, key: Hashable, decide: Callable[..., T], *arguments: object) -> T:
+        """For what follows from `key`, the site and the policy, and from nothing else."""
+        if (key := (decide, key)) not in self._memo:
+            if len(self._memo) >= _MOST_REMEMBERED:
+                self._memo.clear()
+            self._memo[key] = decide(*arguments)
+        decision: T = self._memo[key]
+        return decision
 
     def priorities(self, now: int) -> Priorities:
         if self._priorities is None or now >= self._priorities.stale_at:

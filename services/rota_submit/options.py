@@ -4,6 +4,7 @@ import base64
 import binascii
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -26,6 +27,7 @@ BAD_FEATURE = "Invalid feature specification"
 BAD_NODE = "Invalid node name specified"
 
 _MEMORY = ("mem_per_node", "mem_per_cpu", "mem_per_gpu")
+_OF_REQUEST = {*Request.__struct_fields__, "gpus_per_node"}
 
 
 @contextmanager
@@ -44,6 +46,7 @@ def decode_bytes(text: str) -> bytes:
         raise RotaError("invalid", "malformed request: a byte string is not base64") from None
 
 
+@lru_cache(maxsize=2048)
 def path(text: str) -> bytes:
     if b"\0" in (data := decode_bytes(text)):
         raise RotaError("invalid", "a path cannot hold a NUL byte")
@@ -87,18 +90,21 @@ _PARSED: dict[str, tuple[Callable[[str], object], str]] = {
 def apply(spec: Spec, options: JobOptions, site: Site) -> Spec:
     """Checks only the spelling. Admission says whether the site will have the result."""
     given: dict[str, Any] = dict(options)
-    fields = {key: convert(given[key]) for key, convert in _SPEC.items() if key in given}
+    fields = {key: _SPEC[key](one) for key, one in given.items() if key in _SPEC}
     if "partition" in options or not spec.partitions:
         fields["partitions"] = _partitions(options.get("partition", ""), site)
     if "array_throttle" in options and spec.array:
         fields["array"] = replace(spec.array, throttle=options["array_throttle"])
-    spec = replace(spec, request=_request(spec.request, given), **fields)
+    asked = tuple([item for item in given.items() if item[0] in _OF_REQUEST])
+    spec = replace(spec, request=_request(spec.request, asked), **fields)
     if not spec.workdir.startswith(b"/"):
         raise RotaError("invalid", "the working directory must be an absolute path")
     return spec
 
 
 def _partitions(text: str, site: Site) -> tuple[str, ...]:
+    if text in site.partitions:
+        return (text,)
     names = tuple(dict.fromkeys(filter(None, text.split(","))))
     names = names or tuple(name for name, part in site.partitions.items() if part.default)
     if not names:
@@ -109,8 +115,10 @@ def _partitions(text: str, site: Site) -> tuple[str, ...]:
     return names
 
 
-def _request(request: Request, given: dict[str, Any]) -> Request:
-    fields = {key: given[key] for key in Request.__struct_fields__ if key in given}
+@lru_cache(maxsize=2048)
+def _request(request: Request, asked: tuple[tuple[str, Any], ...]) -> Request:
+    fields = dict(asked)
+    gpus_per_node = fields.pop("gpus_per_node", "")
     for key in fields.keys() & _PARSED.keys():
         parse, phrase = _PARSED[key]
         with invalid(phrase):
@@ -125,7 +133,7 @@ def _request(request: Request, given: dict[str, Any]) -> Request:
         fields.setdefault("max_nodes", None)
     request = replace(request, **fields)
     with invalid(BAD_GRES):
-        if per_node := parse_gpus(given.get("gpus_per_node", "")):
+        if per_node := parse_gpus(gpus_per_node):
             others = (gres for gres in request.gres if gres.name != GPU)
             request = replace(request, gres=(per_node, *others))
     return request

@@ -114,6 +114,7 @@ JOB_OPTIONS = [
            key="append", env="SBATCH_OPEN_MODE"),
 ]
 # fmt: on
+_KEYS = {row.key for row in JOB_OPTIONS}
 
 ABSENT_OPTIONS = [
     # Tuning: the job gets the same resources and computes the same result without it.
@@ -175,7 +176,7 @@ def override(earlier: Values, later: Values) -> Values:
 
 def job_options(values: Values, warn: Callable[[str], object]) -> JobOptions:
     """The job that parsed `values` describe. Raises ValueError if they contradict each other."""
-    given = {row.key: values[row.key] for row in JOB_OPTIONS if values.get(row.key, "") != ""}
+    given = {key: one for key, one in values.items() if key in _KEYS and one != ""}
     options: Values = given.pop("tres_per_task", {}) | given.pop("nodes", {}) | given
     if threads := options.pop("hint", None):
         options.setdefault("threads_per_core", threads)
@@ -198,7 +199,7 @@ def job_options(values: Values, warn: Callable[[str], object]) -> JobOptions:
 
 
 def _check_compatible(options: Values) -> None:
-    if sum(key in options for key in MEMORY_KEYS) > 1:
+    if len(options.keys() & MEMORY_KEYS) > 1:
         raise ValueError("--mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive.")
     for one, other in _INCOMPATIBLE:
         if one in options and other in options:

@@ -8,7 +8,7 @@ import copy
 import difflib
 import os
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -30,7 +30,8 @@ Words = dict[str, str | bool]  # Options as they would be typed.
 Values = dict[str, Any]  # And as they are parsed.
 
 _BATCH_BYTES = 32 * limits.MIB  # Of distinct scripts, environments and arguments.
-_IGNORED = "ignored "
+_SHORT = 64  # An option's value that is no longer than this is parsed only once.
+_IGNORED = {"--wait", *(row.names[-1] for row in sbatch.OPTIONS if row.key == ignored("-").key)}
 _SHAPING_ENVIRONMENT = ("export", "propagate", "get_user_env", "distribution", "gpu_bind")
 
 
@@ -61,8 +62,8 @@ _REPLACED: dict[str, Callable[[str], object]] = {
 def _adapted(row: Option) -> Option:
     row, name = copy.copy(row), row.names[-1]
     row.parse = _REPLACED.get(name, row.parse)
-    if row.key == ignored(name).key or name == "--wait":
-        row.key = _IGNORED + name
+    if name in _IGNORED:
+        row.key = name
     return row
 
 
@@ -85,25 +86,33 @@ def spelled(options: Mapping[str, OptionValue]) -> Words:
 
 
 def _values(options: Words) -> Values:
-    """A flag that is turned off is None, so that it overrides a directive."""
-    words: list[str] = []
-    off: Values = {}
+    values: Values = {}
     for name, given in options.items():
-        if (row := _BY_NAME.get(name)) is None:
-            close = difflib.get_close_matches(name[:50], _BY_NAME, n=1)
-            hint = f"; did you mean {close[0]}?" if close else ""
-            raise ValueError(f"sbatch has no option --{name[:50]}{hint}")
-        if isinstance(given, str):
-            words.append(f"--{name}={given}")
-        elif "yes|no" in row.value:
-            words.append(f"--{name}={'yes' if given else 'no'}")
-        elif row.needs_value:
-            raise ValueError(f"--{name} takes a value, and not true or false")
-        elif given or name in _OPPOSITES:
-            words.append(f"--{name}" if given else _OPPOSITES[name])
-        else:
-            off[row.key] = None
-    return off | _PARSER.parse(words)[0]
+        lasting = name != "begin" and (isinstance(given, bool) or len(given) <= _SHORT)
+        values |= (_known_option if lasting else _option)(name, given)
+    return values
+
+
+def _option(name: str, given: str | bool) -> Values:
+    """A flag that is turned off is None, so that it overrides a directive."""
+    if (row := _BY_NAME.get(name)) is None:
+        close = difflib.get_close_matches(name[:50], _BY_NAME, n=1)
+        hint = f"; did you mean {close[0]}?" if close else ""
+        raise ValueError(f"sbatch has no option --{name[:50]}{hint}")
+    if isinstance(given, str):
+        word = f"--{name}={given}"
+    elif "yes|no" in row.value:
+        word = f"--{name}={'yes' if given else 'no'}"
+    elif row.needs_value:
+        raise ValueError(f"--{name} takes a value, and not true or false")
+    elif given or name in _OPPOSITES:
+        word = f"--{name}" if given else _OPPOSITES[name]
+    else:
+        return {row.key: None}
+    return _PARSER.parse([word])[0]
+
+
+_known_option = lru_cache(maxsize=4096)(_option)
 
 
 class Translated(NamedTuple):
@@ -155,12 +164,12 @@ class Translator:
             script, directed, remarks = self._script(job.script, bool(given.get("ignore_pbs")))
             warnings += remarks
         values = {key: new for key, new in override(directed, given).items() if new is not None}
-        if unused := [key.removeprefix(_IGNORED) for key in values if key.startswith(_IGNORED)]:
+        if unused := sorted(values.keys() & _IGNORED):
             warnings.append(f"{', '.join(unused)}: ignored by Rota")
         values["workdir"] = _directory(here, values.get("workdir", ""))
         options = msgspec.convert(job_options(values, warnings.append), JobOptions)
         options.setdefault("name", "wrap" if "wrap" in values else "sbatch")
-        shaping = tuple((key, values[key]) for key in _SHAPING_ENVIRONMENT if key in values)
+        shaping = tuple([(key, values[key]) for key in _SHAPING_ENVIRONMENT if key in values])
         return sbatch.with_flags(
             values,
             {

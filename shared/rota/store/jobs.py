@@ -84,9 +84,18 @@ def key(name: bytes, body: bytes, period_s: int) -> Key:
 
 async def submit(store: Store, batch: Sequence[Submission]) -> list[int | Rejection]:
     """The id of each job, which is the same as before for a repeated request; 0 for no job."""
-    parts = {name: data for one in batch for name, data in one.parts.items()}
-    argument = {"jobs": [one.job for one in batch if one.job], "parts": list(parts)}
-    answers = iter(await store.write("submit", argument, list[int | Rejection], *parts.values()))
+    places: dict[bytes, int] = {}  # Many users may have the same script.
+    parts = {
+        name: places.setdefault(data, len(places))
+        for one in batch
+        for name, data in one.parts.items()
+    }
+    argument = {
+        "jobs": [one.job for one in batch if one.job],
+        "parts": parts,
+        "uploads": [name for one in batch if not one.job for name in one.parts],
+    }
+    answers = iter(await store.write("submit", argument, list[int | Rejection], *places))
     return [next(answers) if one.job else 0 for one in batch]
 
 

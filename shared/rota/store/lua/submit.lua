@@ -1,5 +1,7 @@
 -- Accepting jobs. These alone are refused when Redis is out of memory.
 
+local SKEW_MS = 300000 -- After a failover the clock may be behind, by no more than this.
+
 local function keep_part(name, data)
   local key = KEY.PART .. name
   if not redis.call('SET', key, data, 'NX', 'EX', PART_GRACE_S) then
@@ -7,24 +9,31 @@ local function keep_part(name, data)
   end
 end
 
-local function keep_parts(names, raw)
-  for position, name in ipairs(names) do keep_part(name, raw[position + 1]) end
+-- As use_parts, for parts that may have come with the call. One that is in use is already there.
+local function take_parts(names, carried)
+  for _, name in ipairs(names) do
+    if redis.call('HINCRBY', KEY.PART_USES, name, 1) == 1 then
+      local key = KEY.PART .. name
+      if carried[name] then redis.call('SET', key, carried[name]) else redis.call('PERSIST', key) end
+    end
+  end
 end
 
 -- Idempotency keys are fields of small hashes, at a third of the memory of keys of their own.
 -- A hash takes them for one period, and expires at the end of the next.
-local function key_hash(key, ahead)
-  local period = math.floor(call.now / 1000 / key.period_s) + ahead
-  return string.format('%s%d:%d:%d', KEY.IDEMPOTENCY, key.period_s, period, key.shard), period
+local function key_hash(key, period)
+  return string.format('%s%d:%d:%d', KEY.IDEMPOTENCY, key.period_s, period, key.shard)
 end
 
-local PERIODS = { 0, -1, 1 } -- The next one too: after a failover, the clock may be behind.
+local function period_at(key, ms)
+  return math.floor(ms / 1000 / key.period_s)
+end
 
 -- A mark is a request's name, an idempotency key, or ''.
 local function earlier_answer(mark)
   if type(mark) == 'string' then return mark ~= '' and recall(mark) end
-  for _, ahead in ipairs(PERIODS) do
-    local found = redis.call('HGET', (key_hash(mark, ahead)), mark.name)
+  for period = period_at(mark, call.now) - 1, period_at(mark, call.now + SKEW_MS) do
+    local found = redis.call('HGET', key_hash(mark, period), mark.name)
     if found then
       return found:sub(1, #mark.body) == mark.body and found:sub(#mark.body + 1) or '"key_reused"'
     end
@@ -33,18 +42,19 @@ end
 
 local function keep_answer(mark, id)
   if type(mark) == 'string' then return mark == '' and id or remember(mark, id) end
-  local hash, period = key_hash(mark, 0)
+  local period = period_at(mark, call.now)
+  local hash = key_hash(mark, period)
   redis.call('HSET', hash, mark.name, mark.body .. id)
   redis.call('EXPIREAT', hash, int((period + 2) * mark.period_s), 'NX')
   return id
 end
 
-local function accept(new, room)
+local function accept(new, room, carried)
   local count, parts = task_count(new.tasks), parts_of(new.spec)
   if (call.tallies.jobs or 0) + count > room then return '"full"' end
   if not parents_exist(new.dependency) then return '"no_parent"' end
   for _, name in ipairs(parts) do
-    if redis.call('EXISTS', KEY.PART .. name) == 0 then return '"no_part"' end
+    if not carried[name] and redis.call('EXISTS', KEY.PART .. name) == 0 then return '"no_part"' end
   end
   for meter, ceiling in pairs(new.ceilings or {}) do
     if (tonumber(redis.call('HGET', KEY.INTAKE, meter)) or 0) + count > ceiling then
@@ -59,7 +69,7 @@ local function accept(new, room)
   }
   if new.client then redis.call('ZADD', KEY.CLIENTS, int(call.now), int(id)) end
   set_dependency(job, new.dependency)
-  use_parts(parts, 1)
+  take_parts(parts, carried)
   tally('jobs', count)
   tally('total:submitted', count)
   save_job(job, new.spec)
@@ -68,10 +78,12 @@ end
 
 -- The parts' bytes follow the JSON argument. Returns each job's id, or why it was refused.
 define('submit', nil, function(args, raw)
-  keep_parts(args.parts, raw)
+  local carried = {}
+  for name, position in pairs(args.parts) do carried[name] = raw[position + 2] end
+  for _, name in ipairs(args.uploads) do keep_part(name, carried[name]) end
   local room, answers = meta('max_job_count') - meta('jobs'), {}
   for position, new in ipairs(args.jobs) do
-    answers[position] = earlier_answer(new.mark) or accept(new, room)
+    answers[position] = earlier_answer(new.mark) or accept(new, room, carried)
   end
   return list(answers)
 end)

@@ -1,0 +1,95 @@
+"""The site's submit filter: the one in the docs, and one that goes wrong in every way."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import rota
+from harness import Cluster, until
+
+PAGE = (Path(__file__).parents[2] / "docs" / "filters.md").read_text()
+WAYWARD = """
+import os, time
+
+def wayward(job):
+    print("not an answer")
+    match job.name:
+        case "raise": raise KeyError("oops")
+        case "exit": os._exit(1)
+        case "hang": open(job.comment, "w").close(); time.sleep(600)
+        case "type": job.time_limit = "long"
+        case "owner": job.uid = 0 if job.uid else 1
+        case "huge": job.cpus_per_task = 9999
+        case "memory": job.mem_per_cpu, job.time_limit = 300, None
+    check(job)
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("filter")
+    (example,) = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+    (folder / "site_policy.py").write_text(example + WAYWARD)
+    (info := folder / "site_policy-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: site_policy\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[rota.submit_filters]\nsite = site_policy:wayward\n")
+    with Cluster(submit_filter="site", env={"PYTHONPATH": str(folder)}) as cluster:
+        yield cluster
+
+
+def submit(cluster, **options):
+    with rota.Client(socket=cluster.env["ROTA_SOCKET"]) as client:
+        try:
+            return cluster.job(client.submit(wrap="true", hold=True, **options))
+        except rota.RotaError as error:
+            return error.code
+
+
+def test_it_changes_or_refuses_a_job_however_that_comes(cluster):
+    job = submit(cluster, gpus=1, time=5)
+    assert (job["partition"], job["comment"]) == ("gpu", f"for {job['user']}")
+    assert submit(cluster, gres="gpu:1") == "denied"
+    for command in ("sbatch --wrap true", "sbatch --test-only --wrap true", "srun {} true"):
+        words = command.format("-G1") if "{}" in command else f"{command} -G1"
+        cluster.refuses(words, "submit filter: a GPU job needs --time")
+
+
+def test_it_takes_values_back_and_its_changes_are_admitted(cluster):
+    job = submit(cluster, job_name="memory", mem="1G", time=5)
+    assert (job["mem_per_node"], job["mem_per_cpu"], job["time_limit"]) == (None, 300, 1440)
+    assert submit(cluster, job_name="huge") == "invalid"
+
+
+def test_an_update_is_no_way_around_it(cluster):
+    job_id = submit(cluster)["id"]
+    cluster.refuses(f"scontrol update JobId={job_id} Gres=gpu:1", "a GPU job needs --time")
+    cluster.out(f"scontrol update JobId={job_id} Gres=gpu:1 TimeLimit=5")
+    assert cluster.job(job_id)["partition"] == "gpu"
+
+
+@pytest.mark.parametrize(
+    ("name", "logged"),
+    [("raise", "oops"), ("exit", "ended its process"), ("type", "time_limit"), ("owner", "uid")],
+)
+def test_a_failure_refuses_that_job_alone(cluster, name, logged):
+    assert submit(cluster, job_name=name) == "internal"
+    assert logged in cluster.logs("rota-submit*").rpartition("the submit filter failed")[2]
+    assert submit(cluster)["state"] == "PENDING"
+
+
+def test_a_hang_stalls_nothing_else(cluster):
+    sign = cluster.cwd / "hanging"
+    with ThreadPoolExecutor() as pool:
+        hung = pool.submit(submit, cluster, job_name="hang", comment=str(sign))
+        until(sign.exists)
+        cluster.clear()
+        assert hung.result() == "internal"
+    assert submit(cluster)["state"] == "PENDING"
+
+
+def test_submit_does_not_start_without_its_filter(cluster):
+    with cluster.extra("submit", "submit-1", submit_filter="no_such_module:check") as process:
+        assert process.wait(60) == 1
+    assert "No module named 'no_such_module'" in cluster.logs("rota-extra*")

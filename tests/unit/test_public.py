@@ -1,0 +1,123 @@
+"""The pure parts of the public API."""
+
+import asyncio
+import base64
+import inspect
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import rota
+from rota.api import schemas
+from rota.api.v1 import JobRequest
+from rota.errors import RotaError
+from rota.model.job import Owner
+from rota_cli.sbatch import OPTIONS
+from rota_submit.bulk import MOST_WAITING, Bulk
+from rota_submit.identity import User
+from rota_submit.public.translation import Translator, spelled
+from rota_submit.throttle import Throttle
+
+ADA = User(Owner(1000, 1000, "ada", "ada"), frozenset(), "/home/ada")
+NAMES = [name[2:] for row in OPTIONS for name in row.names if name.startswith("--")]
+
+
+def translated(directives="", **options):
+    job = JobRequest(script=f"#!/bin/sh\n#SBATCH {directives}\ntrue\n", options=options)
+    return Translator(None, "portal").submission(job, spelled(options), ADA).body
+
+
+def test_the_schemas_in_the_docs_are_current():
+    folder = Path(__file__).parents[2] / "docs" / "schemas" / "v1"
+    found = {file.name: file.read_bytes() for file in folder.iterdir()}
+    assert found == schemas.files(), "run: python -m rota.api.schemas docs/schemas/v1"
+
+
+def test_importing_rota_loads_nothing():
+    code = "import sys; old = {*sys.modules}; import rota; print(*sys.modules.keys() - old)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "rota\n"
+
+
+@pytest.mark.parametrize("name", ["__init__", "submit", "wait", "job", "cancel", "jobs", "events"])
+def test_both_clients_take_the_same_arguments(name):
+    one, other = (inspect.signature(getattr(c, name)) for c in (rota.Client, rota.AsyncClient))
+    assert one.parameters == other.parameters
+
+
+@pytest.mark.parametrize(
+    ("directives", "options", "expected"),
+    [
+        ("-c 4 -t 1:00:00", {"cpus_per_task": 2}, {"cpus_per_task": 2, "time_limit": 60}),
+        ("", {"job-name": "-x y", "comment": None}, {"name": "-x y", "comment": None}),
+        ("--exclusive", {"exclusive": False}, {"exclusive": False}),
+        ("-O", {"overcommit": False, "requeue": False}, {"overcommit": None, "requeue": False}),
+        ("", {"partition": ["a", "b"], "mem": "1G"}, {"partition": "a,b", "mem_per_node": 1024}),
+        ("--mem=1G", {"mem_per_cpu": 10, "mem": None}, None),
+        ("", {"mail_type": ["end", "fail"]}, {"mail_type": "END,FAIL"}),
+        ("-D runs", {}, {"workdir": base64.b64encode(b"/home/ada/runs").decode()}),
+    ],
+)
+def test_options_mean_what_they_do_to_sbatch(directives, options, expected):
+    if expected is None:
+        with pytest.raises(RotaError, match="mutually exclusive"):
+            translated(directives, **options)
+    else:
+        found = translated(directives, **options)["options"]
+        assert {key: found.get(key) for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    "word", ["--nodefile={}", "-F {}", "-w {}", "--exclude={}", "--export-file={}", "-h", "--help"]
+)
+def test_a_directive_makes_the_control_host_neither_read_nor_exit(word, tmp_path):
+    (file := tmp_path / "hosts").write_text("secret\n")
+    with pytest.raises(RotaError, match=r"only sbatch|sbatch command only"):
+        translated(word.format(file))
+
+
+def test_a_misspelled_option_is_named():
+    with pytest.raises(RotaError, match="no option --cpu-per-task; did you mean cpus-per-task"):
+        translated(cpu_per_task=2)
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from(NAMES), st.booleans() | st.integers() | st.text("019-:,@=/ aG\0é", max_size=6)
+)
+def test_any_value_of_any_option_is_taken_or_refused_as_invalid(name, value):
+    try:
+        outcome = translated(**{name: value})["submit_host"]
+    except RotaError as error:
+        outcome = error.code
+    assert outcome in ("portal", "invalid")
+
+
+def test_the_throttle_allows_a_burst_and_then_the_rate_for_each_user():
+    throttle = Throttle(per_s=8)
+
+    def admitted(who, now):
+        for count in range(100):
+            try:
+                throttle.admit(who, now)
+            except RotaError:
+                return count
+        return None
+
+    assert [admitted("ada", 0), admitted("bob", 0), admitted("ada", 1)] == [16, 16, 8]
+    assert admitted("ada", 1000) == 16
+
+
+def test_a_wave_of_batches_is_refused_while_single_jobs_pass():
+    async def scenario():
+        bulk = Bulk()
+        async with bulk.turn(MOST_WAITING), bulk.turn(1):
+            with pytest.raises(RotaError) as caught:
+                await bulk.turn(100).__aenter__()
+        async with bulk.turn(MOST_WAITING):
+            return caught.value.retryable
+
+    assert asyncio.run(scenario())
