@@ -10,7 +10,7 @@ from rota.errors import RotaError
 from rota.model.record import Record
 from rota_web.backend import Backend
 from rota_web.dashboard.cache import Cache, Dated
-from rota_web.dashboard.verdict import Reason, Verdict, judge, reasons
+from rota_web.dashboard.verdict import Reason, Verdict, is_cycling, judge, reasons
 
 _SAMPLE_S = 5
 _HISTORY_S = 1800
@@ -29,6 +29,7 @@ class Point(Record, frozen=True):
 
 class Status(Record, frozen=True):
     verdict: Verdict
+    cycling: bool
     overview: Overview
     alerts: list[AlertView]
     severities: dict[str, str]
@@ -44,7 +45,7 @@ def point_between(before: Dated[Overview], after: Dated[Overview]) -> Point:
     work_s = new["cycle"]["sum_s"] - old["cycle"]["sum_s"]
     return Point(
         time=new["server_time"],
-        stalled=new["stalled"] or new["restarts"]["stalled"] > old["restarts"]["stalled"],
+        stalled=not is_cycling(new) or new["restarts"]["stalled"] > old["restarts"]["stalled"],
         pending=new["jobs"]["pending"],
         starts_per_s=round(max(starts, 0) / (after.at - before.at), 3),
         cycle_s=round(max(work_s, 0) / cycles, 6) if cycles > 0 else None,
@@ -79,6 +80,7 @@ class Watch:
         firing = sum(one["state"] == "firing" for one in alerts)
         return Status(
             verdict=judge(overview, alerts),
+            cycling=is_cycling(overview),
             overview=overview,
             alerts=alerts[: firing + _MOST_RESOLVED],
             severities=ALERTS,

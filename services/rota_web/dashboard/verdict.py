@@ -10,6 +10,7 @@ from rota.model.record import Record
 
 # While one of these fires, cycles may go on and yet no job starts.
 _STOPS_STARTS = ("StartsStalled", "TrackerStalled", "CommitsRefused")
+_SILENT_S = 5  # With no cycle. Schedulers that take over in turn keep the lease from expiring.
 # The first pattern that matches the start of a reason applies.
 _MEANINGS = (
     ("Resources", "first in line, and its nodes are busy"),
@@ -59,6 +60,11 @@ def _meaning(reason: str) -> str:
     return next((text for pattern, text in _MEANINGS if re.match(pattern, reason)), "")
 
 
+def is_cycling(overview: Overview) -> bool:
+    age_s = overview["last_cycle_age_s"]
+    return not overview["stalled"] and age_s is not None and age_s < _SILENT_S
+
+
 def judge(overview: Overview, alerts: list[AlertView]) -> Verdict:
     firing = {one["name"]: one["summary"] for one in alerts if one["state"] == "firing"}
     return next(_verdicts(overview, firing))
@@ -66,16 +72,12 @@ def judge(overview: Overview, alerts: list[AlertView]) -> Verdict:
 
 def _verdicts(overview: Overview, firing: Mapping[str, str]) -> Iterator[Verdict]:
     """All that apply, with causes before their effects."""
-    census, leader = overview["census"], overview["leader"]
+    census = overview["census"]
     if error := overview["store_error"]:
-        detail = f"Running jobs go on, and the figures below are the last known. {error}"
+        detail = f"{error}. Running jobs go on, and the figures below are the last known."
         yield Verdict("critical", "Not scheduling: Redis is away", detail)
-    if overview["stalled"]:
-        age_s = overview["last_cycle_age_s"]
-        last = "There has been no cycle" + ("." if age_s is None else f" for {age_s:,.0f} s.")
-        who = f"the scheduler on {leader['host']} has stalled" if leader else "no scheduler leads"
-        standby = "A standby should take over." if overview["standbys"] else "No standby is ready."
-        yield Verdict("critical", f"Not scheduling: {who}", f"{last} {standby} Running jobs go on.")
+    if not is_cycling(overview):
+        yield _stall(overview)
     if paused := overview["paused"]:
         detail = f"{paused}. An administrator can lift this with: rota resume"
         yield Verdict("warning", "Not scheduling: paused", detail)
@@ -88,6 +90,15 @@ def _verdicts(overview: Overview, firing: Mapping[str, str]) -> Iterator[Verdict
         headline = f"Scheduling, with alerts: {', '.join(firing)}"
         yield Verdict("warning", headline, _activity(overview))
     yield Verdict("ok", "Scheduling", _activity(overview))
+
+
+def _stall(overview: Overview) -> Verdict:
+    leader, age_s = overview["leader"], overview["last_cycle_age_s"]
+    fault = "has stalled" if overview["stalled"] else "has yet to finish a cycle"
+    who = f"the scheduler on {leader['host']} {fault}" if leader else "no scheduler leads"
+    last = "There has been no cycle" + ("." if age_s is None else f" for {age_s:,.0f} s.")
+    standby = "A standby is ready to take over." if overview["standbys"] else "No standby is ready."
+    return Verdict("critical", f"Not scheduling: {who}", f"{last} {standby} Running jobs go on.")
 
 
 def _activity(overview: Overview) -> str:

@@ -8,7 +8,7 @@ import { badge, facts, link, note, panel, problem, table } from "./parts.js";
 const EVERY_MS = 2000;
 const STEPS = [
   ["Step", (step) => step.id],
-  ["Name", (step) => step.name, "text"],
+  ["Name", (step) => step.name, "text optional"],
   ["State", (step) => badge(step.state)],
   ["Nodes", (step) => step.nodelist, "text"],
   ["Tasks", (step) => count(step.tasks), "number"],

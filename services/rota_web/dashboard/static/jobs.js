@@ -11,7 +11,7 @@ const OWNERS = { Everyone: undefined, Mine: "1" };
 const COLUMNS = [
   ["Job", (job) => link("job", { id: jobRef(job) }, label(job)), "short"],
   ["Name", (job) => h("bdi", { title: job.name }, job.name), "short"],
-  ["User", (job) => job.user],
+  ["User", (job) => job.user, "optional"],
   ["Partition", (job) => job.partition, "optional"],
   ["State", (job) => badge(job.state)],
   ["CPUs", (job) => count(job.cpus), "number optional"],
@@ -19,7 +19,7 @@ const COLUMNS = [
   ["Elapsed", (job) => job.state !== "PENDING" && duration(job.elapsed), "number optional"],
   ["Limit", (job) => timeLimit(job.time_limit), "number optional"],
   ["Submitted", (job) => moment(job.submit_time), "number optional"],
-  ["Nodes or reason", (job) => (job.state === "PENDING" ? job.reason : job.nodelist), "short"],
+  ["Nodes or reason", (job) => (job.state === "PENDING" ? job.reason : job.nodelist), "short optional"],
 ];
 
 /** As squeue shows it. */

@@ -1,6 +1,7 @@
 // The node map: a labelled tile for each of a few nodes, and a painted cell for each of many.
 
-import { h, svg, update } from "./dom.js";
+import { MARKS, mark, paint } from "./cells.js";
+import { h, update } from "./dom.js";
 import { follow } from "./feed.js";
 import { RESOURCES, clock, count, percent, plural } from "./format.js";
 import { bar, link, note, panel, problem, table } from "./parts.js";
@@ -8,18 +9,7 @@ import { bar, link, note, panel, problem, table } from "./parts.js";
 const EVERY_MS = 5000;
 const MOST_TILES = 48;
 const MOST_CLOSURES = 50;
-const HEIGHT = 190; // What the cells aim to fill.
-// What is drawn over a closed node, in a unit square.
-const MARKS = {
-  down: "M.2 .2L.8 .8M.8 .2L.2 .8",
-  silent: "M.2 .5H.8",
-  drained: "M.2 .8L.8 .2",
-  held: "M.35 .2V.8M.65 .2V.8",
-  reserved: "M.25 .25H.75V.75H.25z",
-};
-
-const mark = (closed) =>
-  svg("svg", { class: `mark ${closed}`, viewBox: "0 0 1 1", "aria-hidden": "true" }, svg("path", { d: MARKS[closed] }));
+const MOST_GROUPS = 12;
 
 export function nodeMap(signal) {
   const options = Object.entries(RESOURCES).map(([value, { title }]) => h("option", { value }, title));
@@ -35,7 +25,7 @@ export function nodeMap(signal) {
 
   function draw() {
     update(above, error && problem(`The nodes cannot be read: ${error}.`));
-    if (!map) return;
+    if (!map) return update(below, !error && note("Loading…"));
     const wanted = name.value.trim().toLowerCase();
     const nodes = map.nodes.filter(
       (node) =>
@@ -47,7 +37,7 @@ export function nodeMap(signal) {
     update(tiles, few && nodes.map((node) => tile(node, resource.value)));
     canvas.hidden = few;
     canvas.ariaLabel = `A map of ${plural(nodes.length, "node")}. Narrow it to get a list.`;
-    if (!few) nodeAt = paint(canvas, frame.clientWidth, nodes, resource.value);
+    if (!few) nodeAt = paint(canvas, frame.clientWidth, grouped(nodes, resource.value), resource.value);
     update(below, legend(nodes, few, at), closures(map.closures));
   }
 
@@ -100,38 +90,24 @@ function tile(node, resource) {
   return element;
 }
 
-/** Booked fills a cell's left half and used its right. Returns what finds the node at a point. */
-function paint(canvas, width, nodes, resource) {
-  const step = Math.min(Math.max(Math.floor(Math.sqrt((width * HEIGHT) / nodes.length)), 9), 36);
-  const size = step - (step > 16 ? 4 : 1);
-  const columns = Math.max(Math.floor(width / step), 1);
-  const height = step * Math.ceil(nodes.length / columns);
-  [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
-  const pen = canvas.getContext("2d");
-  const style = getComputedStyle(canvas);
-  const names = ["track", "booked", "used", "panel", ...Object.keys(MARKS)];
-  const colours = Object.fromEntries(names.map((one) => [one, style.getPropertyValue(`--${one}`)]));
-  const fill = (colour, left, across, up) => {
-    pen.fillStyle = colours[colour];
-    pen.fillRect(left, 1, across, -Math.min(up, 1));
-  };
-  const scale = size * devicePixelRatio;
-  pen.lineWidth = 0.14;
-  nodes.forEach((node, i) => {
-    const [offered, booked, used] = node[resource];
-    const [x, y] = [i % columns, Math.floor(i / columns)].map((n) => n * step * devicePixelRatio);
-    pen.setTransform(scale, 0, 0, scale, x, y);
-    if (node.closed) {
-      fill(node.closed, 0, 1, 1);
-      pen.strokeStyle = colours.panel;
-      pen.stroke(new Path2D(MARKS[node.closed]));
-    } else {
-      fill("track", 0, 1, 1);
-      fill("booked", 0, 0.5, booked / offered);
-      fill("used", 0.5, 0.5, used / offered);
-    }
+/** Nodes that are in the same partitions, unless that would shred the map. */
+function grouped(nodes, resource) {
+  const alike = new Map();
+  for (const node of nodes) {
+    const title = node.partitions.join(", ") || "no partition";
+    if (!alike.has(title)) alike.set(title, []);
+    alike.get(title).push(node);
+  }
+  return [...(alike.size > MOST_GROUPS ? [["All", nodes]] : alike)].map(([title, members]) => {
+    const total = (part) => members.reduce((sum, node) => sum + node[resource][part], 0);
+    const measured = members.some((node) => node[resource][2] !== null);
+    const figures = [
+      plural(members.length, "node"),
+      `${percent(total(1), total(0))} booked`,
+      measured && `${percent(total(2), total(0))} used`,
+    ];
+    return { title, summary: figures.filter(Boolean).join(" · "), nodes: members };
   });
-  return (x, y) => x < columns * step && nodes[Math.floor(y / step) * columns + Math.floor(x / step)];
 }
 
 function legend(nodes, few, at) {
@@ -150,8 +126,8 @@ function legend(nodes, few, at) {
 
 function closures(rows) {
   const columns = [
-    ["Closed", (row) => [mark(row.closed), row.closed], "nowrap"],
-    ["Count", (row) => count(row.count), "number"],
+    ["Closed", (row) => [mark(row.closed), row.closed], "nowrap narrow"],
+    ["Count", (row) => count(row.count), "number narrow"],
     ["Nodes", (row) => h("code", {}, row.nodes), "text"],
     ["Why", (row) => row.why, "text"],
   ];

@@ -24,14 +24,14 @@ export function overviewPage(main, _, signal) {
     if (!vitals.isConnected) main.append(vitals, firing, row, lists, nodes);
     const every = status.alerts.map((one) => ({ ...one, severity: status.severities[one.name] }));
     const [alerts, past] = ["firing", "resolved"].map((state) => every.filter((one) => one.state === state));
-    update(vitals, vitalSigns(status.overview));
+    update(vitals, vitalSigns(status));
     update(firing, alerts.length > 0 && panel("Alerts", note(`${alerts.length} firing`), alerts.map(alert)));
     update(lists, queue(status), h("div", { class: "stack" }, capacity(status), resolved(past)));
     for (const one of charts) one.show(status.history);
   };
 }
 
-function vitalSigns({ leader, jobs, census, totals, ...pulse }) {
+function vitalSigns({ cycling, overview: { leader, jobs, census, totals, ...pulse } }) {
   const sign = (title, value, detail, level) =>
     h(
       "section",
@@ -50,7 +50,7 @@ function vitalSigns({ leader, jobs, census, totals, ...pulse }) {
       "Heartbeat",
       age === null ? "never" : `${age < 10 ? `${age.toFixed(1)} s` : duration(age)} ago`,
       `${plural(pulse.cycles, "cycle")} so far`,
-      pulse.stalled ? "critical" : "ok",
+      cycling ? "ok" : "critical",
     ),
     sign("Leader", leader?.host ?? "none", leader ? `pid ${leader.pid} · epoch ${leader.epoch} · ${standbys}` : standbys),
     sign("Running", link("jobs", { state: "running" }, count(jobs.running)), `${count(totals.started ?? 0)} started so far`),

@@ -1,0 +1,82 @@
+// Many nodes as cells on one canvas. Booked fills a cell's left half, and used its right.
+
+import { svg } from "./dom.js";
+
+// What is drawn over a closed node, in a unit square.
+export const MARKS = {
+  down: "M.2 .2L.8 .8M.8 .2L.2 .8",
+  silent: "M.2 .5H.8",
+  drained: "M.2 .8L.8 .2",
+  held: "M.35 .2V.8M.65 .2V.8",
+  reserved: "M.25 .25H.75V.75H.25z",
+};
+const COLOURS = ["track", "booked", "used", "panel", "ink", "faint", ...Object.keys(MARKS)];
+const AIMED_HEIGHT = 190;
+const [LEAST_STEP, MOST_STEP] = [9, 34];
+const HEADING = 26;
+
+export const mark = (closed) =>
+  svg(
+    "svg",
+    { class: `mark ${closed}`, viewBox: "0 0 1 1", "aria-hidden": "true" },
+    svg("path", { d: MARKS[closed] }),
+  );
+
+function layOut(groups, width) {
+  const total = groups.reduce((sum, { nodes }) => sum + nodes.length, 0);
+  const aimed = Math.min(Math.max(Math.sqrt((width * AIMED_HEIGHT) / total), LEAST_STEP), MOST_STEP);
+  const columns = Math.max(Math.floor(width / aimed), 1);
+  const step = width / columns;
+  let height = 0;
+  const blocks = groups.map((group) => {
+    const top = height + HEADING;
+    height = top + step * Math.ceil(group.nodes.length / columns);
+    return { ...group, top };
+  });
+  return { blocks, columns, step, height };
+}
+
+/** `groups` are {title, summary, nodes}. Returns what finds the node at a point. */
+export function paint(canvas, width, groups, resource) {
+  const { blocks, columns, step, height } = layOut(groups, width);
+  const pixels = (length) => Math.round(length * devicePixelRatio);
+  const size = pixels(step - (step > 16 ? 4 : 1.5));
+  [canvas.width, canvas.height] = [pixels(width), pixels(height)];
+  const pen = canvas.getContext("2d");
+  const style = getComputedStyle(canvas);
+  const colours = Object.fromEntries(COLOURS.map((one) => [one, style.getPropertyValue(`--${one}`)]));
+
+  function write(text, colour, weight, x, y) {
+    pen.font = `${weight} 12px ${style.fontFamily}`;
+    pen.fillStyle = colours[colour];
+    pen.fillText(text, x, y);
+    return x + pen.measureText(text).width;
+  }
+
+  function fill(colour, left, across, up) {
+    pen.fillStyle = colours[colour];
+    pen.fillRect(left, 1, across, -Math.min(up, 1));
+  }
+
+  function cell({ closed, [resource]: [offered, booked, used] }) {
+    fill(closed ?? "track", 0, 1, 1);
+    if (closed) return pen.stroke(new Path2D(MARKS[closed]));
+    fill("booked", 0, 0.5, booked / offered);
+    fill("used", 0.5, 0.5, used / offered);
+  }
+
+  [pen.lineWidth, pen.strokeStyle] = [0.14, colours.panel];
+  for (const { title, summary, nodes, top } of blocks) {
+    pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+    write(summary, "faint", 400, write(title, "ink", 600, 0, top - 8) + 8, top - 8);
+    nodes.forEach((node, i) => {
+      const [x, y] = [(i % columns) * step, top + Math.floor(i / columns) * step];
+      pen.setTransform(size, 0, 0, size, pixels(x), pixels(y));
+      cell(node);
+    });
+  }
+  return (x, y) => {
+    const block = blocks.findLast(({ top }) => top <= y);
+    return block?.nodes[Math.floor((y - block.top) / step) * columns + Math.floor(x / step)];
+  };
+}
