@@ -17,6 +17,7 @@ ClusterName=board
 PrivateData=jobs
 Licenses=solver:1
 KillWait=1
+MaxArraySize=5001
 NodeName=n[1-2] CPUs=4 RealMemory=1000
 PartitionName=p Nodes=ALL Default=YES DefMemPerCPU=100
 """
@@ -28,6 +29,7 @@ OFFLINE = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+HASTE = "const wait = setTimeout; setTimeout = (then, ms) => wait(then, ms / 5);"  # Polls sooner.
 
 expect.set_options(timeout=40_000)
 
@@ -55,6 +57,7 @@ def visit(rig, browser):
 
     def open_page(token, **options):
         page = stack.enter_context(browser.new_context(**options)).new_page()
+        page.add_init_script(HASTE)
         page.on("request", check)
         page.on("pageerror", faults.append)
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
@@ -209,8 +212,8 @@ def test_a_frozen_scheduler_is_shown_and_then_its_stack(rig, visit):
 @pytest.mark.parametrize(
     ("role", "said", "stale"),
     [
-        ("redis", "Not scheduling: Redis is away", False),
-        ("submit", "The control plane does not answer", True),
+        ("redis", "Not scheduling: Redis is away", 0),
+        ("submit", "The control plane does not answer", 1),
     ],
 )
 def test_an_absent_peer_is_named(rig, visit, role, said, stale):
