@@ -131,7 +131,7 @@ SITE = Table(
     Key("PriorityFavorSmall", "favor_small", flag),
     Key("PriorityFlags", "bill_largest", values.bills_largest, honoured=("fair_tree", "max_tres")),
     Key("PriorityMaxAge", "max_age", values.period),
-    Key("PriorityType", "multifactor", values.multifactor),
+    Key("PriorityType", "priority_type", values.priority_type),
     *(Key(f"PriorityWeight{name}", field, _weight) for name, field in WEIGHTS.items()),
     Key(
         "DependencyParameters", "dependency", values.lower_words, honoured=("kill_invalid_depend",)

@@ -41,7 +41,12 @@ def load_site(path: Path, waive: Collection[str] = ()) -> tuple[Site, list[str]]
     settings |= settings.pop("scheduler", {})
     if "kill_invalid_depend" in settings.pop("dependency", ()):
         settings["kill_invalid_depend"] = True
-    if not settings.pop("multifactor", True):
+    priority_type = settings.pop("priority_type", "MULTIFACTOR")
+    if priority_type == "SHORT-FIRST":
+        settings = {"short_first": True, "backfill_depth": 1} | settings
+        if any(map(settings.get, keys.WEIGHTS.values())):
+            warnings.append(f"{path}: priority/short-first has no use for the PriorityWeight keys")
+    if priority_type != "MULTIFACTOR":
         settings |= dict.fromkeys(keys.WEIGHTS.values(), 0)
     hooks = {key: settings.pop(key) for key in Hooks.__struct_fields__ if key in settings}
     return Site(nodes=nodes, hooks=Hooks(**hooks), partitions=partitions, **settings), warnings

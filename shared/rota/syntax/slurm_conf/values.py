@@ -112,8 +112,9 @@ def preempt_mode(text: str) -> str:
     return min({*map(known, words(text))} & {"CANCEL", "REQUEUE"}, default="OFF")
 
 
-def multifactor(text: str) -> bool:
-    return choice("BASIC", "MULTIFACTOR")(text.lower().removeprefix("priority/")) != "BASIC"
+def priority_type(text: str) -> str:
+    known = choice("BASIC", "MULTIFACTOR", "SHORT-FIRST")
+    return known(text.lower().removeprefix("priority/").replace("_", "-"))
 
 
 def bills_largest(text: str) -> bool:

@@ -1,0 +1,105 @@
+"""The command: its arguments, and what it says."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from tqdm import tqdm
+
+from rota import limits
+from rota.model.site import Site
+from rota.syntax.numbers import parse_number, quote
+from rota.syntax.slurm_conf import keys, load_site
+from rota_cli.command import CommandError, complain
+from rota_cli.options import Option, Parser
+from rota_cli.rota.arguments import JSON
+from rota_simulator import machine
+from rota_simulator.reading import read_trace
+from rota_simulator.replay import Replay, Run
+from rota_simulator.report import Report, describe_skipped, judge
+from rota_simulator.trace import Trace
+
+
+def _policy(name: str) -> str:
+    if name not in machine.POLICIES:
+        raise ValueError(f"{quote(name)} is not one of {', '.join(machine.POLICIES)}")
+    return name
+
+
+PARSER = Parser(
+    "rota simulate",
+    "TRACE [OPTIONS]",
+    [
+        Option("--policy", "NAME", "easy, short-first, or site (the default)", _policy),
+        Option("--config", "FILE", "the slurm.conf of the site on which to replay", Path),
+        Option(
+            "--processors",
+            "N",
+            "or else one pool of so many (default: as the log says)",
+            lambda text: parse_number(text, limits.COUNT, 1),
+        ),
+        JSON,
+        Option("--plot", "FILE", "draw queue and use over time: .png, .svg or .pdf", Path),
+    ],
+    "Replays a log through Rota's planner: the Standard Workload Format, or `sacct -P` output.\n"
+    "The policy `site` is whatever the slurm.conf says, or else Rota's defaults.",
+)
+
+
+def main(words: list[str]) -> None:
+    values, operands = PARSER.parse(words)
+    try:
+        if len(operands) != 1:
+            raise ValueError("name one log to replay")
+        if "config" in values and "processors" in values:
+            raise ValueError("--config and --processors both say what the machine is")
+        path, policy = Path(operands[0]), values.get("policy", "site")
+        draw = _plotter(values["plot"], path.name) if "plot" in values else None
+        configured = _load(values["config"]) if "config" in values else None
+        trace = read_trace(path)
+        site = configured or machine.pool(values.get("processors") or _processors(trace))
+        replay = Replay(machine.POLICIES[policy](site), trace.entries, pooled=not configured)
+        skipped = trace.skipped + replay.skipped
+        if not replay:
+            raise ValueError(f"{path}: no job to replay; skipped {describe_skipped(skipped)}")
+    except ValueError as error:
+        raise CommandError(f"{PARSER.program}: error: {error}") from None
+    runs = list(tqdm(replay, unit=" jobs", leave=False, disable=None))  # On a terminal only.
+    report = judge(policy, replay.cpus, runs, skipped)
+    print(json.dumps(report._asdict()) if "json" in values else report)
+    if draw:
+        draw(report, runs)
+
+
+def _plotter(path: Path, title: str) -> Callable[[Report, list[Run]], None]:
+    """Whatever would stop it is found now, and not after the replay."""
+    from rota_simulator import plot  # matplotlib takes a second to import.
+
+    if path.suffix and path.suffix[1:].lower() not in plot.FORMATS:
+        raise ValueError(f"--plot: cannot write {path.suffix} files; try .png, .svg or .pdf")
+    if not path.parent.is_dir():
+        raise ValueError(f"--plot: there is no directory {path.parent}")
+    return partial(plot.draw, path, title)
+
+
+def _load(path: Path) -> Site:
+    # Nobody gets at anything here, so no restriction needs enforcing.
+    site, warnings = load_site(path, waive=[key.name for key in (*keys.SITE, *keys.PARTITION)])
+    if not site.partitions:
+        raise ValueError(f"{path}: no partition is defined")
+    if site.preempt_by != "none":
+        warnings.append(f"{path}: preemption is not simulated")
+    for warning in warnings:
+        complain(f"{PARSER.program}: warning: {warning}")
+    return machine.replayable(site)
+
+
+def _processors(trace: Trace) -> int:
+    if trace.processors or not trace.entries:
+        return trace.processors or 1
+    complain(
+        f"{PARSER.program}: warning: the log does not give the machine's size, so it is taken to "
+        "be the most that the jobs are known to have used at once; see --config and --processors"
+    )
+    return min(trace.peak(), limits.COUNT)

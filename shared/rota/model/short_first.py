@@ -1,0 +1,67 @@
+"""PriorityType=priority/short-first: small jobs first, until another has waited too long.
+
+It is only an order. Backfill still trusts nothing but time limits, so a wrong guess can cost a
+job its turn but never breaks a slot. docs/simulating.md says how the constants were chosen.
+"""
+
+import math
+from enum import IntEnum
+
+from rota.model.cluster import Cluster, span_ms
+from rota.model.job import Spec
+from rota.model.resources import Request
+from rota.model.sizing import requested
+
+QUICK_S = 30 * 60
+PATIENCE_S = 24 * 3600  # Of the narrowest job. Room for a wide one takes long to clear.
+_WIDEST = 0.5  # The part of that patience which is left to a job of the whole cluster.
+_PER_DOUBLING = 1000  # Points of priority.
+
+
+class Band(IntEnum):
+    """Each is the least priority of its jobs."""
+
+    ORDINARY = 0  # The smallest first.
+    LATE = 100_000  # Out of patience. A point for each second since.
+    QUICK = 200_000  # Likely to be gone soon. The smallest first.
+    OVERDUE = 300_000  # Out of patience twice over, so that quick jobs cannot starve it.
+
+
+class ShortFirst:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, nodes = cluster, cluster.site.nodes.values()
+        self._cpus = sum(node.cpus for node in nodes) or 1
+        self._memory = sum(node.memory for node in nodes) or 1
+        self._gpus = sum(len(node.gpu_types) for node in nodes if node.gres) or 1
+        self._shares: dict[Request, float] = {}
+
+    def fresh(self, spec: Spec, partition: str) -> float:
+        """The priority of a job that has not waited yet."""
+        cluster = self._cluster
+        queue, spent = (
+            cluster.site.partitions.get(partition),
+            cluster.spent.get(spec.charge(partition)),
+        )
+        if queue is None:
+            return Band.ORDINARY
+        limit = span_ms(queue.time_limit(spec.time_limit)) / 1000
+        guess = min(spent.typical_run, limit) if spent and spent.typical_run else limit
+        size = guess * limit * self._share(spec.request) * self._cpus
+        band = Band.QUICK if guess <= QUICK_S else Band.ORDINARY
+        return band + Band.LATE - _PER_DOUBLING * math.log2(size)
+
+    def aged(self, spec: Spec, fresh: float, waited_s: float) -> float:
+        """It never falls as a job waits."""
+        patience = PATIENCE_S * (1 - (1 - _WIDEST) * self._share(spec.request))
+        if waited_s > 2 * patience:
+            return Band.OVERDUE + waited_s - 2 * patience
+        return max(fresh, Band.LATE + waited_s - patience) if waited_s > patience else fresh
+
+    def _share(self, request: Request) -> float:
+        """Of the cluster, in whatever the job takes most of."""
+        if request not in self._shares:
+            size, nodes = requested(request), len(self._cluster.site.nodes) or 1
+            whole = size.nodes / nodes if request.exclusive else 0
+            parts = size.cpus / self._cpus, size.memory / self._memory, size.gpus / self._gpus
+            self._shares[request] = min(max(whole, *parts), 1)
+        return self._shares[request]

@@ -1,0 +1,47 @@
+"""The policy short-first on a real cluster, and that cluster's history through the simulator."""
+
+from harness import until
+
+SITE = """
+NodeName=n1 CPUs=4 RealMemory=1000
+PartitionName=p Nodes=ALL Default=YES
+KillWait=1
+"""
+
+
+def test_short_first_is_switched_on_learns_and_can_be_replayed(make_cluster):
+    site = make_cluster(SITE)
+    blocker = site.start("-c4 -t 600", wrap="sleep 1; touch ran; sleep 600")
+    long, short = (site.submit(f"-c4 -t {minutes}", wrap="sleep 1") for minutes in (300, 60))
+    site.pends(long, "Resources")
+
+    site.conf.write_text(SITE + "PriorityType=priority/short-first\n")
+    site.out("scontrol reconfigure")
+    site.pends(short, "Resources")
+    site.pends(long, "Priority")
+    assert "priority/short-first" in site.out("scontrol show config")
+    # 100,000 less 1,000 times the logarithm of guess, limit and CPUs.
+    expected = [f"{short} 74372", f"{long} 69728"]
+    until(lambda: site.lines("squeue -h -t PD -S -p -o '%i %Q'"), expected)
+    assert site.lines("sprio -h -S -Y -o '%i %Y'") == expected
+
+    # Once a job of this user has ended, the guess is its run time and no longer the limit.
+    site.out(f"scontrol hold {long},{short}")
+    until((site.cwd / "ran").exists)
+    site.out(f"scancel {blocker}")
+    site.reaches(blocker, "CANCELLED")
+    blocker = site.start("-c4 -t 600")
+    site.out(f"scontrol release {long},{short}")
+    site.pends(short, "Resources")
+    assert site.job(short)["priority"] > site.job(long)["priority"] > 200_000
+    site.out(f"scancel {blocker}")
+    site.reaches(long, "COMPLETED")
+    assert site.job(short)["start_time"] < site.job(long)["start_time"]
+    assert site.client.call("audit")["breaches"] == []
+
+    sacct = "sacct -P -o JobID,User,Partition,Submit,Start,End,Elapsed,Timelimit,ReqTRES"
+    until(lambda: "Unknown" not in site.out(sacct))
+    (site.cwd / "log").write_text(site.out(sacct))
+    report = site.json(f"rota simulate log --config {site.conf}")
+    assert report["jobs"] + report["skipped"].get("no run time", 0) == 4
+    assert report["jobs"] >= 3

@@ -1,0 +1,254 @@
+"""`rota simulate`: logs in, figures out."""
+
+import gzip
+import json
+import os
+import pty
+import random
+import subprocess
+import sys
+import termios
+from itertools import accumulate
+
+import pytest
+
+from rota_cli.command import CommandError
+from rota_simulator import machine
+from rota_simulator.command import main
+from rota_simulator.reading import read_trace
+from rota_simulator.replay import Replay
+from rota_simulator.trace import Entry
+
+
+def swf(*jobs, header="; MaxProcs: 4\n"):
+    """Each job is its submit time, run time, width and limit."""
+    line = "{} {} -1 {} -1 -1 -1 {} {} -1 1 7 1 -1 -1 -1 -1 -1\n".format
+    return header + "".join(line(number, *job) for number, job in enumerate(jobs, 1))
+
+
+# The second waits for the first. The third fits before it, and the fourth would be a second late.
+SMALL = swf((0, 100, 2, 100), (1, 50, 4, 50), (2, 5, 1, 98), (2, 5, 1, 99))
+SACCT = """\
+JobID|User|Partition|Submit|Start|End|Elapsed|Timelimit|ReqTRES|State
+1|ada|gpu|2026-01-05T10:00:00|2026-01-05T10:00:00|2026-01-05T11:00:00|01:00:00|02:00:00|\
+cpu=2,mem=1G,node=1,gres/gpu=2|COMPLETED
+1.batch|||2026-01-05T10:00:00|2026-01-05T10:00:00|2026-01-05T11:00:00|01:00:00|||COMPLETED
+2_1|bob|gpu|2026-01-05T10:10:00|2026-01-05T10:10:00|2026-01-06T10:10:07|1-00:00:07|1-00:00:00|\
+cpu=2,mem=500M,node=1,gres/gpu=1|TIMEOUT
+3|bob|gone|2026-01-05T10:20:00|2026-01-05T10:20:00|2026-01-05T10:21:00|01:00|UNLIMITED|\
+cpu=1,node=1|FAILED
+4|bob|gpu|2026-01-05T10:30:00|None|2026-01-05T10:31:00|00:00:00|10:00|cpu=1|CANCELLED by 7
+5|bob|gpu|2026-01-05T10:40:00|2026-01-05T10:40:00|Unknown|00:03:00|10:00|cpu=1|RUNNING
+6|bob|gpu|yesterday|None|None|00:03:00|10:00|cpu=1|COMPLETED
+"""
+CONF = """
+NodeName=c1 CPUs=4 RealMemory=4000
+NodeName=g1 CPUs=4 RealMemory=4000 Gres=gpu:{}
+PartitionName=cpu Nodes=c1 Default=YES
+PartitionName=gpu Nodes=g1
+"""
+
+
+@pytest.fixture
+def simulate(tmp_path, capsys):
+    def run(log, *words, conf=None):
+        (path := tmp_path / "log").write_bytes(log if isinstance(log, bytes) else log.encode())
+        if conf:
+            (tmp_path / "slurm.conf").write_text(conf)
+            words += "--config", str(tmp_path / "slurm.conf")
+        main([str(path), "--json", *words])
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def workload(seed, count=150):
+    """Busy for days on 16 CPUs. Most jobs end long before their limits."""
+    draw = random.Random(seed)
+    entries = []
+    for submit in accumulate(draw.randrange(3000) for _ in range(count)):
+        user = draw.randrange(6)
+        limit = draw.randrange(1, 200 * 3**user)
+        width = draw.choice([1, 1, 2, 4, 7, 16])
+        entries.append(Entry(submit, draw.randint(1, limit), limit, width, f"u{user}"))
+    return entries
+
+
+def replay(entries, policy):
+    return list(Replay(machine.POLICIES[policy](machine.pool(16)), entries, pooled=True))
+
+
+def textbook_easy(entries, free):
+    """When each job was submitted and when it starts, by Lifka's rule. Shares no code with Rota."""
+    arrivals, queue, running, starts = entries.copy(), [], [], []
+    while arrivals or running:
+        now = min([job.submit for job in arrivals[:1]] + [at + job.run for at, job in running])
+        free += sum(job.cpus for at, job in running if at + job.run == now)
+        running = [(at, job) for at, job in running if at + job.run > now]
+        while arrivals and arrivals[0].submit == now:
+            queue.append(arrivals.pop(0))
+        shadow = spare = None
+        for job in queue.copy():
+            outlasts = shadow is not None and now + job.limit > shadow
+            if job.cpus <= (min(free, spare) if outlasts else free):
+                free, spare = free - job.cpus, spare - job.cpus if outlasts else spare
+                queue.remove(job)
+                running.append((now, job))
+                starts.append((job.submit, now))
+            elif shadow is None:
+                ends = [(at + other.limit, other.cpus) for at, other in running]
+                room = {t: free + sum(n for end, n in ends if end <= t) for t, _ in ends}
+                shadow = min(t for t in room if room[t] >= job.cpus)
+                spare = room[shadow] - job.cpus
+    return sorted(starts)
+
+
+def test_the_figures_of_a_small_log(simulate):
+    assert simulate(SMALL, "--policy", "easy") == {
+        "policy": "easy",
+        "processors": 4,
+        "jobs": 4,
+        "mean_bounded_slowdown": pytest.approx((1 + 149 / 50 + 1 + 153 / 10) / 4),
+        "mean_wait_s": (99 + 148) / 4,
+        "max_wait_s": 148,
+        "utilization": pytest.approx(410 / (4 * 155), abs=1e-4),
+        "skipped": {},
+    }
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_easy_is_the_textbook_algorithm(seed):
+    entries = workload(seed)
+    assert sorted(run[:2] for run in replay(entries, "easy")) == textbook_easy(entries, 16)
+
+
+def test_short_first_shortens_waits_and_overbooks_nothing():
+    easy, short = (replay(workload(3), policy) for policy in ("easy", "short-first"))
+    assert sum(r.start - r.submit for r in short) < 0.8 * sum(r.start - r.submit for r in easy)
+    steps = sorted(step for r in short for step in ((r.start, r.cpus), (r.end, -r.cpus)))
+    assert max(accumulate(cpus for _, cpus in steps)) == 16
+
+
+def test_short_first_learns_no_run_time_before_the_job_ends():
+    """Jobs that are unfinished at some instant get other run times. Until then nothing differs."""
+    entries = [one._replace(submit=one.submit + n) for n, one in enumerate(workload(4))]
+    runs = {run.submit: run for run in replay(entries, "short-first")}
+    instant = entries[100].submit
+
+    def changed(entry):
+        run = runs[entry.submit]
+        soonest = max(instant + 1 - run.start, 1)
+        other = soonest if entry.run > entry.limit / 2 else entry.limit
+        return entry if run.end <= instant else entry._replace(run=other)
+
+    others = replay([*map(changed, entries)], "short-first")
+    first, second = ({run[:2] for run in each} for each in (runs.values(), others))
+    assert first != second
+    assert min(start for _, start in first ^ second) > instant
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        gzip.compress(SMALL.encode()),
+        ("\ufeff" + SMALL.replace("\n", "\r\n\r\n")).encode(),
+        b"; Installation: Z\xfcrich\n" + SMALL.replace(" ", "\t").rstrip().encode(),
+        SMALL.replace("MaxProcs", "MaxNodes").replace(" 100 ", " 100.00 ").encode(),
+    ],
+    ids=["gzip", "windows", "latin-1 and tabs", "nodes and decimals"],
+)
+def test_a_log_reads_the_same_however_it_was_saved(simulate, saved):
+    assert simulate(saved) == simulate(SMALL)
+
+
+def test_skipped_lines_are_counted_by_cause(simulate):
+    odd = (5, 0, 1, 60), (5, 9, -1, 60), (5, 9, 1, -1), (-1, 9, 1, 60), (5, 9, 5, 60)
+    odd += (5, "nan", 1, 60), (5, "x", 1, 60), ("1e30", 9, 1, 60)
+    report = simulate(SMALL + swf(*odd, header="") + "9 9 9")
+    assert report["jobs"] == 4
+    assert report["skipped"] == {
+        "a field that is not a number": 2,
+        "a number out of range": 1,
+        "fewer than 18 fields": 1,
+        "no run time": 1,
+        "no size": 1,
+        "no submit time": 1,
+        "no time limit": 1,
+        "too large for the machine": 1,
+    }
+
+
+def test_sacct_output_is_read(tmp_path):
+    (path := tmp_path / "log").write_text("$ sacct -P\n" + SACCT + SACCT.partition("\n")[0])
+    trace = read_trace(path)
+    assert [(e.run, e.cpus, e.memory, e.gpus, e.user) for e in trace.entries] == [
+        (3600, 2, 1024, 2, "ada"),
+        (86_400, 2, 500, 1, "bob"),
+        (60, 1, 0, 0, "bob"),
+    ]
+    causes = "a job step", "no run time", "not finished", "an unreadable Submit"
+    assert trace.skipped == dict.fromkeys(causes, 1)
+
+
+@pytest.mark.parametrize("policy", machine.POLICIES)
+def test_a_purchase_can_be_tried(simulate, policy):
+    one, two, three = (simulate(SACCT, "--policy", policy, conf=CONF.format(n)) for n in (1, 2, 3))
+    assert (one["jobs"], one["skipped"]["too large for the machine"]) == (2, 1)
+    assert (two["jobs"], two["max_wait_s"], three["max_wait_s"]) == (3, 3000, 0)
+
+
+def test_a_log_without_a_size_is_given_its_peak(simulate):
+    assert simulate(SACCT)["processors"] == 5
+    assert simulate(SACCT, "--processors", "2")["max_wait_s"] == 3000 + 86_400 - 600
+
+
+def test_the_sites_own_fair_share_is_replayed(simulate):
+    jobs = (0, 600, 4, 600), (1, 60, 4, 60), (2, 120, 4, 120)
+    log = swf(*jobs[:2]) + swf(jobs[2], header="").replace(" 7 ", " 8 ")
+    conf = "NodeName=n CPUs=4\nPartitionName=p Nodes=n\nPriorityWeightFairshare=100\n"
+    assert simulate(log, conf=conf)["max_wait_s"] == 719
+    assert simulate(log, "--policy", "easy", conf=conf)["max_wait_s"] == 658
+
+
+@pytest.mark.parametrize(
+    ("log", "words", "cause"),
+    [
+        ("", "", "found neither a job"),
+        (b"\x00\xff" * 99, "", "found neither a job"),
+        ("x" * (1 << 20), "", "line 1 is longer than 1 MiB"),
+        (gzip.compress(SMALL.encode())[:-9], "", "the gzip data is damaged"),
+        ("JobID|Submit|Elapsed|NCPUS\n", "", "no column gives the time limit"),
+        (swf((0, 0, 1, 60)), "", r"no job to replay; skipped 1 \(no run time: 1\)"),
+        (SMALL, "--policy best", "is not one of easy, short-first, site"),
+        (SMALL, "--plot a.xyz", "cannot write .xyz files"),
+        (SMALL, "--plot nowhere/a.png", "there is no directory nowhere"),
+        (SMALL, "other", "name one log"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_bad_input_is_refused_with_the_cause(simulate, log, words, cause):
+    with pytest.raises(CommandError, match=cause):
+        simulate(log, *words.split())
+
+
+def test_the_plot(simulate, tmp_path):
+    from rota_simulator.plot import _means, np
+
+    simulate(SMALL, "--plot", str(plot := tmp_path / "a.png"))
+    assert plot.read_bytes().startswith(b"\x89PNG")
+    series = [0, 5], [10, 20], [2, 4], [0, 10, 20, 30]
+    assert _means(*map(np.array, series)).tolist() == [4, 4, 0]
+
+
+def test_progress_shows_on_a_terminal_only(tmp_path):
+    (log := tmp_path / "log").write_text(SMALL)
+    command = [f"{sys.prefix}/bin/rota", "simulate", log]
+    piped = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert not piped.stderr
+    assert "jobs                   4\n" in piped.stdout
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 80))
+    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=theirs, check=True)
+    os.close(theirs)
+    with open(ours, "rb", buffering=0) as terminal:
+        assert b"0/4" in terminal.read(4096)
