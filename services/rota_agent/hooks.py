@@ -4,12 +4,16 @@ import asyncio
 import contextlib
 import glob
 import logging
+import math
 import os
 import signal
 import subprocess
+import time
 from collections.abc import Mapping, Sequence
 
-from rota.model.hooks import Hooks
+from rota.bus.messages import EndReport, Run
+from rota_agent.briefing import Briefing
+from rota_agent.variables import for_hook
 
 log = logging.getLogger(__name__)
 
@@ -23,22 +27,47 @@ Variables = Mapping[bytes, bytes]
 class HookRunner:
     """A failure sets `fault` and `news`. The node clears `fault` once the tracker has it."""
 
-    def __init__(self, news: asyncio.Event) -> None:
-        self.hooks = Hooks()
+    def __init__(self, briefing: Briefing, news: asyncio.Event) -> None:
         self.fault = ""
+        self._briefing = briefing
         self._news = news
         self._turns = asyncio.Semaphore(_AT_ONCE)
 
-    async def prolog(self, job: int, variables: Variables) -> str:
+    @property
+    def may_have_epilog(self) -> bool:
+        return bool(self._briefing.hooks.epilog or not self._briefing.given.is_set())
+
+    async def prolog(self, run: Run) -> str:
         """Empty, or why it failed."""
-        hooks = self.hooks
-        return await self._run("Prolog", job, hooks.prolog, hooks.prolog_timeout, variables)
+        if not (hooks := self._briefing.hooks).prolog:
+            return ""
+        variables = self._variables(run)
+        return await self._run("Prolog", run.job, hooks.prolog, hooks.prolog_timeout, variables)
 
-    async def epilog(self, job: int, variables: Variables) -> None:
-        await self._run("Epilog", job, self.hooks.epilog, self.hooks.epilog_timeout, variables)
+    async def epilog(self, run: Run | None, report: EndReport) -> None:
+        """A stray may have no Run."""
+        if not (hooks := self._briefing.hooks).epilog:
+            return
+        variables = self._variables(run) | {
+            b"SLURM_JOB_ID": b"%d" % report.job,
+            b"SLURM_JOB_EXIT_CODE": b"%d" % (report.exit_code << 8 | report.exit_signal),
+            b"SLURM_JOB_EXIT_CODE2": b"%d:%d" % (report.exit_code, report.exit_signal),
+        }
+        await self._run("Epilog", report.job, hooks.epilog, hooks.epilog_timeout, variables)
 
-    async def check_health(self, variables: Variables) -> None:
-        await self._run("HealthCheck", 0, [self.hooks.health_check], HEALTH_CHECK_S, variables)
+    async def keep_checking_health(self) -> None:
+        await self._briefing.given.wait()
+        checked_at = -math.inf
+        while True:
+            hooks = self._briefing.hooks
+            due = 0 < hooks.health_check_interval <= time.monotonic() - checked_at
+            if hooks.health_check and due:
+                checked_at, variables = time.monotonic(), self._variables(None)
+                await self._run("HealthCheck", 0, [hooks.health_check], HEALTH_CHECK_S, variables)
+            await asyncio.sleep(1)
+
+    def _variables(self, run: Run | None) -> dict[bytes, bytes]:
+        return for_hook(run, self._briefing.node, self._briefing.host, int(time.time()))
 
     async def _run(
         self, kind: str, job: int, patterns: Sequence[str], timeout: int, variables: Variables
@@ -57,7 +86,7 @@ class HookRunner:
                 cause = f"took more than {timeout} s"
         fault = f"{kind} error{f' for job {job}' if job else ''}: {path} {cause}"
         if job:  # A failing health check repeats, and the drain says as much.
-            log.error("%s", fault)
+            log.error("%s", fault, extra={"job": job})
         self.fault = self.fault or fault
         self._news.set()
         return fault

@@ -5,6 +5,7 @@ The kernel says who is calling, and the agent vouches for that. It never looks i
 
 import asyncio
 import contextlib
+import logging
 import os
 import resource
 import socket
@@ -21,6 +22,8 @@ from rota.bus.messages import Call, RequestId
 from rota.client.paths import SocketAddress
 from rota.errors import RotaError
 from rota.service.process import now_ms
+
+log = logging.getLogger(__name__)
 
 CONNECTIONS = 1024  # More wait in the backlog.
 CONNECTIONS_PER_USER = 256  # More are told to try again.
@@ -96,6 +99,7 @@ class LocalSocket:
             if not self.bus:
                 raise RotaError("unavailable", "NATS is unreachable")
             call = Call(id=request.id, uid=uid, gid=gid, sent_at=now_ms(), body=request.body)
+            log.debug("relaying %s for uid %d", request.verb, uid, extra={"request": request.id})
             timeout = _SLOW_S.get(request.verb, _QUICK_S)
             reply = await self.bus.relay("submit", request.verb, call, timeout)
         except RotaError as error:

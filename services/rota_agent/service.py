@@ -13,6 +13,7 @@ from rota.bus import subjects
 from rota.bus.connection import Bus
 from rota.bus.messages import Orders
 from rota.errors import RotaError
+from rota.service import monitoring
 from rota.service.process import together
 from rota.service.settings import Settings
 from rota_agent.attendance import Attendants
@@ -61,6 +62,7 @@ async def _keep_in_sync(settings: Settings, bus: Bus, node: Node) -> None:
     """Keeps exactly one sync in flight, so that orders are never older than the last report."""
     await bus.subscribe(subjects.wake("*", settings.node), lambda _: node.news.set())
     trouble = ""
+    monitoring.needs("the tracker", lambda: not trouble)
     while True:
         began = time.monotonic()
         node.news.clear()

@@ -19,7 +19,7 @@ from rota_launcher.home import Blueprint, Home
 from rota_launcher.servers import LOOPBACK, program
 
 LOGIN = "rota-login"  # Serves the socket, so that no node's trouble cuts commands off.
-MOST_NODES = 512  # Each costs two processes here.
+MOST_NODES = 512  # Each costs an agent and a keeper here.
 CONTROL = ("submit", "tracker", "accounting", "watchdog")
 _ANY_PORT = f"{LOOPBACK}:0"
 

@@ -1,8 +1,10 @@
 """The verbs that read jobs: jobs, script and history."""
 
+import asyncio
 import base64
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
+from itertools import islice, repeat
 
 import msgspec
 from msgspec.structs import replace
@@ -13,66 +15,94 @@ from rota.api.history import HistoryQuery, UsageQuery
 from rota.api.jobs import JobQuery, ScriptPart, ScriptQuery
 from rota.errors import RotaError
 from rota.model.cluster import Cluster
+from rota.model.dependencies import ALL
 from rota.model.job import Job
-from rota.model.reasons import waiting_reason
 from rota.model.resources import Request
-from rota.model.states import ENDED, State
+from rota.model.states import ENDED
 from rota.service.process import now_ms
 from rota.store import jobs as stored_jobs
 from rota.store import lease
 from rota.syntax.numbers import parse_number
+from rota_submit.alike import Reasons
 from rota_submit.context import Context
 from rota_submit.identity import DENIED, Caller, Standing
 from rota_submit.options import invalid
-from rota_submit.paging import page
+from rota_submit.paging import Pager
 from rota_submit.selection import NO_SUCH_JOB, Match, matcher, merge, resolve
 from rota_submit.views import FIELDS, Viewed
 
 _HISTORY_S = 25
+_JOBS_PER_TURN = 32  # Half a millisecond of squeue.
+
+Row = dict[str, object]
 
 
 async def jobs(context: Context, caller: Caller, query: JobQuery) -> Page[msgspec.Raw]:
-    wanted, names = query.get("filter", {}), query.get("fields", FIELDS)
+    """The first page, which is all of most listings, shows one instant: its running jobs fit the
+    cluster. A longer listing cannot, so its later pages let other requests in as they go."""
+    names = query.get("fields", FIELDS)
     if unknown := set(names) - FIELDS.keys():
         raise RotaError("invalid", f"a job has no field {min(unknown)!r}")
     with invalid("malformed cursor"):
         after = parse_number(query.get("after", "0"), 1 << 32)
     stalled = ("reason" in names or "reason" in query) and (await lease.read(context.store)).expired
-    cluster, now = context.cluster, now_ms()
-    visible, matches = visibility(caller, cluster, now), matcher(wanted)
+    rows = _Rows(context, caller, query, stalled)
+    candidates, pager = rows.candidates(after), Pager(query.get("limit"))
+    while (batch := list(islice(candidates, _JOBS_PER_TURN))) and not pager.fill(rows.of(batch)):
+        if after:
+            await asyncio.sleep(0)
+    return pager.page
 
-    found: Iterable[Match]
-    if refs := wanted.get("jobs"):
-        named = merge(match for ref in refs for match in resolve(ref, cluster))
-        if len(refs) == 1 and not after and not any(visible(match.job) for match in named):
+
+class _Rows:
+    """What one caller's query makes of jobs."""
+
+    def __init__(self, context: Context, caller: Caller, query: JobQuery, stalled: bool) -> None:
+        self._context, self._stalled = context, stalled
+        self._wanted, self._reason = query.get("filter", {}), query.get("reason")
+        self._fields = [(name, FIELDS[name]) for name in query.get("fields", FIELDS)]
+        self._look()
+        self._visible = visibility(caller, self._cluster, self._now)
+        self._matches = matcher(self._wanted)
+
+    def candidates(self, after: int) -> Iterator[tuple[int, int]]:
+        """The ids of the jobs to examine, each with the tasks that were named."""
+        if (refs := self._wanted.get("jobs")) is None:
+            return zip(self._cluster.ids_after(after), repeat(ALL))
+        named = merge(match for ref in refs for match in resolve(ref, self._cluster))
+        if len(refs) == 1 and not after and not any(self._visible(job) for job, _ in named):
             raise RotaError("not_found", NO_SUCH_JOB)
-        found = (match for match in named if match.job.id > after)
-    else:
-        ids = cluster.ids_after(after) if refs is None else ()
-        found = (Match(cluster.jobs[job_id]) for job_id in ids)
-    fields = [(name, FIELDS[name]) for name in names]
+        return ((job.id, chosen) for job, chosen in named if job.id > after)
 
-    def view(match: Match) -> dict[str, object]:
-        viewed = Viewed(match, cluster, now, stalled)
-        return {name: field(viewed) for name, field in fields}
+    def of(self, batch: list[tuple[int, int]]) -> Iterator[tuple[int, Row | None]]:
+        if self._context.mirror.position != self._position:
+            self._look()
+        for job_id, chosen in batch:
+            job = self._cluster.jobs.get(job_id)
+            shown = job and self._matches(job) and self._visible(job)
+            yield job_id, self._row(Match(job, chosen)) if job and shown else None
 
-    def waits_for(job: Job, reason: str) -> bool:
-        if job.status.state is not State.PENDING:
-            return False
-        return re.split("[,:]", waiting_reason(job, cluster, now, stalled).reason)[0] == reason
+    def _look(self) -> None:
+        self._cluster, self._position = self._context.cluster, self._context.mirror.position
+        self._now = now_ms()
+        self._reasons = Reasons(self._cluster, self._now, self._stalled)
 
-    def row(match: Match) -> dict[str, object] | None:
-        if not (matches(match.job) and visible(match.job)):
-            return None
-        if "reason" in query and not waits_for(match.job, query["reason"]):
-            return None
+    def _row(self, match: Match) -> Row | None:
         try:
-            return view(match)
+            return self._view(match)
         except ValueError:  # One damaged request must not hide the whole queue.
             spec = replace(match.job.spec, request=Request())
-            return view(match._replace(job=replace(match.job, spec=spec)))
+            return self._view(match._replace(job=replace(match.job, spec=spec)))
 
-    return page(((match.job.id, row(match)) for match in found), query.get("limit"))
+    def _view(self, match: Match) -> Row | None:
+        viewed = Viewed(match, self._cluster, self._now, self._stalled, self._reasons)
+        if self._reason is not None and not _waits_for(viewed, self._reason):
+            return None
+        return {name: field(viewed) for name, field in self._fields}
+
+
+def _waits_for(viewed: Viewed, reason: str) -> bool:
+    return viewed.pending and re.split("[,:]", viewed.why.reason)[0] == reason
 
 
 def visibility(caller: Caller, cluster: Cluster, now: int) -> Callable[[Job], bool]:

@@ -7,19 +7,35 @@ import msgspec
 from rota import limits
 from rota.api import Page
 
-_MOST_EXAMINED = 20_000  # Bounds the time for which a page keeps other requests waiting.
+_MOST_EXAMINED = 20_000  # Bounds the time that a page takes.
 
 
-def page(
-    rows: Iterable[tuple[object, object | None]], limit: int | None = None
-) -> Page[msgspec.Raw]:
+class Pager:
+    """Fills one page, with at most `limit` rows."""
+
+    def __init__(self, limit: int | None = None) -> None:
+        self.page: Page[msgspec.Raw] = {"rows": [], "next": None}
+        self._limit = limit
+        self._size = self._examined = 0
+
+    def fill(self, rows: Iterable[tuple[object, object | None]]) -> bool:
+        """Whether the page is now full. `rows` are as for `page`."""
+        taken = self.page["rows"]
+        for cursor, row in rows:
+            self._examined += 1
+            if row is not None:
+                data = msgspec.json.encode(row)
+                taken.append(msgspec.Raw(data))
+                self._size += len(data)
+            full = self._size >= limits.PAGE_BYTES or len(taken) == self._limit
+            if full or self._examined >= _MOST_EXAMINED:
+                self.page["next"] = str(cursor)
+                return True
+        return False
+
+
+def page(rows: Iterable[tuple[object, object | None]]) -> Page[msgspec.Raw]:
     """`rows` are (cursor, row), with None for a row that was examined and passed over."""
-    taken, size = [], 0
-    for examined, (cursor, row) in enumerate(rows, 1):
-        if row is not None:
-            data = msgspec.json.encode(row)
-            taken.append(msgspec.Raw(data))
-            size += len(data)
-        if size >= limits.PAGE_BYTES or examined >= _MOST_EXAMINED or len(taken) == limit:
-            return {"rows": taken, "next": str(cursor)}
-    return {"rows": taken, "next": None}
+    pager = Pager()
+    pager.fill(rows)
+    return pager.page

@@ -94,4 +94,11 @@ def matcher(wanted: JobFilter) -> Callable[[Job], bool]:
         with invalid(BAD_NODE):
             values["nodes"] = hostlist.expand(wanted["nodes"])
     tests = [(trait, set(values[key])) for key, trait in _TRAITS.items() if key in values]
-    return lambda job: not any(allowed.isdisjoint(trait(job)) for trait, allowed in tests)
+
+    def matches(job: Job) -> bool:
+        for trait, allowed in tests:  # noqa: SIM110 - all() takes three times as long.
+            if allowed.isdisjoint(trait(job)):
+                return False
+        return True
+
+    return matches

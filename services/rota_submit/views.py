@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from itertools import repeat
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -18,36 +19,51 @@ from rota.model.resources import Gres
 from rota.model.sizing import Size, ceil_div, requested
 from rota.model.states import ACTIVE, State
 from rota.syntax import hostlist
+from rota_submit.alike import Reasons
 from rota_submit.context import Catalog
 from rota_submit.selection import Match, partitions_of
 
 
 class Viewed:
-    """One job at one moment, with what several fields share."""
+    """One job at one moment, with what several fields share. A listing brings its `reasons`."""
 
-    def __init__(self, match: Match, cluster: Catalog, now: int, stalled: bool) -> None:
+    def __init__(
+        self,
+        match: Match,
+        cluster: Catalog,
+        now: int,
+        stalled: bool,
+        reasons: Reasons | None = None,
+    ) -> None:
         self.match = match
         self.job = job = match.job
         self.spec, self.status, self.request = job.spec, job.status, job.spec.request
         self.allocation = job.status.allocation
         self.pending = job.status.state is State.PENDING
         self.cluster, self.now, self.stalled = cluster, now, stalled
+        self._reasons = reasons
+        self._why: Blocker | None = None  # cached_property takes a lock, which costs more.
 
-    @cached_property
+    @property
     def why(self) -> Blocker:
-        if self.pending:
-            return waiting_reason(self.job, self.cluster, self.now, self.stalled)
-        return Blocker(self.status.reason or "None", self.status.detail)
+        if not self.pending:
+            return Blocker(self.status.reason or "None", self.status.detail)
+        self._why = self._why or (
+            self._reasons.of(self.job)
+            if self._reasons
+            else waiting_reason(self.job, self.cluster, self.now, self.stalled)
+        )
+        return self._why
 
     @cached_property
     def slot(self) -> Slot | None:
         return expected_slot(self.job, self.cluster, self.now) if self.pending else None
 
-    @cached_property
+    @property
     def size(self) -> Size:
         if not (given := self.allocation):
             size = requested(self.request)
-            widest = max(self.cluster.widest_node.get(name, 0) for name in self.spec.partitions)
+            widest = max(map(self.cluster.widest_node.get, self.spec.partitions, repeat(0)))
             nodes = ceil_div(size.cpus, widest or size.cpus)
             return size if nodes <= size.nodes else replace(size, nodes=nodes)
         task_count = sum(share.tasks for share in given.shares)
@@ -74,8 +90,9 @@ class Viewed:
     @property
     def array_split(self) -> bool:
         """Slurm shows a last waiting task as N_[5] until it is started or changed by itself."""
-        chosen = self.match.chosen
-        if chosen > 0 and tasks.count(self.match.tasks) == 1:
+        if not self.status.array_id:
+            return False
+        if self.match.chosen > 0 and tasks.count(self.match.tasks) == 1:
             return True
         alone = self.job.task is not None
         return alone and bool(self.status.attempt or self.job.id != self.status.array_id)
@@ -151,7 +168,7 @@ FIELDS: dict[str, Callable[[Viewed], object]] = {
     **_copied("request.", "mem_per_node mem_per_cpu mem_per_gpu exclusive burst_buffer"),
     **_copied("size.", "nodes cpus tasks memory gpus"),
     "array_id": lambda v: v.status.array_id or None,
-    "array_tasks": lambda v: tasks.describe(v.match.tasks) or None,
+    "array_tasks": lambda v: (v.status.tasks and tasks.describe(v.match.tasks)) or None,
     "array_throttle": lambda v: (v.spec.array and v.spec.array.throttle) or None,
     "partition": lambda v: ",".join(partitions_of(v.job)),
     "reason": attrgetter("why.reason"),

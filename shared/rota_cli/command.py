@@ -46,8 +46,12 @@ def run(program: str, work: Callable[[list[str]], int | None]) -> int:
     for number in (_signal.SIGPIPE, _signal.SIGINT):
         _signal.signal(number, _signal.SIG_DFL)
     _replace_closed_streams()
-    # Paths are bytes, and names may hold what the terminal's encoding lacks.
-    sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
+    sys.stdout.reconfigure(  # type: ignore[union-attr]
+        encoding="utf-8",  # Names may hold what the terminal's encoding lacks.
+        errors="surrogateescape",  # Paths are bytes.
+        write_through=False,  # PYTHONUNBUFFERED, set for a job's sake, would cost a write a line.
+        line_buffering=sys.stdout.isatty(),
+    )
     try:
         status = work(sys.argv[1:]) or 0
         sys.stdout.flush()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from itertools import repeat
 
 from rota.limits import UNLIMITED
 from rota.syntax.memory import format_memory
@@ -118,8 +119,8 @@ class Layout:
                 _cells(field, limit, batch, style)
                 for field, limit in zip(self.fields, self._limits, strict=True)
             ]
-            for cells in zip(*columns, strict=True) if columns else [()] * len(batch):
-                yield template % cells
+            cells = zip(*columns, strict=True) if columns else [()] * len(batch)
+            yield from map(template.__mod__, cells)
 
 
 class Table:
@@ -211,11 +212,12 @@ def _constant(names_and_header: str, text: str) -> Field:
 
 
 def _cells(field: Field, limit: int | None, rows: Sequence[Any], style: Style) -> list[str]:
-    show = field.show
-    cells = [show(style, value) for value in map(field.value, rows)]
+    values, show = map(field.value, rows), field.show
+    cells = list(map(str, values) if show is Style.plain else map(show, repeat(style), values))
     if not "".join(cells).isprintable():
         cells = list(map(printable, cells))
-    return [_cut(cell, field, limit) for cell in cells] if limit else cells
+    too_wide = limit and max(map(len, cells)) > limit
+    return [_cut(cell, field, limit) for cell in cells] if too_wide else cells
 
 
 def _cut(text: str, field: Field, limit: int | None) -> str:

@@ -42,6 +42,16 @@ def test_squeue_lists_and_filters(cluster):
     until(lambda: cluster.lines("squeue -hs -o '%i %j %N'"), [f"{running}.batch batch cpu1"])
 
 
+def test_a_listing_in_many_pages_has_each_job_once_and_in_order(cluster):
+    array = cluster.submit("-H -a 1-150")
+    cluster.out(f"scontrol update job={array}_[1-149:2] comment=odd")
+    whole = [job["id"] for job in cluster.client.rows("jobs", {"fields": ["id"]})]
+    for wanted in ({}, {"jobs": [{"id": job} for job in whole]}):
+        paged = cluster.client.rows("jobs", {"filter": wanted, "fields": ["id"], "limit": 35})
+        assert [job["id"] for job in paged] == whole
+    assert len(whole) > 70
+
+
 def test_every_field_asks_for_what_it_needs(cluster):
     cluster.start("-p gpu --gres=gpu:1")
     cluster.submit("-a 1-3 -b now+1hour")

@@ -52,6 +52,8 @@ def one_line(detail: str) -> str:
     """Details quote users' paths, which must not be able to forge a line."""
     if len(detail) > _DETAIL_LENGTH:  # The cause comes last.
         detail = f"{detail[: _DETAIL_LENGTH // 2]}...{detail[3 - _DETAIL_LENGTH // 2 :]}"
+    if detail.isprintable():
+        return detail
     return "".join(letter if letter.isprintable() else "?" for letter in detail)
 
 

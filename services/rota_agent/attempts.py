@@ -1,0 +1,112 @@
+"""The attempts on this node, from the first Run to the acknowledgement of their end."""
+
+import asyncio
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import cast, get_args
+
+from rota.bus.messages import Cause, EndReport, Held, Run, StepRun
+from rota.model.job import Usage
+from rota_agent.instructions import key_of
+from rota_agent.keeper import journal
+from rota_agent.keeper.protocol import End
+
+_CAUSES = get_args(Cause)
+
+
+@dataclass(slots=True, eq=False)
+class Attempt:
+    """Or one of its steps."""
+
+    job: int
+    number: int
+    step: str = ""
+    run: Run | None = None  # None for an adopted one, until the tracker repeats its Run.
+    stray: bool = False
+    launching: asyncio.Task[None] | None = None
+    keeper: int | None = None  # The version of the keeper that was given it.
+    abandoned: bool = False  # That keeper died, and the agent is killing what is left.
+    report: EndReport | None = None
+    epilog_due: bool = False  # Its report waits for that.
+    let_go: asyncio.Event = field(default_factory=asyncio.Event)  # Its job is not `seating`.
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+    key: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.key = key_of(self.job, self.number, self.step)
+
+    @property
+    def orders(self) -> Run | StepRun | None:
+        if self.run and self.step:
+            return next((step for step in self.run.steps if step.id == self.step), None)
+        return self.run
+
+    @property
+    def held(self) -> Held:
+        return Held(self.job, self.number, self.run.version if self.run else 0)
+
+    @property
+    def is_awaited_seat(self) -> bool:
+        """It has been taken, and the job's script waits to hear that."""
+        if not (self.run and self.run.seating):
+            return False
+        return self.keeper is not None and not self.report and not self.run.has_script
+
+    def report_of(self, end: End) -> EndReport:
+        return EndReport(
+            job=self.job,
+            attempt=self.number,
+            cause=cast(Cause, end.cause if end.cause in _CAUSES else "lost"),
+            ended_at=end.ended_at,
+            exit_code=end.exit_code,
+            exit_signal=end.exit_signal,
+            usage=Usage(end.user_ms, end.system_ms, end.max_rss_kib) if end.max_rss_kib else None,
+            detail=journal.one_line(end.detail),
+            step=self.step,
+        )
+
+
+class Attempts:
+    def __init__(self) -> None:
+        self.by_key: dict[str, Attempt] = {}
+        self._by_job: dict[int, list[Attempt]] = {}
+
+    def __iter__(self) -> Iterator[Attempt]:
+        return iter(self.by_key.values())
+
+    def find(self, job: int, number: int, step: str = "") -> Attempt | None:
+        return self.by_key.get(key_of(job, number, step))
+
+    def add(self, job: int, number: int, step: str = "") -> Attempt:
+        attempt = Attempt(job, number, step)
+        self.by_key[attempt.key] = attempt
+        self._by_job.setdefault(job, []).append(attempt)
+        return attempt
+
+    def remove(self, key: str) -> None:
+        attempt = self.by_key.pop(key)
+        (others := self._by_job[attempt.job]).remove(attempt)
+        if not others:
+            del self._by_job[attempt.job]
+
+    def steps_of(self, attempt: Attempt) -> list[Attempt]:
+        others = () if attempt.step else self._by_job[attempt.job]
+        return [other for other in others if other.step and other.number == attempt.number]
+
+    def older_than(self, attempt: Attempt) -> list[Attempt]:
+        return [other for other in self._by_job[attempt.job] if other.number < attempt.number]
+
+    def account(self, most: int) -> tuple[list[Attempt], list[EndReport]]:
+        """The attempts that the node holds, and up to `most` reports of ends."""
+        held, ended = [], list[EndReport]()
+        # A step's report counts only while its job's has yet to come.
+        for attempt in sorted(self, key=lambda attempt: not attempt.step):
+            if attempt.report and len(ended) < most and not self._lingers(attempt):
+                ended.append(attempt.report)
+            elif not attempt.step:
+                held.append(attempt)
+        return held, ended
+
+    def _lingers(self, attempt: Attempt) -> bool:
+        """Its epilog has yet to end or, as when their keeper dies, one of its steps."""
+        return attempt.epilog_due or any(not step.report for step in self.steps_of(attempt))

@@ -1,0 +1,175 @@
+"""The spool and the keepers, which between them never lose an attempt or start one twice.
+
+An attempt is journalled before a keeper hears of it and forgotten only after the tracker has its
+report. Until it is journalled nothing has run: if the agent dies then, the tracker simply sends the
+Run again.
+"""
+
+import asyncio
+import logging
+import os
+from typing import Protocol
+
+from rota_agent.attempts import Attempt, Attempts
+from rota_agent.keeper import cgroups, journal, protocol
+from rota_agent.keeper.journal import Journal
+from rota_agent.keeper.processes import SHORTAGES
+from rota_agent.keeper.protocol import End, Launch, Message
+from rota_agent.leftovers import Leftovers
+from rota_agent.link import KeeperLink
+from rota_agent.spool import Spool
+
+log = logging.getLogger(__name__)
+
+_WAIT_S = 0.02
+_FORGOTTEN_S = 5  # The longest that a launch waits for what a lost spool left running to die.
+
+
+class Owner(Protocol):
+    """The node, as its parts need it."""
+
+    news: asyncio.Event
+
+    def pursue(self, attempt: Attempt) -> None: ...
+    def on_end(self, end: End) -> None: ...
+
+
+class Custody:
+    """Call `open` first."""
+
+    def __init__(
+        self,
+        spool: Spool,
+        leftovers: Leftovers,
+        attempts: Attempts,
+        owner: Owner,
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        self.spool = spool
+        self.spool_fault = ""
+        self._leftovers = leftovers
+        self._attempts = attempts
+        self._owner = owner
+        self._tasks = tasks
+        self._links: dict[int, KeeperLink] = {}
+        self._spool_id = os.urandom(8).hex()  # An agent without a spool remembers nothing.
+        self._forgetting: asyncio.Task[None] | None = None
+
+    @property
+    def incarnation(self) -> str:
+        return f"{self._spool_id}-{self.spool.boot_id}"
+
+    @property
+    def fault(self) -> str:
+        links = (link.fault for link in self._links.values())
+        return self.spool_fault or self._leftovers.fault or next(filter(None, links), "")
+
+    def open(self) -> None:
+        """May be repeated while `spool_fault` stands."""
+        try:
+            spool_id = self.spool.claim()
+            if not self._links:
+                self._adopt(self.spool.journals())
+                self._spool_id = spool_id
+            self.spool.probe()
+        except OSError as error:
+            self.on_spool_error(error)
+        else:
+            if self.spool_fault:
+                log.info("the spool is usable again")
+            self.spool_fault = ""
+
+    async def outlast_forgotten(self) -> None:
+        if self._forgetting and not self._forgetting.done():
+            await asyncio.wait([self._forgetting], timeout=_FORGOTTEN_S)
+
+    async def hand_over(self, attempt: Attempt, launch: Launch, script: bytes) -> str:
+        """Empty once a keeper has been sent it, or else why the node refuses it."""
+        while not self.spool_fault:
+            link = self._links[protocol.VERSION]
+            await link.drain()
+            if link.connected:
+                try:
+                    self.spool.admit(attempt.key, protocol.VERSION, script, launch.uid, launch.gid)
+                except OSError as error:
+                    if error.errno not in SHORTAGES:
+                        # Refuse now: a spool with room for a probe would soon count as usable.
+                        self.on_spool_error(error)
+                        break
+                else:
+                    attempt.keeper, attempt.launching = protocol.VERSION, None
+                    link.send(launch)
+                    return ""
+            elif link.fault:
+                return link.fault
+            await asyncio.sleep(_WAIT_S)
+        return self.spool_fault
+
+    def tell(self, keeper: int, message: Message) -> None:
+        self._links[keeper].send(message)
+
+    def forget(self, key: str) -> None:
+        self._attempts.remove(key)
+        self.spool.forget(key)
+
+    def on_spool_error(self, cause: OSError | str) -> None:
+        text = cause.strerror if isinstance(cause, OSError) else cause
+        fault = f"the spool {self.spool.path} is unusable: {text}"
+        if text and text.startswith(cgroups.FAULT):  # The keeper's other reason to refuse a job.
+            fault = text
+        if fault != self.spool_fault:
+            log.error("%s", fault)
+            self._owner.news.set()
+        self.spool_fault = fault
+
+    def _adopt(self, journals: dict[str, Journal]) -> None:
+        """Take over from the last agent. The keepers' roll calls complete this."""
+        versions = {protocol.VERSION}
+        for key, written in journals.items():
+            # Never sent, or lost with a boot. The new incarnation has the tracker requeue those.
+            if not written.keeper or (written.boot_id != self.spool.boot_id and not written.end):
+                self.spool.forget(key)
+                continue
+            job, number, *step = key.split(".")
+            attempt = self._attempts.add(int(job), int(number), "".join(step))
+            if written.end:
+                self._owner.on_end(written.end)
+            else:
+                attempt.keeper = written.keeper
+                versions.add(written.keeper)
+        forgetting = self._leftovers.end_forgotten(self._attempts.by_key)
+        self._forgetting = self._tasks.create_task(forgetting)
+        for version in versions:
+            link = KeeperLink(self.spool, version, self._on_roll_call, self._owner.on_end)
+            self._links[version] = link
+            self._tasks.create_task(link.run())
+
+    def _on_roll_call(self, keeper: int, keys: tuple[str, ...]) -> None:
+        """The keeper has exactly these. The journals tell what became of the others."""
+        present = set(keys)
+        abandoned = {}
+        for attempt in self._attempts:
+            if attempt.keeper != keeper or attempt.report or attempt.abandoned:
+                continue
+            if attempt.key not in present:
+                written = self._read_journal(attempt.key)
+                if written and written.end:
+                    self._owner.on_end(written.end)
+                elif written and not written.top:
+                    attempt.keeper = None  # The launch never arrived.
+                else:
+                    abandoned[attempt.key] = written or Journal()
+            if attempt.key not in abandoned:
+                self._owner.pursue(attempt)
+        for key in abandoned:
+            self._attempts.by_key[key].abandoned = True
+        if abandoned:
+            self._tasks.create_task(self._leftovers.end_abandoned(abandoned, self._owner.on_end))
+
+    def _read_journal(self, key: str) -> Journal | None:
+        try:
+            return journal.read(self.spool.journal_path(key))
+        except OSError as error:
+            if error.errno in SHORTAGES:
+                raise  # The link tries again.
+            return None

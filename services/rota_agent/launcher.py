@@ -1,0 +1,88 @@
+"""From a Run to the keeper: what a launch waits for, in order. A stop cancels it at any point."""
+
+import asyncio
+import time
+
+from rota.bus.messages import Run
+from rota.errors import RotaError
+from rota_agent import instructions
+from rota_agent.attempts import Attempt
+from rota_agent.briefing import Briefing
+from rota_agent.containment import Containment
+from rota_agent.custody import Custody
+from rota_agent.hooks import HookRunner
+from rota_agent.keeper.child import LAUNCH_FAILED
+from rota_agent.keeper.protocol import End, now_ms
+from rota_agent.parts import Parts
+from rota_agent.usage.pacer import Pacer
+
+_PREPARING = 32  # Launches that may hold their parts in memory at a time.
+_WRITING = 8  # Launches in one turn of the loop. They reach the keeper together.
+_SEAT_WAIT_S = 0.005
+
+
+class Launcher:
+    """A launch returns None once a keeper has it, or else the attempt's end."""
+
+    def __init__(
+        self,
+        briefing: Briefing,
+        pacer: Pacer,
+        hooks: HookRunner,
+        parts: Parts,
+        containment: Containment,
+        custody: Custody,
+    ) -> None:
+        self._briefing = briefing
+        self._pacer = pacer
+        self._hooks = hooks
+        self._parts = parts
+        self._containment = containment
+        self._custody = custody
+        self._preparing = asyncio.Semaphore(_PREPARING)
+        self._writing = asyncio.Semaphore(_WRITING)
+
+    async def launch(self, attempt: Attempt, run: Run) -> End | None:
+        try:
+            await self._pacer.turn()
+            refusal = await self._hooks.prolog(run) or await self._prepare(attempt, run)
+        except (RotaError, ValueError) as error:
+            return End(attempt.key, "launch_failed", now_ms(), 0, LAUNCH_FAILED, detail=str(error))
+        return _refused(attempt, refusal)
+
+    async def launch_step(self, attempt: Attempt, run: Run, seat: Attempt | None) -> End | None:
+        """The keeper ends at once a step whose attempt it does not have."""
+        while seat and seat.keeper is None and not seat.report:  # noqa: ASYNC110
+            await asyncio.sleep(_SEAT_WAIT_S)
+        step = next(step for step in run.steps if step.id == attempt.step)
+        briefing, spool = self._briefing, self._custody.spool
+        async with self._writing:
+            now = int(time.time())
+            launch = instructions.step_launch(run, step, briefing.orders, briefing.host, spool, now)
+            launch = self._containment.number_gpus(launch, run, step.share.gpus)
+            refusal = await self._custody.hand_over(attempt, launch, instructions.STEP_SCRIPT)
+        return _refused(attempt, refusal)
+
+    async def _prepare(self, attempt: Attempt, run: Run) -> str:
+        if run.has_script:
+            await attempt.let_go.wait()
+        briefing, spool = self._briefing, self._custody.spool
+        async with self._preparing:
+            strings = run.spec.script, run.spec.arguments, run.spec.environment
+            script, arguments, environment = [
+                await self._parts.join(run, digests if run.has_script else ())
+                for digests in strings
+            ]
+            inherited = instructions.inheritance(environment)
+            async with self._writing:
+                await asyncio.sleep(0)  # So that heartbeats go on.
+                now = int(time.time())
+                launch = instructions.launch(
+                    run, briefing.orders, inherited, arguments, briefing.host, spool, now
+                )
+                launch = self._containment.confine(launch, run)
+                return await self._custody.hand_over(attempt, launch, script)
+
+
+def _refused(attempt: Attempt, refusal: str) -> End | None:
+    return End(attempt.key, "refused", now_ms(), detail=refusal) if refusal else None
