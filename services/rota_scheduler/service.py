@@ -15,7 +15,6 @@ from rota.errors import RotaError
 from rota.model.decisions import Start
 from rota.planner.plan import Plan, plan
 from rota.planner.state import PlannerState
-from rota.service import logs
 from rota.service.process import Outage, now_ms, together
 from rota.service.progress import Progress
 from rota.service.settings import Settings
@@ -54,9 +53,9 @@ async def _connect(settings: Settings, stack: contextlib.AsyncExitStack) -> tupl
 
 def _log_starts(starts: list[Start]) -> None:
     for start in starts if log.isEnabledFor(logging.DEBUG) else ():
-        with logs.about(job=start.id):
-            task = "" if start.task is None else f" task {start.task}"
-            log.debug("started%s on %s", task, hostlist.compress(start.allocation.nodes))
+        task = "" if start.task is None else f" task {start.task}"
+        nodes = hostlist.compress(start.allocation.nodes)
+        log.debug("started%s on %s", task, nodes, extra={"job": start.id})
 
 
 class Scheduler:
@@ -97,8 +96,8 @@ class Scheduler:
 
     async def _quarantine(self, job: int, error: Exception) -> None:
         """One bad record must not stop the cluster. The watchdogs raise the alert."""
-        with logs.about(job=job):
-            log.error("the planner failed on job %d, which is now held", job, exc_info=error)
+        message = "the planner failed on job %d, which is now held"
+        log.error(message, job, exc_info=error, extra={"job": job})
         self._progress.focus(0)
         self._mirror.state.rebuild()
         if not await jobs.quarantine(self._store, job, f"the planner failed on it: {error!r}"):

@@ -38,7 +38,7 @@ class Tracker:
         self._store = store
         self._bus = bus
         self._site_version, self._site = 0, Site()
-        self.beats = Batcher(self._write, size=16)
+        self.beats = Batcher(self._write, size=128)
 
     async def sync(self, sender: str, body: bytes) -> Orders:
         node, heartbeat = _node_of(sender), msgspec.json.decode(body, type=Heartbeat)
@@ -46,6 +46,8 @@ class Tracker:
         difference = await self.beats(to_beat(node, heartbeat, lacking))
         if difference is None:
             raise RotaError("not_found", f"the site has no node named {node}")
+        for report in heartbeat.ended if log.isEnabledFor(logging.DEBUG) else ():
+            log.debug("%s reports an end: %s", node, report.cause, extra={"job": report.job})
         return to_orders(node, heartbeat, difference, self._site)
 
     async def _shortfall(self, name: str, hardware: Hardware) -> str:

@@ -1,6 +1,6 @@
 """How long a cluster takes to start a job again after each kind of fault.
 
-usage: PYTHONPATH=tests python -m bench.recovery [ROUNDS [CLUSTERS_AT_ONCE]]
+usage: deploy/bench recovery [ROUNDS [CLUSTERS_AT_ONCE]]
 
 The clock runs from the fault until the script of a job submitted just after it has run.
 """
@@ -8,7 +8,6 @@ The clock runs from the fault until the script of a job submitted just after it 
 import os
 import signal
 import statistics
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -81,7 +80,3 @@ def main(rounds=20, at_once=1):
     with ThreadPoolExecutor(at_once) as pool:
         for line in pool.map(lambda case: row(*case), cases):
             print(line, flush=True)
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))

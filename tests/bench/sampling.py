@@ -1,13 +1,12 @@
 """The CPU time that sampling costs an agent.
 
-usage: PYTHONPATH=tests python -m bench.sampling [JOBS] [SECONDS]
+usage: deploy/bench sampling [JOBS] [SECONDS]
 
 Each job is a shell with two children, of which one forks twice a minute. The figures are the
 kernel's, for the agent's sampling thread and for all of the agent, at the default settings.
 """
 
 import os
-import sys
 import time
 from pathlib import Path
 
@@ -52,7 +51,3 @@ def main(jobs=500, seconds=60):
 
         until(all_sampled, timeout=120, interval=1)
         measure(cluster, f"{jobs} jobs", seconds)
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))

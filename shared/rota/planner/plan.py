@@ -23,7 +23,7 @@ from rota.model.job import Job
 from rota.model.reasons import own_verdict_key, throttle_room
 from rota.model.resources import Allocation
 from rota.planner import obstacles
-from rota.planner.backfill import Backfill, Leader
+from rota.planner.backfill import NEVER, Backfill, Leader
 from rota.planner.fleet import Free, within
 from rota.planner.placement import Placer
 from rota.planner.preemption import Preemptor
@@ -87,6 +87,7 @@ class _Cycle:
         self.parked = state.parking.parked.copy()
         self.no_room: set[Group] = set()
         self.held_back: set[Group] = set()
+        self.hopeless: dict[object, int] = {}  # By request: the soonest end that finds no room.
         self.contested = defaultdict[str, int](int)  # The nodes that jobs wait for, by reservation.
         # The tasks that have been started, or for which room is being made.
         self.served = defaultdict[int, int](int)  # By job, as a mask.
@@ -170,16 +171,26 @@ class _Cycle:
         """False may be wrong."""
         if self._blocked(group):
             return True
-        backfill, available = self.backfill, self.state.available
-        if not any(one.may_fit(backfill.timeline.free, available) for one in group.placers):
+        if not any(self._may_fit(group, placer, slots=False) for placer in group.placers):
             self.no_room.add(group)
             return True
-        if backfill.concerns(group):
-            backfill.place_all()
-            if not any(one.may_fit(self._free(group, one), available) for one in group.placers):
+        if self.backfill.concerns(group):
+            self.backfill.place_all()
+            if not any(self._may_fit(group, placer, slots=True) for placer in group.placers):
                 self.held_back.add(group)
                 return True
         return False
+
+    def _may_fit(self, group: Group, placer: Placer, slots: bool) -> bool:
+        """Many groups differ only in their time limits, and room shrinks as a cycle goes on."""
+        key = group.spec.request, group.spec.reservation, placer.partition.name, slots
+        end = group.end(placer, self.now) if slots else 0
+        if end >= self.hopeless.get(key, NEVER):
+            return False
+        free = self._free(group, placer) if slots else self.backfill.timeline.free
+        if not (may := placer.may_fit(free, self.state.available)):
+            self.hopeless[key] = end
+        return may
 
     def _free(self, group: Group, placer: Placer, slots: bool = True) -> Free:
         end = group.end(placer, self.now)

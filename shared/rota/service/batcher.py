@@ -9,6 +9,11 @@ from rota.errors import RotaError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# Every write costs a sync and a log entry, so under load it pays to let the next one fill.
+_LINGER_PER_ITEM_S = 0.0005
+_LONGEST_LINGER_S = 0.01
+_FEW = 4
+
 
 class Batcher(Generic[Item, Result]):
     """`write` returns one result per item. Keep `run()` running."""
@@ -43,3 +48,5 @@ class Batcher(Generic[Item, Result]):
                 for (_, future), result in zip(batch, results, strict=True):
                     if not future.done():
                         future.set_result(result)
+            if len(batch) > _FEW and self._queue.qsize() < self._size // 2:
+                await asyncio.sleep(min(len(batch) * _LINGER_PER_ITEM_S, _LONGEST_LINGER_S))

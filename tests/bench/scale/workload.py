@@ -1,7 +1,8 @@
 """A large site, and what its users submit."""
 
+import getpass
 import random
-from itertools import product
+from itertools import count, product
 
 from rota.model.policy import NORMAL, ROOT, Account, Association, Qos, User
 
@@ -10,6 +11,8 @@ USERS = [f"user{number:03}" for number in range(500)]
 ACCOUNTS = 25
 FIRST_UID = 50_000
 CPUS = 64
+SCRIPT = "#!/bin/sh\n./simulate --steps 1000 input.dat\n"
+PROBE = "probe"  # A node and a partition that are kept free, to time starts.
 
 
 def site(nodes, more=""):
@@ -26,6 +29,8 @@ NodeName=c[1-{nodes - gpu}] CPUs={CPUS} RealMemory=256000
 NodeName=g[1-{gpu}] CPUs={CPUS} RealMemory=512000 Gres=gpu:8
 PartitionName=cpu Nodes=c[1-{nodes - gpu}] Default=YES
 PartitionName=gpu Nodes=g[1-{gpu}]
+NodeName={PROBE} CPUs=8 RealMemory=8000
+PartitionName={PROBE} Nodes={PROBE}
 {more}
 """
 
@@ -37,6 +42,7 @@ def policy(nodes):
     for number in range(ACCOUNTS):
         yield Account(f"lab{number}", ROOT)
         yield Association(f"lab{number}", shares=1 + number % 5, limits={"GrpTRES/cpu": cpus // 5})
+    yield Association(ROOT, getpass.getuser())  # For the probes.
     for number, user in enumerate(USERS):
         yield User(user, f"lab{number % ACCOUNTS}")
         yield Association(f"lab{number % ACCOUNTS}", user)
@@ -47,13 +53,25 @@ def shapes():
     minutes = (10, 15, 20, 30, 45, 60, 90, 120, 180, 240, 360, 480, 720, 1080, 1440, 2880)
     memory = (500, 1000, 1500, 2000, 2500, 3000, 3500, 4000)
 
-    def some(count, partition, **sizes):
+    def some(many, partition, **sizes):
         sizes |= {"time": minutes, "mem_per_cpu": memory}
         every = [dict(zip(sizes, one, strict=True)) for one in product(*sizes.values())]
-        return [{"partition": partition, **one} for one in random.Random(0).sample(every, count)]
+        return [{"partition": partition, **one} for one in random.Random(0).sample(every, many)]
 
     return [
         *some(3 * SHAPES // 5, "cpu", cpus_per_task=(1, 2, 4, 8, 16, 32, 64)),
         *some(SHAPES // 5, "cpu", nodes=(2, 4, 8), ntasks_per_node=(16, 32, 64)),
         *some(SHAPES // 5, "gpu", gpus=(1, 2, 4, 8), cpus_per_task=(4, 8, 16)),
     ]
+
+
+def jobs(seed=0):
+    """Without end, as the public API takes them."""
+    rng, every = random.Random(seed), shapes()
+    for number in count():
+        yield {
+            "user": rng.choice(USERS),
+            "script": SCRIPT,
+            "options": rng.choice(every),
+            "idempotency_key": f"{seed}-{number}",
+        }

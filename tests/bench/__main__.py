@@ -1,0 +1,42 @@
+"""usage: deploy/bench [NAME [NUMBER ...]]
+
+Without a name, all of them run, which takes about an hour. Numbers replace a benchmark's sizes.
+"""
+
+import sys
+
+from bench import peers, recovery, sampling
+from bench.scale import measures
+
+
+def table(measure):
+    def run(*sizes):
+        print("| Measure | Figure |\n| --- | --- |")
+        for name, figure in measure(*sizes):
+            print(f"| {name} | {figure} |", flush=True)
+
+    return run
+
+
+# Name -> what to call, and with which sizes.
+BENCHMARKS = {
+    "peers": (peers.main, [()]),
+    "queue": (table(measures.large_queue), [(1000, 72_000), (10_000, 1_000_000)]),
+    "turnover": (table(measures.turnover), [(1000, 20_000), (10_000, 200_000)]),
+    "growth": (table(measures.growth), [(100, 100_000)]),
+    "recovery": (recovery.main, [(20, 5)]),
+    "sampling": (sampling.main, [()]),
+}
+
+
+def main(name=None, *numbers):
+    if name and not (name in BENCHMARKS and all(map(str.isdecimal, numbers))):
+        sys.exit(f"{__doc__}Names: {', '.join(BENCHMARKS)}")
+    for one in [name] if name else BENCHMARKS:
+        run, usual = BENCHMARKS[one]
+        for sizes in [tuple(map(int, numbers))] if numbers else usual:
+            print("\n##", one, *sizes, end="\n\n", flush=True)
+            run(*sizes)
+
+
+main(*sys.argv[1:])

@@ -1,0 +1,1 @@
+"""The real services under a large site's load, with simulated agents."""

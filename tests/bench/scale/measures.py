@@ -1,0 +1,223 @@
+"""What is measured on the rig. Each function yields rows of (measure, figure)."""
+
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+
+from bench.scale import workload
+from bench.scale.rig import Rig
+from harness import until
+from rota.store import keys, totals
+
+MB = 1 << 20
+PATIENCE_S = 600
+CHURN_S = 60
+ENDS_PER_NODE_S = 0.02  # With a job or two to a node, a mean run of about a minute.
+QUICK_PURGE = "MinJobAge=2"
+
+
+def large_queue(nodes, pending):
+    """One site through submission, steady work, queries, and the loss of its leader."""
+    jobs, rate = workload.jobs(), nodes * ENDS_PER_NODE_S
+    with Rig(nodes, heartbeat_s=max(2, nodes / 1000)) as rig:
+        before = _footprint(rig)
+        with _cpu(rig) as spent:
+            rig.publish(islice(jobs, pending))
+        yield "Durable submissions per second", f"{pending / spent.wall_s:,.0f}"
+        yield "CPU per submission", spent.per(pending)
+        rig.publish(islice(jobs, _settle(rig)))
+
+        with _churning(rig, jobs, rate):
+            time.sleep(10)
+            cycles = rig.totals().distribution(totals.CYCLE)
+            with _cpu(rig) as spent:
+                time.sleep(CHURN_S)
+            yield from _cycle_times(cycles, rig.totals().distribution(totals.CYCLE), rate)
+            yield "CPU per second meanwhile", spent.per(spent.wall_s, "ms")
+        _settle(rig)
+        yield from _memory(rig, before)
+        yield from _interference(rig)
+        yield "Alerts, restarts and changes of leader so far", _troubles(rig)
+        for name, number in (("killed", signal.SIGKILL), ("frozen", signal.SIGSTOP)):
+            until(lambda: rig.lease().standbys, timeout=PATIENCE_S, interval=1)
+            time.sleep(2)
+            os.kill(rig.lease().pid, number)
+            yield f"From a {name} leader to the next start", f"{rig.time_a_start():.2f} s"
+            time.sleep(5)  # Until the new leader no longer counts as a standby.
+
+
+def turnover(nodes, count):
+    """Jobs end as soon as their nodes have them."""
+    with Rig(nodes, heartbeat_s=max(2, nodes / 1000)) as rig:
+        rig.publish(islice(workload.jobs(), count))
+        _settle(rig)
+        with _cpu(rig) as spent:
+            rig.end_jobs("inf")
+            until(lambda: _ended(rig) == count and not rig.backlog().entries, PATIENCE_S, 0.25)
+        yield "Jobs started, ended and accounted per second", f"{count / spent.wall_s:,.0f}"
+        yield "CPU per job", spent.per(count)
+        yield "Alerts, restarts and changes of leader", _troubles(rig)
+
+
+def growth(nodes, count, rounds=4):
+    """Each figure is taken once a round's jobs have been purged, and the log trimmed."""
+    sizes, jobs = [], ({**job, "idempotency_key": None} for job in workload.jobs())
+    with Rig(nodes, more=QUICK_PURGE) as rig:
+        rig.end_jobs("inf")
+        for _ in range(rounds):
+            for _ in range(count // rounds // 1000):
+                rig.publish(islice(jobs, 1000))
+                until(lambda: rig.diag()["jobs"].get("pending", 0) < 1000, PATIENCE_S, 0.25)
+            until(lambda: not rig.redis.hlen(keys.STATUS), PATIENCE_S, 0.5)
+            _trim(rig)
+            sizes.append(_footprint(rig))
+    for name in sizes[0]:
+        figures = ", ".join(f"{size[name] / MB:.1f}" for size in sizes)
+        yield f"MiB of {name} after each {count // rounds:,} jobs", figures
+
+
+def _ended(rig):
+    return rig.totals().jobs.get("completed", 0)
+
+
+def _settle(rig):
+    """Wait until nothing more starts. Returns how many jobs have."""
+    counts = []
+
+    def is_quiet():
+        counts.append(rig.totals().jobs.get("started", 0))
+        return counts[-4:-3] == counts[-1:] and not rig.backlog().entries
+
+    until(is_quiet, PATIENCE_S, 1)
+    return counts[-1]
+
+
+def _trim(rig):
+    until(lambda: not rig.redis.xlen(keys.LOG), PATIENCE_S, 1)
+
+
+def _footprint(rig):
+    sizes = {name: process.memory_info().rss for name, process in rig.everyone().items()}
+    return sizes | {"redis": rig.redis.info("memory")["used_memory"]}
+
+
+def _memory(rig, before):
+    _trim(rig)
+    after, jobs = _footprint(rig), rig.redis.hlen(keys.STATUS)
+    each = {name: (after[name] - before[name]) // jobs for name in ("redis", "leader", "submit")}
+    yield "Bytes per job", ", ".join(f"{name} {size:,}" for name, size in each.items())
+
+
+def _cycle_times(before, after, rate):
+    count = after["count"] - before["count"]
+    buckets = zip(before["buckets"], after["buckets"], strict=True)
+    within = {bound: (now - then) / count for (bound, then), (_, now) in buckets}
+    mean_ms = 1000 * (after["sum_s"] - before["sum_s"]) / count
+    p99 = next((f"at most {1000 * s:.0f} ms" for s in within if within[s] >= 0.99), "beyond")
+    yield f"Cycle time with {rate:.0f} ends per second, mean of {count}", f"{mean_ms:.0f} ms"
+    yield "Its 99th percentile", p99
+
+
+def _interference(rig):
+    def latency():
+        times = []
+        for _ in range(60):
+            times.append(1000 * rig.time_a_start())
+            time.sleep(0.1)
+        return f"median {statistics.median(times):.0f} ms, worst {max(times):.0f} ms"
+
+    def run(*command):
+        program = Path(sys.executable).with_name(command[0])
+        subprocess.run([program, *command[1:]], env=rig.env, stdout=subprocess.DEVNULL, check=True)
+
+    def poll():
+        run("sacct", "--allusers", "--jobs", "1,2,3", "--parsable2")
+        time.sleep(1)
+
+    yield "Start latency", latency()
+    began = time.monotonic()
+    run("squeue")
+    yield "A full `squeue`", f"{time.monotonic() - began:.1f} s"
+    with _repeating(lambda: run("squeue")):
+        yield "Start latency beside a full `squeue`", latency()
+    with _repeating(poll, threads=20):
+        yield "Start latency beside 20 clients that poll `sacct`", latency()
+
+
+def _troubles(rig):
+    overview = rig.client.call("overview", {"census": False})
+    alerts = [alert["name"] for alert in rig.client.call("alerts")]
+    silent = rig.logs().count("is not responding") + rig.logs().count(" is down")
+    restarts, changes = sum(overview["restarts"].values()), overview["epoch"] - 1
+    return f"{alerts or 0}, {restarts} and {changes}; {silent} nodes taken for silent"
+
+
+@contextmanager
+def _churning(rig, jobs, rate):
+    """Jobs end at random, and as many are submitted."""
+    replaced = _ended(rig)
+
+    def top_up():
+        nonlocal replaced
+        before, replaced = replaced, _ended(rig)
+        rig.publish(islice(jobs, replaced - before))
+        time.sleep(0.5)
+
+    rig.end_jobs(rate)
+    with _repeating(top_up):
+        yield
+    rig.end_jobs(0)
+
+
+@contextmanager
+def _repeating(action, threads=1):
+    done, failures = threading.Event(), []
+
+    def repeat(delay_s):
+        done.wait(delay_s)
+        try:
+            while not done.is_set():
+                action()
+        except Exception as error:
+            failures.append(error)
+
+    workers = [threading.Thread(target=repeat, args=[n / threads]) for n in range(threads)]
+    for worker in workers:
+        worker.start()
+    try:
+        yield
+    finally:
+        done.set()
+        for worker in workers:
+            worker.join()
+    assert not failures, failures
+
+
+class _cpu:  # noqa: N801
+    """The time that passes, and that each process spends."""
+
+    def __init__(self, rig):
+        self._processes = rig.everyone()
+
+    def _read(self):
+        return {name: sum(one.cpu_times()[:2]) for name, one in self._processes.items()}
+
+    def __enter__(self):
+        self._before, self._began = self._read(), time.monotonic()
+        return self
+
+    def __exit__(self, *_):
+        self.wall_s, after = time.monotonic() - self._began, self._read()
+        self._spent = {name: after[name] - self._before[name] for name in after}
+
+    def per(self, count, unit="µs"):
+        scale = {"µs": 1e6, "ms": 1e3}[unit] / count
+        ranked = sorted(self._spent.items(), key=lambda item: -item[1])
+        return ", ".join(f"{name} {s * scale:.0f}" for name, s in ranked[:8]) + f" {unit}"
