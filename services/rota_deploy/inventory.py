@@ -70,10 +70,11 @@ def revoked_hosts(earlier: Inventory, given: Mapping[str, Any], users: Collectio
     """Those of NATS's `users` whose passwords are to be void."""
     hosts = given.get("revoke", ())
     if control := earlier.control.keys() & hosts:
+        names = hostlist.compress(sorted(control))
         raise RotaError(
             "invalid",
-            f"a control host holds every secret, so revoking {hostlist.compress(sorted(control))} takes "
-            "a new site: see docs/security.md",
+            f"a control host holds every secret, so revoking {names} takes a new site: "
+            "see docs/security.md",
         )
     if unknown := [host for host in hosts if subjects.host(host) not in users]:
         raise RotaError("not_found", f"there is no host {hostlist.compress(unknown)} to revoke")

@@ -50,4 +50,5 @@ def _means(since: Series, until: Series, amounts: Series, edges: Series) -> Seri
     order = instants.argsort()
     levels = np.concatenate([amounts, -amounts])[order].cumsum()
     integral = np.concatenate([[0], (levels[:-1] * np.diff(instants[order])).cumsum()])
-    return np.diff(np.interp(edges, instants[order], integral)) / np.diff(edges)
+    means: Series = np.diff(np.interp(edges, instants[order], integral)) / np.diff(edges)
+    return means

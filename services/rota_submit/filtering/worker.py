@@ -71,7 +71,8 @@ def main(name: str) -> None:
         try:
             function = load(name)
         except Exception as error:
-            return answer(f"{type(error).__name__}: {error}")
+            answer(f"{type(error).__name__}: {error}")
+            return
         answer("")
         for line in questions:
             patience_s, jobs = msgspec.json.decode(line)

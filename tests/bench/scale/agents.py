@@ -3,8 +3,8 @@
 usage: python -m bench.scale.agents NATS_URL SLURM_CONF HEARTBEAT_S
 
 Each line of input is a number: how many running jobs, picked at random, end per second from then
-on. With `inf`, a job ends as soon as it has been launched. On the probe node it always does, and its
-id is printed.
+on. With `inf`, a job ends as soon as it has been launched. On the probe node it always does, and
+its id is printed.
 """
 
 import asyncio
