@@ -62,6 +62,7 @@ class Count:
                     )  # fmt: skip
                     if not (reason := alike.get(kind, "")):
                         reason = alike[kind] = waiting_reason(job, cluster, now, stalled).reason
+                reason = reason.partition(",")[0]  # Without the nodes that it may name.
                 self.pending[reason] += tasks.count(status.tasks) if status.tasks else 1
             yield
 

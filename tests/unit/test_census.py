@@ -41,6 +41,18 @@ def test_judging_like_jobs_once_gives_the_reasons_of_squeue(planned, unseen):
     assert count.pending == Counter(each)
 
 
+def test_a_reason_is_counted_without_its_nodes():
+    """It becomes a label, and needs no token."""
+    bench = Bench(SITE)
+    for node in ("n1", "n2"):
+        bench.node(node, drain=True)
+        bench.submit(nodelist=node)
+    bench.settle()
+    count = Count(bench.cluster)
+    list(count.walk_queue(bench.now, stalled=False))
+    assert count.pending == {"ReqNodeNotAvail": 2}
+
+
 def test_a_walk_survives_jobs_coming_and_going():
     bench = Bench(SITE)
     jobs = [bench.submit(hold="JobHeldUser") for _ in range(300)]

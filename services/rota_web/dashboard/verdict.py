@@ -49,11 +49,8 @@ class Reason(Record, frozen=True):
 
 
 def reasons(pending: Mapping[str, int]) -> list[Reason]:
-    """The commonest first, and without the nodes that some of them name."""
-    counts = Counter[str]()
-    for reason, jobs in pending.items():
-        counts[re.split("[,:]", reason)[0]] += jobs
-    return [Reason(name, jobs, _meaning(name)) for name, jobs in counts.most_common()]
+    """The commonest first."""
+    return [Reason(name, jobs, _meaning(name)) for name, jobs in Counter(pending).most_common()]
 
 
 def _meaning(reason: str) -> str:

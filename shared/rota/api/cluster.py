@@ -202,7 +202,7 @@ class Census(TypedDict):
     """What takes a walk through all jobs and nodes, and so may be some seconds old."""
 
     age_s: float
-    pending: dict[str, int]  # By reason. Array tasks count singly.
+    pending: dict[str, int]  # By reason, without its nodes. Array tasks count singly.
     nodes: dict[str, int]  # As in Diagnosis, and also: held, sampled.
     cpus: Supply
     memory: Supply

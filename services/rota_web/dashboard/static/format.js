@@ -7,6 +7,8 @@ export const figure = (n) =>
   n >= 100 ? count(n) : n.toLocaleString("en", { maximumSignificantDigits: n < 1 ? 2 : 3 });
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const percent = (part, whole) => `${whole ? Math.round((100 * part) / whole) : 0}%`;
+/** A unit that both have is given once. */
+export const outOf = (part, whole) => `${part} / ${whole}`.replace(/( \w+)( \/ \S+\1)$/, "$2");
 
 export function memory(mib) {
   const power = Math.min(Math.floor(Math.log2(Math.max(mib, 1)) / 10), 3);
@@ -35,7 +37,7 @@ export function moment(time) {
 }
 
 export const RESOURCES = {
-  cpus: { title: "CPU", amount: figure },
+  cpus: { title: "CPU", amount: (n) => figure(+n.toFixed(2)) },
   memory: { title: "Memory", amount: memory },
   gpus: { title: "GPU", amount: figure },
 };

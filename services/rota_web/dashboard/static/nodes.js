@@ -3,7 +3,7 @@
 import { MARKS, mark, paint } from "./cells.js";
 import { h, update } from "./dom.js";
 import { follow } from "./feed.js";
-import { RESOURCES, clock, count, percent, plural } from "./format.js";
+import { RESOURCES, clock, count, outOf, percent, plural } from "./format.js";
 import { bar, link, note, panel, problem, table } from "./parts.js";
 
 const EVERY_MS = 5000;
@@ -80,13 +80,14 @@ function tile(node, resource) {
   const element = link(
     "jobs",
     { node: node.name },
-    h("span", { class: "name" }, h("strong", {}, node.name), h("span", { class: "note" }, `${amount(booked)} / ${amount(offered)}`)),
+    h("span", { class: "name" }, h("strong", {}, node.name), h("span", { class: "note" }, outOf(amount(booked), amount(offered)))),
     line("booked", booked),
     line("used", used),
-    node.closed && h("span", { class: "why" }, mark(node.closed), [node.closed, node.why].filter(Boolean).join(": ")),
+    node.closed && h("span", { class: "why" }, mark(node.closed), node.why || node.closed),
   );
   element.className = `tile ${node.closed ?? ""}`;
-  element.title = `${title}: ${amount(offered)} offered, ${amount(booked)} booked, ${measured}`;
+  const figures = `${title}: ${amount(offered)} offered, ${amount(booked)} booked, ${measured}`;
+  element.title = [node.closed, node.why, figures].filter(Boolean).join("\n");
   return element;
 }
 

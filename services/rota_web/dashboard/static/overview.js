@@ -106,6 +106,7 @@ function capacity({ overview: { census } }) {
       h("span", { class: "number note" }, amount(part)),
     ];
     return offered > 0 && [
+      h("hr"),
       h("span", { class: "resource" }, h("strong", {}, title), " ", h("span", { class: "note" }, amount(offered))),
       line("booked", booked),
       used !== null && line("used", used),
