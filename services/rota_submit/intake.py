@@ -132,14 +132,18 @@ async def _store(
             offers[place] = jobs.Submission(job, new.parts)
         try:
             written = dict(zip(offers, await _write(context, [*offers.values()]), strict=True))
-        except RotaError as error:  # Redis has only one limit: its memory.
-            cause = RotaError("full", error.message) if error.code == "limit" else error
-            return answers | dict.fromkeys(offers, cause)
+        except RotaError as error:
+            return answers | dict.fromkeys(offers, if_full(error))
         answers |= {place: _explained(answer) for place, answer in written.items()}
         due = {place: due[place] for place, answer in written.items() if answer == "over_limit"}
         if not due:
             break
     return answers
+
+
+def if_full(error: RotaError) -> RotaError:
+    """Of a write. Redis has only one limit: its memory."""
+    return RotaError("full", error.message) if error.code == "limit" else error
 
 
 async def _write(context: Context, offers: list[jobs.Submission]) -> list[int | jobs.Rejection]:

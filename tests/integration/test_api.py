@@ -127,16 +127,17 @@ def test_a_local_job_inherits_and_keywords_override_directives(cluster, client, 
         "#!/bin/sh\n#SBATCH -J named -c 4 --hold\n"
         'echo "$INHERITED $ADDED $SLURM_JOB_NAME $SLURM_CPUS_PER_TASK $1" > out\n'
     )
-    with pytest.warns(UserWarning, match="--contiguous"):
+    with pytest.warns(UserWarning, match="--contiguous") as warned:
         job_id = client.submit(
             script,
             arguments=["a b"],
-            environment={"ADDED": "é"},
+            environment={"ADDED": Path("é"), "NUMBER": 1},
             cpus_per_task=2,
             hold=False,
             time=timedelta(seconds=90),
             contiguous=True,
         )
+    assert warned[0].filename == __file__
     job = client.wait(job_id, timeout=60)
     assert (job.state, job.exit_code, cluster.read("out")) == (
         "COMPLETED",
@@ -156,6 +157,32 @@ def test_wait_times_out_and_cancel_can_be_repeated(client):
     assert client.wait(job_id).state == "CANCELLED"
     assert refusal(client.wait, 4_000_000) == "not_found"
     assert client.jobs([4_000_000]) == []
+
+
+def test_a_list_of_ids_may_be_long_or_hold_impossible_ones(client):
+    first, last = (client.submit(wrap="true", hold=True) for _ in range(2))
+    ids = [first, "9999999999", f"{first}_9999999999", *range(4_000_000, 4_001_000), last]
+    assert [job.job_id for job in client.jobs(ids, states="PD")] == [first, last]
+    assert refusal(client.job, ids[1]) == refusal(client.job, ids[2]) == "not_found"
+    assert refusal(client.cancel, ids) == "not_found"
+    assert client.jobs(states="PD") == client.jobs([]) == list(client.events(job_ids=[])) == []
+
+
+def test_now_is_when_events_is_called(client):
+    events = client.events("now", timeout=60)
+    job_id = client.submit(wrap="true", hold=True)
+    client.cancel(job_id)
+    assert next(event.kind for event in events if event.job_id == job_id) == "submitted"
+
+
+def test_an_async_client_outlives_its_first_event_loop(cluster, users):
+    program = """if True:
+        import asyncio, sys, rota
+        client = rota.AsyncClient(config=sys.argv[1], patience=0)
+        cursor = asyncio.run(client.cursor())
+        print(asyncio.run(client.cursor()) >= cursor)
+    """
+    assert cluster.out([sys.executable, "-c", program, str(login(cluster))]) == "True\n"
 
 
 def test_jobs_arrays_and_keys_outlast_the_queue(cluster, client):
@@ -254,6 +281,24 @@ def test_a_batch_is_judged_job_by_job_and_equal_scripts_are_kept_once(cluster, o
     assert len(cluster.unfinished()) == 53
     store = cluster.redis()
     assert store.mget(store.keys("rota:part:*")).count(script) == 2  # One for each user.
+
+
+def test_a_batchs_key_names_the_whole_of_it(cluster, over_nats):
+    jobs = [HELD, HELD | {"user": "bin"}, HELD | {"options": {"hold": True, "partition": "x"}}]
+
+    async def scenario(portal, rival):
+        first = await portal.ask("submit_batch", jobs=jobs, idempotency_key="whole")
+        assert [bool(job["job_id"]) for job in first["jobs"]] == [True, True, False]
+        again = await portal.ask("submit_batch", jobs=jobs, idempotency_key="whole", request_id="2")
+        assert again == first
+        for other in (jobs[:2], [*jobs, HELD], jobs[::-1]):
+            reply = await portal.ask("submit_batch", jobs=other, idempotency_key="whole")
+            assert reply["code"] == "key_reused"
+        assert (await rival.ask("submit_batch", jobs=[HELD], idempotency_key="whole"))["jobs"]
+        assert (await portal.ask("events", after=None, limit=1))["events"]
+
+    over_nats(scenario)
+    assert len(cluster.unfinished()) == 3
 
 
 def test_bad_requests_and_a_flood_are_all_answered(over_nats):

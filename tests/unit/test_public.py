@@ -52,7 +52,7 @@ def test_both_clients_take_the_same_arguments(name):
     ("directives", "options", "expected"),
     [
         ("-c 4 -t 1:00:00", {"cpus_per_task": 2}, {"cpus_per_task": 2, "time_limit": 60}),
-        ("", {"job-name": "-x y", "comment": None}, {"name": "-x y", "comment": None}),
+        ("", {"--job-name": "-x y", "comment": None}, {"name": "-x y", "comment": None}),
         ("--exclusive", {"exclusive": False}, {"exclusive": False}),
         ("-O", {"overcommit": False, "requeue": False}, {"overcommit": None, "requeue": False}),
         ("", {"partition": ["a", "b"], "mem": "1G"}, {"partition": "a,b", "mem_per_node": 1024}),
@@ -77,6 +77,20 @@ def test_a_directive_makes_the_control_host_neither_read_nor_exit(word, tmp_path
     (file := tmp_path / "hosts").write_text("secret\n")
     with pytest.raises(RotaError, match=r"only sbatch|sbatch command only"):
         translated(word.format(file))
+
+
+@pytest.mark.parametrize(
+    ("script", "fields", "cause"),
+    [
+        ("job.sh", {}, "pass a Path"),
+        ("", {"licenses": {"matlab": 2}}, "licenses: expected text"),
+        ("", {"comment": b"ab"}, "comment: expected text"),
+        ("", {"environment": {"A": None}}, "is None"),
+    ],
+)
+def test_a_client_refuses_what_it_would_otherwise_garble(script, fields, cause):
+    with rota.Client(socket="/nowhere") as client, pytest.raises(RotaError, match=cause):
+        client.submit(script, **fields)
 
 
 def test_a_misspelled_option_is_named():

@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from rota import limits
 from rota.api import v1
-from rota.api.events import EventQuery
+from rota.api.events import OLDEST, EventQuery
 from rota.api.history import HistoryQuery
 from rota.api.jobs import JobFilter, JobQuery, JobRef
 from rota.errors import RotaError
@@ -16,9 +17,11 @@ from rota.model.job import Owner
 from rota.model.states import ENDED, State
 from rota.service.process import now_ms
 from rota.store import lease
+from rota_cli.lookup import state_names
 from rota_submit import listing
 from rota_submit.context import Context
 from rota_submit.identity import Caller, Standing
+from rota_submit.options import invalid
 from rota_submit.public.patrons import Patron
 from rota_submit.selection import NO_SUCH_JOB, Match, resolve
 from rota_submit.views import FIELDS, Viewed
@@ -33,8 +36,11 @@ _VIEWED = [*_COPIED, "id", "reason", "exit_code", "exit_signal", "start_time", "
 
 
 def reference(job_id: int | str) -> JobRef:
-    number, _, task = str(job_id).partition("_")
-    return {"id": int(number), "tasks": task} if task else {"id": int(number)}
+    """One that no job could have becomes 0: it is not found, and spoils no list that it is in."""
+    number, *task = map(int, str(job_id).split("_"))
+    if number > limits.JOB_ID or (task and task[0] >= limits.ARRAY_SIZE):
+        return {"id": 0}
+    return {"id": number, "tasks": str(task[0])} if task else {"id": number}
 
 
 async def job(context: Context, patron: Patron, body: v1.GetJob) -> v1.Job:
@@ -114,9 +120,8 @@ async def jobs(context: Context, patron: Patron, body: v1.ListJobs) -> v1.Jobs:
     if body.names is not None:
         wanted["names"] = body.names
     if body.states is not None:
-        wanted["states"] = [state.upper() for state in body.states]
-        if unknown := set(wanted["states"]) - set(State):
-            raise RotaError("invalid", f"no state is called {min(unknown)}: try {', '.join(State)}")
+        with invalid("states"):
+            wanted["states"] = state_names(",".join(body.states))
     query: JobQuery = {"filter": wanted, "fields": _VIEWED, "after": body.after or "0"}
     reader = Caller(0, 0, "", Standing.ADMIN, "")  # `uids` is what limits the listing.
     page = await listing.jobs(context, reader, query)
@@ -142,7 +147,7 @@ async def events(context: Context, patron: Patron, body: v1.ListEvents) -> msgsp
     uids = await patron.uids(body.user)
     query: EventQuery = {"uids": uids, "limit": body.limit, "wait_s": body.wait_s}
     if body.after != v1.NOW:
-        query["after"] = body.after
+        query["after"] = body.after or OLDEST
     if body.job_ids is not None:
         query["jobs"] = body.job_ids
     patience_s = _ACCOUNTING_S + body.wait_s

@@ -14,7 +14,9 @@ from rota_submit.context import Context
 from rota_submit.identity import Caller, User
 from rota_submit.intake import Application
 from rota_submit.public.patrons import Patron
-from rota_submit.public.translation import Translator, spelled
+from rota_submit.public.translation import Translator, Words, spelled
+
+_Actor = tuple[Caller, User]
 
 _KEY_S = 24 * 3600  # Each is remembered for at least this long, and at most twice as long.
 _REQUEST_ID_S = 900
@@ -48,6 +50,7 @@ async def _submit(
 ) -> list[tuple[int | RotaError, list[str]]]:
     names = [job.user or batch.user for job in batch.jobs]
     actors = {name: await _actor(context, patron, name) for name in dict.fromkeys(names)}
+    await _claim(context, patron, batch, [*actors.values()])
     translator = Translator(batch.origin if isinstance(batch, v1.LocalBatch) else None, patron.name)
     applications: list[Application | RotaError] = []
     marks: list[jobs.Mark] = []
@@ -60,7 +63,7 @@ async def _submit(
             continue
         caller, user = actor
         options = spelled(job.options)
-        marks.append(_mark(job, options, (patron.name, caller.uid), batch.request_id, place))
+        marks.append(_mark(job, options, (patron.name, caller.uid), batch, place))
         try:
             body, parts, warnings[-1] = translator.submission(job, options, user)
             applications.append(Application(caller, user, body, parts))
@@ -70,9 +73,7 @@ async def _submit(
     return [*zip(answers, warnings, strict=True)]
 
 
-async def _actor(
-    context: Context, patron: Patron, name: str | None
-) -> tuple[Caller, User] | RotaError:
+async def _actor(context: Context, patron: Patron, name: str | None) -> _Actor | RotaError:
     """A batch counts as one request of each user in it."""
     try:
         caller, user = await patron.acting_as(name)
@@ -82,15 +83,43 @@ async def _actor(
     return caller, user
 
 
+# What follows is stored: any change to what is hashed makes a retry across an upgrade go wrong.
+
+
+async def _claim(
+    context: Context, patron: Patron, batch: v1.SubmitBatch, actors: list[_Actor | RotaError]
+) -> None:
+    """The jobs' own marks would not notice one that was added or left out."""
+    callers = [actor[0] for actor in actors if not isinstance(actor, RotaError)]
+    if not (batch.idempotency_key and callers):
+        return
+    name = msgspec.json.encode(("batch", patron.name or callers[0].uid, batch.idempotency_key))
+    written = [
+        (job.user or batch.user, job.idempotency_key, _written(job, spelled(job.options)))
+        for job in batch.jobs
+    ]
+    body = msgspec.json.encode(written, order="sorted")
+    try:
+        is_ours = await jobs.claim(context.store, jobs.key(name, body, _KEY_S))
+    except RotaError as error:
+        raise intake.if_full(error) from None
+    if not is_ours:
+        raise RotaError("key_reused", "this idempotency key was used for another batch")
+
+
 def _mark(
-    job: v1.JobRequest, options: object, scope: object, request_id: str | None, place: int
+    job: v1.JobRequest, options: Words, scope: object, batch: v1.SubmitBatch, place: int
 ) -> jobs.Mark:
-    """These are stored: any change to what is hashed makes a retry across an upgrade go wrong."""
     if job.idempotency_key:
         name, period_s = msgspec.json.encode((scope, job.idempotency_key)), _KEY_S
-    elif request_id:
-        name, period_s = msgspec.json.encode((scope, request_id, place)), _REQUEST_ID_S
+    elif batch.idempotency_key:
+        name, period_s = msgspec.json.encode((scope, "batch", batch.idempotency_key, place)), _KEY_S
+    elif batch.request_id:
+        name, period_s = msgspec.json.encode((scope, batch.request_id, place)), _REQUEST_ID_S
     else:
         return ""
-    written = (job.script, options, job.arguments, job.environment)
-    return jobs.key(name, msgspec.json.encode(written, order="sorted"), period_s)
+    return jobs.key(name, msgspec.json.encode(_written(job, options), order="sorted"), period_s)
+
+
+def _written(job: v1.JobRequest, options: Words) -> object:
+    return job.script, options, job.arguments, job.environment

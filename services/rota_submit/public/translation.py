@@ -81,7 +81,8 @@ def spelled(options: Mapping[str, OptionValue]) -> Words:
         if isinstance(given, list):
             given = ",".join(map(str, given))
         if given is not None:
-            words[name.replace("_", "-")] = given if isinstance(given, bool) else str(given)
+            option = name.removeprefix("--").replace("_", "-")
+            words[option] = given if isinstance(given, bool) else str(given)
     return words
 
 

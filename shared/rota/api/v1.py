@@ -11,13 +11,14 @@ from rota import limits
 from rota.api.events import MOST_EVENTS, MOST_WAIT_S, OLDEST, Kind
 
 BATCH_JOBS = 1000
+MOST_IDS = 1000
 NOW = "now"  # As `after`: begin with the next event.
 
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
 Word = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 Number = Annotated[int, Meta(ge=1, le=limits.JOB_ID)]
 JobId = Number | Annotated[str, Meta(pattern=r"^[0-9]{1,10}(_[0-9]{1,10})?$")]
-JobIds = Annotated[list[JobId], Meta(min_length=1, max_length=1000)]
+JobIds = Annotated[list[JobId], Meta(min_length=1, max_length=MOST_IDS)]
 OptionValue = str | int | bool | list[str | int] | None
 
 
@@ -45,6 +46,7 @@ class SubmitBatch(Request, frozen=True, kw_only=True):
     """Submit several jobs, each of which is accepted or refused by itself."""
 
     jobs: Annotated[list[JobRequest], Meta(max_length=BATCH_JOBS)]
+    idempotency_key: Name | None = None
     request_id: Name | None = None
 
 
@@ -72,8 +74,8 @@ class ListJobs(Request, frozen=True, kw_only=True):
 class ListEvents(Request, frozen=True, kw_only=True):
     """List the events after a cursor, "oldest" or "now", and wait for one if there is none."""
 
-    after: Name = OLDEST
-    job_ids: Annotated[list[Number], Meta(min_length=1, max_length=1000)] | None = None
+    after: Name | None = OLDEST
+    job_ids: Annotated[list[Number], Meta(min_length=1, max_length=MOST_IDS)] | None = None
     limit: Annotated[int, Meta(ge=1, le=MOST_EVENTS)] = MOST_EVENTS
     wait_s: Annotated[float, Meta(ge=0, le=MOST_WAIT_S)] = 0
 

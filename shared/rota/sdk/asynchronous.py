@@ -3,15 +3,13 @@
 import asyncio
 import math
 import time
-import warnings
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable
 from typing import Self, Unpack
 
 from rota.api import v1
-from rota.api.events import OLDEST
 from rota.sdk import requests
-from rota.sdk.requests import JobId, Option, Script, checked
-from rota.sdk.session import Session, raised
+from rota.sdk.requests import JobId, Option, Script, Variables, checked, in_lots, listed
+from rota.sdk.session import Session, accepted, raised
 from rota.sdk.transports import Address, StrPath, transport_to
 
 PATIENCE_S = 60
@@ -29,7 +27,18 @@ class AsyncClient:
     """
 
     def __init__(self, *, patience: float = PATIENCE_S, **address: Unpack[Address]) -> None:
-        self._session = Session(transport_to(**address), patience)
+        self._transport, self._patience = transport_to(**address), patience
+        self._latest = Session(self._transport, patience)
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    @property
+    def _session(self) -> Session:
+        """A connection dies with its event loop, and a program may call `asyncio.run` again."""
+        loop = asyncio.get_running_loop()
+        if self._loop not in (None, loop):
+            self._latest = Session(self._transport.anew(), self._patience)
+        self._loop = loop
+        return self._latest
 
     async def __aenter__(self) -> Self:
         return self
@@ -47,19 +56,17 @@ class AsyncClient:
         idempotency_key: str | None = None,
         user: str | None = None,
         arguments: Iterable[StrPath] = (),
-        environment: Mapping[str, str] | None = None,
+        environment: Variables | None = None,
         **options: Option,
     ) -> int:
         """Submit a script's text, or a Path, with sbatch's long options. Returns the job's id."""
-        fields = {"idempotency_key": idempotency_key, "environment": dict(environment or {})}
-        job = requests.job_request(script, options, arguments, user=user, **fields)
-        outcome = await self._session.submit(job)
-        if outcome.error:
-            raise raised(outcome.error)
-        for text in outcome.warnings:
-            warnings.warn(text, stacklevel=2)
-        assert outcome.job_id
-        return outcome.job_id
+        job = requests.job_request(
+            script, options, arguments, environment, user=user, idempotency_key=idempotency_key
+        )
+        return accepted(await self._send(job))
+
+    async def _send(self, job: v1.JobRequest) -> v1.Outcome:
+        return await self._session.submit(job)
 
     async def job(self, job_id: JobId) -> v1.Job:
         """A job, a task such as "7_3", or an array as a whole, however long ago it ended."""
@@ -85,10 +92,12 @@ class AsyncClient:
         except TimeoutError:
             raise TimeoutError(f"job {job_id} is still {state} after {timeout} s") from None
 
-    async def cancel(self, job_id: JobId, *more: JobId) -> None:
+    async def cancel(self, job_id: JobId | Iterable[JobId], *more: JobId) -> None:
         """Cancels all that it can, and raises for the first that is unknown or another's."""
-        body = checked(v1.Cancel, job_ids=[job_id, *more])
-        if failures := (await self._session.ask("cancel", body, v1.Cancelled)).failures:
+        failures: list[v1.NotCancelled] = []
+        for body in [checked(v1.Cancel, job_ids=lot) for lot in in_lots([*listed(job_id), *more])]:
+            failures += (await self._session.ask("cancel", body, v1.Cancelled)).failures
+        if failures:
             error = raised(failures[0].error)
             error.add_note(f"not cancelled: {', '.join(one.job_id for one in failures)}")
             raise error
@@ -102,17 +111,21 @@ class AsyncClient:
         user: str | None = None,
     ) -> list[v1.Job]:
         """Your jobs that wait, run, or have ended within MinJobAge."""
-        wanted = {"job_ids": _listed(job_ids), "states": _listed(states), "names": _listed(names)}
-        if [] in wanted.values():
-            return []
+        given = {"states": states, "names": names}
+        wanted = {key: listed(items) for key, items in given.items() if items is not None}
         found: list[v1.Job] = []
-        after = None
-        while True:
-            body = checked(v1.ListJobs, user=user, after=after, **wanted)
-            page = await self._session.ask("jobs", body, v1.Jobs)
-            found += page.jobs
-            if (after := page.next) is None:
-                return found
+        for lot in [None] if job_ids is None else in_lots(listed(job_ids)):
+            after: str | None = "0"
+            while after is not None:
+                body = checked(v1.ListJobs, job_ids=lot, user=user, after=after, **wanted)
+                page = await self._session.ask("jobs", body, v1.Jobs)
+                found += page.jobs
+                after = page.next
+        return found
+
+    async def cursor(self) -> str:
+        """That of the present: `events` after it has all that happens from now on."""
+        return (await self._session.ask("events", v1.ListEvents(after=v1.NOW), v1.Events)).cursor
 
     async def events(
         self,
@@ -127,8 +140,8 @@ class AsyncClient:
         It ends only if `timeout` seconds have passed and it has reached the present.
         """
         deadline = math.inf if timeout is None else time.monotonic() + timeout
-        cursor, wanted = after or OLDEST, _listed(job_ids)
-        while True:
+        cursor, wanted = after, None if job_ids is None else listed(job_ids)
+        while wanted != []:
             wait_s = min(max(deadline - time.monotonic(), 0), _LONG_POLL_S)
             body = checked(v1.ListEvents, after=cursor, job_ids=wanted, user=user, wait_s=wait_s)
             page = await self._session.ask("events", body, v1.Events)
@@ -137,10 +150,3 @@ class AsyncClient:
             if not page.more and time.monotonic() >= deadline:
                 return
             cursor = page.cursor
-
-
-def _listed(items: Iterable[object] | None) -> list[object] | None:
-    """One string is one item, and not its letters."""
-    if isinstance(items, str | int):
-        return [items]
-    return None if items is None else list(items)

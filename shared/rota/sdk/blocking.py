@@ -4,13 +4,14 @@ import asyncio
 import os
 import threading
 import weakref
-from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator
 from functools import partial
 from typing import Any, Self, TypeVar, Unpack
 
 from rota.api import v1
 from rota.sdk.asynchronous import PATIENCE_S, AsyncClient
-from rota.sdk.requests import JobId, Option, Script
+from rota.sdk.requests import JobId, Option, Script, Variables, job_request
+from rota.sdk.session import accepted
 from rota.sdk.transports import Address, StrPath
 
 T = TypeVar("T")
@@ -81,20 +82,14 @@ class Client:
         idempotency_key: str | None = None,
         user: str | None = None,
         arguments: Iterable[StrPath] = (),
-        environment: Mapping[str, str] | None = None,
+        environment: Variables | None = None,
         **options: Option,
     ) -> int:
         """Submit a script's text, or a Path, with sbatch's long options. Returns the job's id."""
-        return self._run(
-            self._run.client.submit(
-                script,
-                idempotency_key=idempotency_key,
-                user=user,
-                arguments=arguments,
-                environment=environment,
-                **options,
-            )
+        job = job_request(
+            script, options, arguments, environment, user=user, idempotency_key=idempotency_key
         )
+        return accepted(self._run(self._run.client._send(job)))
 
     def job(self, job_id: JobId) -> v1.Job:
         """A job, a task such as "7_3", or an array as a whole, however long ago it ended."""
@@ -104,7 +99,7 @@ class Client:
         """The job once it has ended, in whatever state. Raises TimeoutError, and leaves it be."""
         return self._run(self._run.client.wait(job_id, timeout))
 
-    def cancel(self, job_id: JobId, *more: JobId) -> None:
+    def cancel(self, job_id: JobId | Iterable[JobId], *more: JobId) -> None:
         """Cancels all that it can, and raises for the first that is unknown or another's."""
         self._run(self._run.client.cancel(job_id, *more))
 
@@ -119,6 +114,10 @@ class Client:
         """Your jobs that wait, run, or have ended within MinJobAge."""
         return self._run(self._run.client.jobs(job_ids, states=states, names=names, user=user))
 
+    def cursor(self) -> str:
+        """That of the present: `events` after it has all that happens from now on."""
+        return self._run(self._run.client.cursor())
+
     def events(
         self,
         after: str | None = None,
@@ -131,7 +130,11 @@ class Client:
 
         It ends only if `timeout` seconds have passed and it has reached the present.
         """
+        after = self.cursor() if after == v1.NOW else after
         events = self._run.client.events(after, job_ids=job_ids, user=user, timeout=timeout)
+        return self._each(events)
+
+    def _each(self, events: AsyncIterator[v1.Event]) -> Iterator[v1.Event]:
         while event := self._run(_next(events)):
             yield event
 

@@ -20,7 +20,9 @@ T = TypeVar("T")
 Script = str | bytes | os.PathLike[str]
 Option = StrPath | int | timedelta | datetime | Iterable[str | int] | None
 JobId = int | str
+Variables = Mapping[str, StrPath | int]
 
+_ONE_LINE = re.compile(r"(?!#!).+")
 _UMASK = re.compile(rb"^Umask:\s*(\d+)", re.MULTILINE)
 
 
@@ -36,6 +38,7 @@ def job_request(
     script: Script,
     options: Mapping[str, Option],
     arguments: Iterable[StrPath],
+    environment: Variables | None,
     **fields: object,
 ) -> v1.JobRequest:
     if isinstance(arguments, str):
@@ -46,9 +49,23 @@ def job_request(
         text = script.decode() if isinstance(script, bytes) else script
     except UnicodeDecodeError as error:
         raise RotaError("invalid", f"the script is not UTF-8: {error}") from None
-    spelled = {name: _option(name, value) for name, value in options.items()}
-    words = [str(word) for word in arguments]
-    return checked(v1.JobRequest, script=text, options=spelled, arguments=words, **fields)
+    if isinstance(text, str) and _ONE_LINE.fullmatch(text):
+        advice = "to read a file pass a Path, and for a command use `wrap`"
+        raise RotaError("invalid", f"the script must start with #!: {advice}")
+    return checked(
+        v1.JobRequest,
+        script=text,
+        options={name: _option(name, value) for name, value in options.items()},
+        arguments=[_word(word) for word in arguments],
+        environment={name: _word(value) for name, value in (environment or {}).items()},
+        **fields,
+    )
+
+
+def _word(value: object) -> str:
+    if value is None:
+        raise RotaError("invalid", "an argument or a variable is None")
+    return os.fsdecode(value) if isinstance(value, bytes | os.PathLike) else str(value)
 
 
 def _option(name: str, value: Option) -> object:
@@ -65,9 +82,20 @@ def _option(name: str, value: Option) -> object:
             return math.ceil(value.total_seconds() / 60)
         case set() | frozenset():  # Or a repeat in another process would look like another job.
             return sorted(value, key=str)
-        case Iterable():
+        case Iterable() if not isinstance(value, Mapping | bytes | bytearray):
             return list(value)
-    raise RotaError("invalid", f"{name}: expected text or a whole number, and not {value!r}")
+    raise RotaError("invalid", f"{name}: expected text, a whole number or a list, not {value!r}")
+
+
+def listed(items: Iterable[int | str] | int) -> list[int | str]:
+    """One string is one item, and not its letters."""
+    return list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [items]
+
+
+def in_lots(job_ids: Iterable[JobId]) -> list[list[JobId]]:
+    """As many to each as one request may name."""
+    ids = list(dict.fromkeys(job_ids))
+    return [ids[start : start + v1.MOST_IDS] for start in range(0, len(ids), v1.MOST_IDS)]
 
 
 def origin() -> v1.Origin:

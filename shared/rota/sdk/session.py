@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import warnings
 from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, TypeVar, cast
@@ -109,6 +110,16 @@ class Session:
 
 def raised(error: v1.Error) -> RotaError:
     return RotaError(cast(Any, error.code), error.message)
+
+
+def accepted(outcome: v1.Outcome) -> int:
+    """For a client's `submit` to return: any warnings name the line that called that."""
+    if outcome.error:
+        raise raised(outcome.error)
+    for text in outcome.warnings:
+        warnings.warn(text, stacklevel=3)
+    assert outcome.job_id
+    return outcome.job_id
 
 
 def _passes(error: BaseException) -> bool:

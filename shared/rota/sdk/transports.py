@@ -39,6 +39,9 @@ class LocalTransport:
     def __init__(self, path: str) -> None:
         self._path = path
 
+    def anew(self) -> "LocalTransport":
+        return self
+
     async def ask(self, verb: str, body: object, into: type[T]) -> T:
         request = {"verb": v1.LOCAL + verb, "id": os.urandom(12).hex(), "body": body}
         try:
@@ -72,6 +75,9 @@ class NatsTransport:
         self._settings = settings
         self._bus: Bus | None = None
         self._connecting = asyncio.Lock()
+
+    def anew(self) -> "NatsTransport":
+        return NatsTransport(self._settings)
 
     async def ask(self, verb: str, body: object, into: type[T]) -> T:
         async with self._connecting:

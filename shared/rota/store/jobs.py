@@ -104,6 +104,11 @@ async def submitted(store: Store, marks: Sequence[Mark]) -> list[int | Rejection
     return await store.write("submitted", marks, list[int | Rejection | None]) if marks else []
 
 
+async def claim(store: Store, key: Key) -> bool:
+    """Use up a key that names no single job. False if it was used with another body."""
+    return await store.write("claim", key, bool)
+
+
 async def intake(store: Store, meters: Sequence[str]) -> list[int]:
     """Counters that only rise: a mirror that catches up after this has seen all that they count."""
     return [int(count or 0) for count in (await store.execute(("HMGET", keys.INTAKE, *meters)))[0]]

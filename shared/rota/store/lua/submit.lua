@@ -88,6 +88,10 @@ define('submit', nil, function(args, raw)
   return list(answers)
 end)
 
+define('claim', nil, function(key)
+  return tostring((earlier_answer(key) or keep_answer(key, '0')) == '0')
+end)
+
 define('submitted', 'allow-oom', function(marks)
   local answers = {}
   for position, mark in ipairs(marks) do answers[position] = earlier_answer(mark) or 'null' end
