@@ -29,6 +29,9 @@ def issue_missing(directory: Path, cluster: str, control: Mapping[str, str]) -> 
 
 def load(directory: Path, control: Mapping[str, str]) -> tuple[bytes, dict[str, Identity]]:
     """The authority's certificate and each host's identity, if its peers will accept that."""
+    wanted = [directory / _CA, *(path for host in control for path in _paths(directory, host))]
+    if missing := [path.name for path in wanted if not path.is_file()]:
+        raise RotaError("not_found", f"{directory} lacks {', '.join(missing)}")
     ca, identities = (directory / _CA).read_bytes(), {}
     if b"PRIVATE KEY" in ca:
         raise RotaError("invalid", f"{directory / _CA} goes to every host: take its key out")
@@ -48,13 +51,17 @@ def load(directory: Path, control: Mapping[str, str]) -> tuple[bytes, dict[str, 
 
 def load_web(certificate: Path, key: Path) -> Identity:
     """One that browsers trust, whoever signed it."""
+    check_web(certificate, key)
+    return _read(certificate, key)
+
+
+def check_web(certificate: Path, key: Path) -> None:
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
     except OSError:
         raise RotaError(
             "invalid", "web_cert and web_key must name a certificate and its unencrypted key"
         ) from None
-    return _read(certificate, key)
 
 
 def _read(certificate: Path, key: Path) -> Identity:

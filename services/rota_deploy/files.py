@@ -22,8 +22,8 @@ def write(path: Path, content: bytes, mode: int = PRIVATE) -> Path:
     return draft.replace(path)
 
 
-def mirror(directory: Path, files: Mapping[str, File]) -> bool:
-    """Makes these the directory's only files. True if that changed any."""
+def mirror(directory: Path, files: Mapping[str, File]) -> set[str]:
+    """Makes these the directory's only files, and returns the names that differed."""
     directory.mkdir(parents=True, exist_ok=True)
     directory.chmod(0o755)
     present = {path.name: path for path in directory.iterdir()}
@@ -32,7 +32,7 @@ def mirror(directory: Path, files: Mapping[str, File]) -> bool:
     changed = [name for name, file in files.items() if _read(directory / name) != file]
     for name in changed:
         write(directory / name, *files[name])
-    return bool(stale or changed)
+    return stale.union(changed)
 
 
 def _read(path: Path) -> File | None:

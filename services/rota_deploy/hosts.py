@@ -1,6 +1,6 @@
 """What each host of a site has in /etc/rota. The units in deploy/systemd run whatever is there."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -34,6 +34,18 @@ READ_BY_SERVICES = (
 _FOR_SERVICES, _FOR_ALL = 0o640, 0o644
 _TLS = Tls(f"{ETC}/ca.pem", f"{ETC}/host.crt", f"{ETC}/host.key")
 _HEADING = "# Written by `rota init`, whose next copy replaces it.\n"
+_STEPS = {  # What puts a changed file into effect.
+    "nats.conf": "systemctl reload rota-nats",
+    "host.crt": "systemctl restart rota-nats rota-redis rota-sentinel, one host at a time",
+    "web.crt": "systemctl restart rota-web",
+    "submit.toml": "systemctl restart rota-submit, unless only hosts or publishers changed",
+    **{
+        f"{role}.toml": f"systemctl restart rota-{role}"
+        for role in ("tracker", "accounting", "watchdog", "web")
+    },
+    DEFAULT_FILE.name: "systemctl restart rota-agent, or start rota.target on a new host",
+    "slurm.conf": "scontrol reconfigure, on one of them",
+}
 
 
 class Credentials(NamedTuple):
@@ -103,13 +115,21 @@ def of_control_host(plan: Plan, host: str, site: str, credentials: Credentials) 
 
 
 def of_client(plan: Plan, sender: str, ca: bytes) -> dict[str, File]:
-    login = _text(roles.client(plan, sender), PRIVATE)
+    """The two files may go anywhere, if they go together."""
+    login = _text(roles.client(plan, sender, tls_ca="ca.pem"), PRIVATE)
     return {DEFAULT_FILE.name: login, "ca.pem": File(ca, _FOR_ALL)}
 
 
 def keeps_history_alone(plan: Plan) -> bool:
     """Whether history is a file on the first control host."""
     return plan.settings.database_url.startswith("sqlite")
+
+
+def next_steps(changes: Mapping[str, Collection[str]]) -> Iterator[str]:
+    """`changes` has the names of each host's changed files."""
+    for name, step in _STEPS.items():
+        if where := [host for host, names in changes.items() if name in names]:
+            yield f"On {hostlist.compress(where)}: {step}"
 
 
 def flatten(statements: Iterable[Iterable[Pair]]) -> str:

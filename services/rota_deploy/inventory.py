@@ -129,6 +129,8 @@ def parse_publisher(text: str) -> list[tuple[str, tuple[str, ...]]]:
     users = tuple(user.strip() for user in listed.split(","))
     if not all(_USER.fullmatch(user) and user.isprintable() for user in users):
         raise ValueError("expected NAME=USER[,USER...]")
+    if "root" in users:
+        raise ValueError("no publisher may act for root")
     if not subjects.is_publisher_name(name):
         raise ValueError("a name has up to 64 letters, digits, - and _")
     return [(name, users)]

@@ -56,9 +56,9 @@ def agent(plan: Plan, host: str, **own: object) -> str:
     return _toml(plan, subjects.host(host), _AGENT, {"node": host, **own})
 
 
-def client(plan: Plan, sender: str) -> str:
+def client(plan: Plan, sender: str, **own: object) -> str:
     """For a publisher, or an observer of alerts."""
-    return _toml(plan, sender, _CLIENT, {})
+    return _toml(plan, sender, _CLIENT, own)
 
 
 def _toml(plan: Plan, sender: str, names: Container[str], own: dict[str, object]) -> str:

@@ -15,6 +15,7 @@ from rota.errors import RotaError
 from rota.service.settings import DEFAULT_FILE, load_settings
 from rota_cli.options import Option, Parser
 from rota_cli.rota.arguments import DIRECTORY, JSON, parse
+from rota_deploy.directory import is_site
 from rota_doctor import cluster, configuration, permissions, servers
 from rota_doctor.findings import Finding, Profile, Topic, fail, ok, warn
 from rota_launcher.home import Home
@@ -24,7 +25,11 @@ _AT_ONCE = 16
 PARSER = Parser(
     "rota doctor",
     "[OPTIONS]",
-    [Option("--config", "FILE", "check one rota.toml (default: $ROTA_CONFIG)"), DIRECTORY, JSON],
+    [
+        Option("--config", "FILE", "one rota.toml (default: $ROTA_CONFIG), or a slurm.conf"),
+        DIRECTORY,
+        JSON,
+    ],
     "Checks this host's configuration, connections, clock and permissions, and says what to fix.\n"
     "By default, all of /etc/rota, or else your own `rota up`. Exits with 1 if any check fails.",
 )
@@ -50,7 +55,9 @@ def main(words: list[str]) -> int:
 
 def _examine(values: dict[str, str]) -> Iterator[Finding]:
     directory, etc = values.get("dir"), DEFAULT_FILE.parent
-    if named := values.get("config") or (not directory and os.environ.get("ROTA_CONFIG")):
+    if values.get("config", "").endswith(".conf"):  # As `rota up` and `rota init` take it.
+        yield configuration.site(Path(values["config"]))
+    elif named := values.get("config") or (not directory and os.environ.get("ROTA_CONFIG")):
         yield from _examine_files([Path(named)])
     elif directory or "ROTA_DIR" in os.environ:
         yield from _examine_local(Home(directory))
@@ -81,6 +88,9 @@ def _examine_local(home: Home) -> Iterator[Finding]:
         yield from _examine_as_user(str(home.socket))
     elif any(one.process() for one in home.processes()):
         yield from _examine_files([*sorted(home.etc.glob("*.toml"))], str(home.socket))
+    elif is_site(home.path):
+        fix = f"copy each hosts/HOST to that host's {DEFAULT_FILE.parent}, and run this there"
+        yield fail("configuration", f"{home.path} is the output of `rota init`", fix)
     else:
         fix = f"start one with `rota up --detach --dir {shlex.quote(str(home.path))}`"
         yield fail("cluster", f"no cluster is running in {home.path}", fix)

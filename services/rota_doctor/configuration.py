@@ -2,13 +2,13 @@
 
 import ipaddress
 import pwd
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import timedelta
 from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 
 from rota.errors import RotaError
-from rota.service.settings import Settings, trust
+from rota.service.settings import Settings, check_stall, trust
 from rota.syntax.slurm_conf import load_site
 from rota_deploy import certificates, tls
 from rota_deploy.plan import is_ip
@@ -22,10 +22,12 @@ _NOTICE = timedelta(days=30)
 def check(profile: Profile) -> Iterator[Finding]:
     settings = profile.settings
     yield from _encryption(profile)
-    if settings.stall_s < 1.5 * settings.lease_s:
-        yield fail(_TOPIC, "stall_s is under 1.5 times lease_s", f"raise it in {profile.name}")
+    try:
+        check_stall(settings)
+    except RotaError as error:
+        yield fail(_TOPIC, error.message, f"raise it in {profile.name}")
     if profile.role == "submit":
-        yield from _site(settings)
+        yield site(Path(settings.site_file), settings.waive)
         yield from _trust(profile)
     if settings.web_cert:
         yield from _web_identity(settings)
@@ -45,6 +47,14 @@ def expiry(path: Path) -> Finding:
     if left < _NOTICE:
         return warn(_TOPIC, f"{path} expires in {left.days} days", _RENEW)
     return ok(_TOPIC, f"{path} is good for {left.days} more days")
+
+
+def site(path: Path, waive: Collection[str] = ()) -> Finding:
+    try:
+        nodes = load_site(path, waive)[0].nodes
+    except ValueError as error:
+        return fail(_TOPIC, str(error), "correct it, and run `scontrol reconfigure`")
+    return ok(_TOPIC, f"{path} describes {len(nodes)} node{'s' * (len(nodes) > 1)}")
 
 
 def _encryption(profile: Profile) -> Iterator[Finding]:
@@ -74,15 +84,6 @@ def _is_local(host: str | None) -> bool:
     return ipaddress.ip_address(host).is_loopback if host and is_ip(host) else host == "localhost"
 
 
-def _site(settings: Settings) -> Iterator[Finding]:
-    try:
-        site, _ = load_site(Path(settings.site_file), settings.waive)
-    except ValueError as error:
-        yield fail(_TOPIC, str(error), "correct it, and run `scontrol reconfigure`")
-    else:
-        yield ok(_TOPIC, f"{settings.site_file} describes {len(site.nodes)} nodes")
-
-
 def _trust(profile: Profile) -> Iterator[Finding]:
     settings = profile.settings
     if not settings.admin_hosts:
@@ -94,19 +95,18 @@ def _trust(profile: Profile) -> Iterator[Finding]:
     for publisher, users in settings.publishers.items():
         for user in users:
             try:
-                pwd.getpwnam(user)
+                if pwd.getpwnam(user).pw_uid == 0:
+                    text = f"the publisher {publisher} lists {user!r}, and none may act for root"
+                    yield warn(_TOPIC, text, "give it an ordinary account")
             except (KeyError, ValueError):
-                yield warn(
-                    _TOPIC,
-                    f"the publisher {publisher} acts for {user!r}, who is unknown on this host",
-                    "create the account, or correct the name",
-                )
+                text = f"the publisher {publisher} acts for {user!r}, who is unknown on this host"
+                yield warn(_TOPIC, text, "create the account, or correct the name")
 
 
 def _web_identity(settings: Settings) -> Iterator[Finding]:
     certificate = Path(settings.web_cert)
     try:
-        certificates.load_web(certificate, Path(settings.web_key or certificate))
+        certificates.check_web(certificate, Path(settings.web_key or certificate))
     except RotaError as error:
         yield fail(_TOPIC, error.message, "copy the pair again")
     else:

@@ -25,8 +25,8 @@ def check(profile: Profile) -> Iterator[Finding]:
     secret = settings.nats_password or settings.redis_password or settings.token_key
     if profile.path and (secret or "@" in settings.database_url):
         yield private(profile.path)
-    if settings.web_key:
-        yield private(Path(settings.web_key))
+    if key := settings.web_key or settings.web_cert:
+        yield private(Path(key))
     if profile.role == "agent" and settings.runs_jobs:
         yield from _spool(settings)
 

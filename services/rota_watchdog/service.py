@@ -8,7 +8,7 @@ from rota.bus.connection import Bus
 from rota.errors import RotaError
 from rota.service import monitoring
 from rota.service.process import together
-from rota.service.settings import Settings
+from rota.service.settings import Settings, check_stall
 from rota.store import vitals
 from rota.store.connection import Store
 from rota_watchdog.checks import Assessor, Reading
@@ -23,8 +23,7 @@ ASLEEP_S = 1  # A longer gap between announcements means that this process did n
 
 
 async def serve(settings: Settings) -> None:
-    if settings.stall_s < 1.5 * settings.lease_s:
-        raise RotaError("invalid", "stall_s must be at least 1.5 times lease_s")
+    check_stall(settings)
     await Watchdog(settings).run()
 
 

@@ -50,6 +50,12 @@ def test_with_no_cluster_it_says_how_to_start_one(cluster):
     cluster.refuses(f"rota doctor --dir {cluster.cwd}", "start one with `rota up")
 
 
+def test_it_knows_the_input_and_output_of_init(cluster):
+    assert "describes" in cluster.out(f"rota doctor --config {cluster.conf}")
+    cluster.out(f"rota init --dir site --config {cluster.conf} --control localhost")
+    cluster.refuses("rota doctor --dir site", "is the output of `rota init`")
+
+
 def test_each_fault_in_the_settings_is_named(cluster, altered):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -60,10 +66,11 @@ def test_each_fault_in_the_settings_is_named(cluster, altered):
             nats_urls=[f"nats://someone:hunter2@{where}"],
             redis_url=f"redis://{where}",
             site_file=str(cluster.cwd / "missing.conf"),
-            publishers={"ci": ["no-such-user"]},
+            publishers={"ci": ["no-such-user", "root"]},
         )
     assert f"fail NATS at {where} is unreachable" in found
     assert "hunter2" not in found
+    assert "none may act for root" in found
     for phrase in ("Redis is unreachable", "missing.conf", "open to every user", "no-such-user"):
         assert phrase in found
     found = altered("tracker-1", nats_password="wrong", redis_password="wrong")

@@ -14,9 +14,10 @@ import yaml
 from deployment.machines import ROOT, UNITS
 from harness import SMALL_SITE
 from rota.errors import RotaError
-from rota.service.settings import load_settings
+from rota.service.settings import Settings, load_settings
 from rota.syntax.slurm_conf import load_site
 from rota_cli.command import CommandError
+from rota_cli.rota import COMMANDS
 from rota_deploy import hosts, init
 from rota_launcher.servers import program
 
@@ -48,6 +49,42 @@ def test_a_second_run_changes_nothing(capsys):
     run()
     assert written() == before
     assert capsys.readouterr().out.count("Nothing changed") == 2
+
+
+def test_it_says_what_puts_each_change_into_effect(capsys):
+    def steps(options):
+        capsys.readouterr()
+        run(options)
+        lines = capsys.readouterr().out.splitlines()
+        return [line.partition(", ")[0] for line in lines if line.startswith("On ")]
+
+    run(FIRST)
+    Path("site/hosts/ctl1.tar").touch()  # The administrator's, which is left alone.
+    assert steps("--revoke cpu1") == [
+        "On ctl[1-3]: systemctl reload rota-nats",
+        "On cpu1: systemctl restart rota-agent",
+    ]
+    Path("slurm.conf").write_text(f"{SMALL_SITE}PartitionName=more Nodes=cpu1\n")
+    assert steps("") == ["On ctl[1-3]: scontrol reconfigure"]
+    Path("site/tls/ctl2.crt").unlink()
+    assert steps("") == [
+        "On ctl2: systemctl restart rota-nats rota-redis rota-sentinel",
+        "On ctl2: systemctl restart rota-web",
+    ]
+    assert Path("site/hosts/ctl1.tar").exists()
+
+
+def test_a_publishers_files_work_wherever_they_are_put():
+    run(FIRST)
+    moved = Path(shutil.move("site/publishers/ci", "elsewhere")).absolute()
+    assert load_settings({"ROTA_CONFIG": "elsewhere/rota.toml"}).tls_ca == str(moved / "ca.pem")
+
+
+def test_a_browsers_certificate_is_found_beside_the_settings():
+    run(FIRST, "other")
+    Path("other/tls/own.toml").write_text('web_cert = "ctl1.crt"\nweb_key = "ctl1.key"')
+    run(f"{FIRST} --settings other/tls/own.toml")
+    assert Path("site/hosts/ctl3/web.key").read_bytes() == Path("other/tls/ctl1.key").read_bytes()
 
 
 def test_each_file_has_only_its_own_secrets_and_is_closed_to_others():
@@ -137,6 +174,11 @@ def test_a_sites_own_certificates_are_tried_first():
         ("--login ../etc", "cannot be a host's name"),
         ("--publisher a.>=ada", "letters, digits"),
         ("--publisher ci", "NAME=USER"),
+        ("--publisher ci=ada,root", "no publisher may act for root"),
+        ("--certificates .", "lacks ca.pem, ctl1.crt, ctl1.key, ctl2.crt"),
+        ("--settings hasty.toml", "stall_s must be at least"),
+        ("--settings missing.toml", "missing.toml: No such file"),
+        ("--dir slurm.conf", "is a file"),
         ("--revoke ghost", "there is no host ghost"),
         ("--revoke ctl1", "holds every secret"),
         ("--revoke-publisher ghost", "there is no publisher"),
@@ -148,6 +190,7 @@ def test_a_sites_own_certificates_are_tried_first():
 def test_a_refusal_names_its_cause_and_changes_nothing(options, complaint):
     run(FIRST)
     Path("own.toml").write_text('nats_password = "mine"')
+    Path("hasty.toml").write_text("stall_s = 1")
     before = written()
     with pytest.raises((RotaError, CommandError)) as refusal:
         run(options)
@@ -175,3 +218,11 @@ def test_systemd_finds_no_fault_in_the_units():
     result = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "rota" not in result.stdout + result.stderr
+
+
+def test_every_setting_and_command_is_documented():
+    settings, commands = (
+        (ROOT / "docs" / f"{page}.md").read_text() for page in ("configuration", "commands")
+    )
+    assert [name for name in Settings.__struct_fields__ if f"`{name}`" not in settings] == []
+    assert [name for name in COMMANDS if f"`rota {name}" not in commands] == []

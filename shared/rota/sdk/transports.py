@@ -3,7 +3,6 @@
 import asyncio
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TypedDict, TypeVar, Unpack
 
 import msgspec
@@ -98,7 +97,7 @@ def transport_to(**address: Unpack[Address]) -> LocalTransport | NatsTransport:
     if given <= {"socket"}:
         return LocalTransport(os.path.abspath(address.get("socket") or find_socket()))
     if given - {"tls_ca"} == {"config"}:
-        settings = _read(Path(address["config"]))
+        settings = load_settings({"ROTA_CONFIG": os.fspath(address["config"])})
     elif given - {"tls_ca"} == {"nats_urls", "publisher", "password"}:
         settings = _compose(address["nats_urls"], address["publisher"], address["password"])
     else:
@@ -110,13 +109,6 @@ def transport_to(**address: Unpack[Address]) -> LocalTransport | NatsTransport:
         raise RotaError("invalid", f"{settings.nats_user!r} is not the login of a publisher")
     tls_ca = os.fspath(address.get("tls_ca") or settings.tls_ca)
     return NatsTransport(replace(settings, tls_ca=tls_ca))
-
-
-def _read(config: Path) -> Settings:
-    """`rota init` puts the authority's certificate beside it, and the two may go anywhere."""
-    settings = load_settings({"ROTA_CONFIG": str(config)})
-    beside = config.absolute().parent / Path(settings.tls_ca).name
-    return replace(settings, tls_ca=str(beside)) if beside.is_file() else settings
 
 
 def _compose(urls: str | Sequence[str], publisher: str, password: str) -> Settings:

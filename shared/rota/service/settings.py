@@ -8,7 +8,7 @@ import ssl
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 
@@ -17,6 +17,7 @@ from rota.errors import RotaError
 DEFAULT_FILE = Path("/etc/rota/rota.toml")
 _ITEM = re.compile(r"(?:\[[^]]*]|[^\s,])+")  # A host list keeps the commas in its brackets.
 _HOST = r"([\w.-]+|\[[0-9A-Fa-f:.]+])"
+_BESIDE = ("tls_ca", "web_cert", "web_key")  # A relative path starts at the file.
 _FORMS = {  # Said in place of a pattern.
     "nats_urls": "one or more of nats://HOST:PORT",
     "redis_sentinels": "HOST:PORT for each",
@@ -112,11 +113,13 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
 def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
     """Read the file named by ROTA_CONFIG, or the default one if it exists."""
     path = Path(environ.get("ROTA_CONFIG", DEFAULT_FILE))
-    written: dict[str, object] = {}
+    written: dict[str, Any] = {}
     try:
         if "ROTA_CONFIG" in environ or path.exists():
             written = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
+    except OSError as error:
+        raise RotaError("invalid", f"{path}: {error.strerror}") from None
+    except ValueError as error:
         raise RotaError("invalid", f"{path}: {error}") from None
     fields = {field.name: field for field in msgspec.structs.fields(Settings)}
     values = {}
@@ -124,6 +127,8 @@ def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
         if name not in fields:
             raise RotaError("invalid", f"{path}: {_unknown(name, value, list(fields))}")
         values[name] = _convert(fields[name], value, f"{path}: {name}")
+        if name in _BESIDE and value:
+            values[name] = str(path.absolute().parent / value)
     for name, field in fields.items():
         if (variable := f"ROTA_{name.upper()}") in environ:
             values[name] = _convert(field, environ[variable], variable)
@@ -152,6 +157,11 @@ def _unknown(name: str, value: object, known: list[str]) -> str:
         return f"remove the heading [{name}]: settings are not grouped in tables"
     close = difflib.get_close_matches(name.lower(), known, n=1)
     return f"unknown setting {name}" + (f"; did you mean {close[0]}?" if close else "")
+
+
+def check_stall(settings: Settings) -> None:
+    if settings.stall_s < 1.5 * settings.lease_s:
+        raise RotaError("invalid", "stall_s must be at least 1.5 times lease_s")
 
 
 def trust(settings: Settings) -> ssl.SSLContext:
