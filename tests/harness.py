@@ -16,6 +16,7 @@ from pathlib import Path
 
 import redis
 
+import rota
 from rota.client.local import LocalClient
 from rota_launcher import roster
 from rota_launcher.home import Home
@@ -208,6 +209,9 @@ class Cluster:
     @property
     def blueprint(self):
         return Home(str(self.dir)).blueprint()
+
+    def sdk(self):
+        return rota.Client(socket=self.env["ROTA_SOCKET"])
 
     def token(self, user=None):
         return self.client.call("token", {"user": user.pw_name} if user else {})["token"]

@@ -83,7 +83,7 @@ class History:
         return [msgspec.json.decode(row, type=HistoryRow) for p in pages for row in p["rows"]]
 
     def replay(self, **query):
-        return self.read(journal.replay, query)
+        return msgspec.to_builtins(self.read(journal.replay, query))
 
     def events(self, after="oldest", **query):
         found = self.replay(after=after, **query)["events"]

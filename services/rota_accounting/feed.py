@@ -8,7 +8,8 @@ from functools import lru_cache
 
 import msgspec
 
-from rota.api.events import EventPage, EventQuery
+from rota.api.events import EventQuery
+from rota.api.v1 import Events
 from rota.bus import subjects
 from rota.bus.connection import Bus
 from rota.errors import RotaError
@@ -38,7 +39,7 @@ class Feed:
         for event in events or ():
             await self._bus.publish(_subject(event.user_name), msgspec.json.encode(event.public()))
 
-    async def page(self, query: EventQuery) -> EventPage:
+    async def page(self, query: EventQuery) -> Events:
         wait_s = query.get("wait_s", 0)
         if wait_s and len(self._waiting) >= MOST_WAITING:
             raise RotaError(
@@ -51,9 +52,9 @@ class Feed:
                 news.clear()
                 page = await self._database.read(journal.replay, query)
                 left_s = deadline - time.monotonic()
-                if page["events"] or left_s <= 0:
+                if page.events or left_s <= 0:
                     return page
-                query = query | {"after": page["cursor"]}
+                query = query | {"after": page.cursor}
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(news.wait(), left_s)
         finally:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from rota.api.events import JobEvent, Kind
+from rota.api.v1 import Event, Kind
 from rota.model import tasks
 from rota.model.job import Status
 from rota.model.states import ACTIVE, State
@@ -47,24 +47,24 @@ class EventRow(Struct, gc=False):
     exit_code: int | None
     exit_signal: int | None
 
-    def public(self) -> JobEvent:
-        return {
-            "cursor": cursor(self.number),
-            "previous": cursor(self.previous),
-            "kind": self.kind,
-            "time": self.happened_at // 1000,
-            "job_id": self.job_id,
-            "array_id": self.family if self.tasks else None,
-            "array_tasks": self.tasks or None,
-            "name": self.name,
-            "uid": self.uid,
-            "user": self.user_name,
-            "state": self.state,
-            "reason": self.reason,
-            "exit_code": self.exit_code,
-            "exit_signal": self.exit_signal,
-            "restarts": self.restarts,
-        }
+    def public(self) -> Event:
+        return Event(
+            cursor=cursor(self.number),
+            previous=cursor(self.previous),
+            kind=self.kind,
+            time=self.happened_at // 1000,
+            job_id=self.job_id,
+            array_id=self.family if self.tasks else None,
+            array_tasks=self.tasks or None,
+            name=self.name,
+            uid=self.uid,
+            user=self.user_name,
+            state=self.state,
+            reason=self.reason,
+            exit_code=self.exit_code,
+            exit_signal=self.exit_signal,
+            restarts=self.restarts,
+        )
 
 
 def cursor(number: int) -> str:

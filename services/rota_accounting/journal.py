@@ -15,7 +15,8 @@ import msgspec
 import sqlalchemy as sa
 
 from rota import limits
-from rota.api.events import MOST_EVENTS, OLDEST, EventPage, EventQuery, JobEvent
+from rota.api.events import EventQuery
+from rota.api.v1 import MOST_EVENTS, OLDEST, Event, Events
 from rota.errors import RotaError
 from rota_accounting import bulk
 from rota_accounting.fold import Move
@@ -96,10 +97,10 @@ def add_abandoned(connection: sa.Connection, cause: str, at: int) -> list[EventR
     return add(connection, [EventRow(at * 1000, 0, *row) for row in rows])
 
 
-def replay(connection: sa.Connection, query: EventQuery) -> EventPage:
+def replay(connection: sa.Connection, query: EventQuery) -> Events:
     head = connection.scalar(_HEAD) or 0
     if "after" not in query:
-        return {"events": [], "cursor": cursor(head), "more": False}
+        return Events([], cursor(head), more=False)
     limit, c = query.get("limit", MOST_EVENTS), events.c
     conditions = [c.number > max(_place(connection, query["after"]), _BEGINNINGS - 1)]
     if "jobs" in query:
@@ -109,7 +110,7 @@ def replay(connection: sa.Connection, query: EventQuery) -> EventPage:
     select = sa.select(*_COLUMNS).where(*conditions).order_by(c.number).limit(limit + 1)
     rows = connection.execute(select).all()
 
-    page: list[JobEvent] = []
+    page: list[Event] = []
     size = 0
     for row in rows[:limit]:
         page.append(EventRow(*row).public())
@@ -117,7 +118,7 @@ def replay(connection: sa.Connection, query: EventQuery) -> EventPage:
         if size >= limits.PAGE_BYTES:
             break
     more = len(page) < len(rows)
-    return {"events": page, "cursor": page[-1]["cursor"] if more else cursor(head), "more": more}
+    return Events(page, page[-1].cursor if more else cursor(head), more)
 
 
 def _place(connection: sa.Connection, after: str) -> int:
@@ -139,8 +140,7 @@ def _named(connection: sa.Connection, ids: list[int], only_latest: bool) -> Cond
     """`only_latest` leaves out the jobs that had these ids before Redis was wiped."""
     c = events.c
     arrays = connection.scalars(sa.select(jobs.c.family).where(among(jobs.c.id, ids)))
-    named = among(c.family, {*ids, *arrays}) & (among(c.family, ids) | among(c.job_id, ids)).is_(
-        True
-    )
+    exactly = among(c.family, ids) | among(c.job_id, ids)
+    named = among(c.family, {*ids, *arrays}) & exactly.is_(True)  # Only the first has an index.
     latest = sa.select(sa.func.max(generations.c.generation)).scalar_subquery()
     return named & (c.generation == latest) if only_latest else named

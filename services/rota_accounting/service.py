@@ -8,8 +8,9 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from rota.api.events import EventPage, EventQuery
+from rota.api.events import EventQuery
 from rota.api.history import HistoryQuery, UsageQuery
+from rota.api.v1 import Events
 from rota.bus import subjects
 from rota.bus.connection import Bus
 from rota.errors import RotaError
@@ -59,7 +60,7 @@ class Desk:
         await self._follower.catch_up()
         return await self._database.read(read, query, now_ms())
 
-    async def events(self, query: EventQuery) -> EventPage:
+    async def events(self, query: EventQuery) -> Events:
         # One who follows along will hear soon enough, and must not keep the batches small.
         if not ("after" in query and query.get("wait_s", 0) >= LONGEST_PAUSE_S):
             await self._follower.catch_up()

@@ -21,7 +21,7 @@ from rota.syntax.dependency import parse_dependency
 from rota.syntax.memory import format_memory
 from rota_submit import charges
 from rota_submit.context import Catalog
-from rota_submit.identity import DENIED, User
+from rota_submit.identity import DENIED
 from rota_submit.options import (
     BAD_BURST_BUFFER,
     BAD_FEATURE,
@@ -31,6 +31,7 @@ from rota_submit.options import (
     invalid,
     memory_limits,
 )
+from rota_submit.users import User
 
 _ANYONE = Owner(0, 0, "", "")  # What fits does not depend on whose it is.
 BAD_DEPENDENCY = "Job dependency problem"

@@ -21,7 +21,7 @@ from rota_submit.context import Catalog, Context
 from rota_submit.edits import EDITS, NOT_PENDING, Edit, needs_admission, proposed
 from rota_submit.filtering import review
 from rota_submit.filtering.workers import Workers
-from rota_submit.identity import DENIED, Caller, User
+from rota_submit.identity import DENIED, Caller
 from rota_submit.selection import (
     NO_SUCH_JOB,
     Match,
@@ -32,6 +32,7 @@ from rota_submit.selection import (
     resolve,
     spell,
 )
+from rota_submit.users import User
 
 log = logging.getLogger(__name__)
 

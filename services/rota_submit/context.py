@@ -21,8 +21,9 @@ from rota.store.mirror import Mirror
 from rota.store.totals import Totals
 from rota_submit.bulk import Bulk
 from rota_submit.filtering.workers import Workers
-from rota_submit.identity import Authority, Users
+from rota_submit.identity import Authority
 from rota_submit.throttle import Throttle
+from rota_submit.users import Users
 
 T = TypeVar("T")
 

@@ -15,7 +15,8 @@ from rota.store import jobs
 from rota.syntax.array import parse_array
 from rota_submit import admission, options
 from rota_submit.context import Catalog
-from rota_submit.identity import DENIED, User
+from rota_submit.identity import DENIED
+from rota_submit.users import User
 
 _STRINGS = {
     "script": limits.SCRIPT_BYTES,

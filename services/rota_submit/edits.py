@@ -16,7 +16,8 @@ from rota.store.jobs import Change, encode_spec
 from rota_submit import admission, charges, options
 from rota_submit.context import Catalog
 from rota_submit.filtering import review
-from rota_submit.identity import DENIED, Caller, User
+from rota_submit.identity import DENIED, Caller
+from rota_submit.users import User
 
 NOT_PENDING = "Job is no longer pending execution"
 _KILL = 9

@@ -15,7 +15,8 @@ from rota_submit import charges, drafting
 from rota_submit.context import Context
 from rota_submit.drafting import Draft
 from rota_submit.filtering import review
-from rota_submit.identity import Caller, User
+from rota_submit.identity import Caller
+from rota_submit.users import User
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,6 @@ import msgspec
 from msgspec.structs import replace
 
 from rota.api import Page
-from rota.api.events import EventQuery
 from rota.api.history import HistoryQuery, UsageQuery
 from rota.api.jobs import JobQuery, ScriptPart, ScriptQuery
 from rota.errors import RotaError
@@ -133,9 +132,7 @@ async def script(context: Context, caller: Caller, query: ScriptQuery) -> Script
     return {"data": base64.b64encode(data).decode(), "parts": len(digests)}
 
 
-def keep_private(
-    query: HistoryQuery | UsageQuery | EventQuery, caller: Caller, cluster: Cluster
-) -> None:
+def keep_private(query: HistoryQuery | UsageQuery, caller: Caller, cluster: Cluster) -> None:
     """Under PrivateData=jobs, narrow a query for accounting to the caller's own jobs."""
     if cluster.site.private_jobs and not caller.admin:
         own = [caller.uid] if caller.standing is Standing.USER else []

@@ -1,8 +1,5 @@
-"""The verbs usage and events, which accounting answers."""
+"""The verb usage, which accounting answers."""
 
-import msgspec
-
-from rota.api.events import EventQuery
 from rota.api.history import UsageQuery, UsageReport
 from rota.model.policy import ROOT
 from rota_submit.context import Context
@@ -21,8 +18,3 @@ async def usage(context: Context, caller: Caller, query: UsageQuery) -> UsageRep
         upwards = list(context.cluster.policy.ancestry(row["account"]))
         row["parents"] = upwards[:0:-1] if upwards else [ROOT]  # It may have been deleted since.
     return report
-
-
-async def events(context: Context, caller: Caller, query: EventQuery) -> msgspec.Raw:
-    keep_private(query, caller, context.cluster)
-    return await context.bus.ask("accounting", "events", query, msgspec.Raw, _PATIENCE_S)

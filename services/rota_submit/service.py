@@ -12,7 +12,6 @@ import msgspec
 from rota.api import v1
 from rota.api.accounts import AccountsQuery, Amendment, Load, PriorityQuery
 from rota.api.cluster import NodeQuery, NodeUpdate, OverviewQuery, PartitionUpdate, Pause
-from rota.api.events import EventQuery
 from rota.api.history import HistoryQuery, UsageQuery
 from rota.api.jobs import JobChange, JobQuery, ScriptQuery, Submission, Upload
 from rota.api.reservations import ReservationName, ReservationQuery, ReservationTerms
@@ -81,7 +80,6 @@ VERBS = {
     "why": Verb(why.why, WhyQuery),
     "history": Verb(listing.history, HistoryQuery),
     "usage": Verb(reports.usage, UsageQuery),
-    "events": Verb(reports.events, EventQuery),
     "nodes": Verb(inventory.nodes, NodeQuery),
     "node_use": Verb(use.node_use, NodeQuery),
     "job_use": Verb(use.job_use, JobUseQuery),

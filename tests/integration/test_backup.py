@@ -296,9 +296,8 @@ def test_a_backup_of_the_first_release_is_restored(one, tmp_path):
     )
 
     one.out("rota restore backup")
-    cursor = one.client.call("events")["cursor"]
+    cursor = one.sdk().cursor()
     one.out(f"scontrol release {held}")
     assert one.output(held) == ["resumed"]
     assert history(one, "-X --name released") == [f"{done}|FAILED", f"{held}|COMPLETED"]
-    events = one.client.call("events", {"after": cursor})["events"]
-    assert [event["kind"] for event in events] == ["started", "ended"]
+    assert [event.kind for event in one.sdk().events(cursor, timeout=0)] == ["started", "ended"]

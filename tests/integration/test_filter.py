@@ -40,7 +40,7 @@ def cluster(tmp_path_factory):
 
 
 def submit(cluster, **options):
-    with rota.Client(socket=cluster.env["ROTA_SOCKET"]) as client:
+    with cluster.sdk() as client:
         try:
             return cluster.job(client.submit(wrap="true", hold=True, **options))
         except rota.RotaError as error:

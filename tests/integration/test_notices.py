@@ -4,10 +4,13 @@ import asyncio
 import json
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
+import msgspec
 import nats
 import pytest
 
+import rota
 from harness import Cluster, until
 from rota.bus import subjects
 from rota.errors import RotaError
@@ -43,17 +46,12 @@ def one(own_cluster):
 
 
 def follow(cluster, after, count, **query):
-    events = []
-    for _ in range(count + 6):
-        page = cluster.client.call("events", {"after": after, "wait_s": 10} | query)
-        events, after = events + page["events"], page["cursor"]
-        if len(events) >= count:
-            break
-    return events
+    with cluster.sdk() as client:
+        return msgspec.to_builtins([*islice(client.events(after, timeout=60, **query), count)])
 
 
 def test_a_life_is_replayed_from_a_cursor(one):
-    before = one.client.call("events")["cursor"]
+    before = one.sdk().cursor()
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(follow, one, before, 5)
         job = one.start(wrap=TWICE)
@@ -67,27 +65,25 @@ def test_a_life_is_replayed_from_a_cursor(one):
         (job, "ended", "FAILED", 3),
     ]
     assert follow(one, events[1]["cursor"], 3) == events[2:]
-    assert follow(one, "oldest", 5, jobs=[job]) == events
+    assert follow(one, "oldest", 5, job_ids=[job]) == events
 
 
 @pytest.mark.parametrize(("after", "code"), [("soon", "invalid"), ("e" + "1" * 16, "not_found")])
 def test_a_cursor_that_names_no_place_is_refused(one, after, code):
     with pytest.raises(RotaError) as refusal:
-        one.client.call("events", {"after": after})
+        follow(one, after, 1)
     assert refusal.value.code == code
 
 
-def test_private_data_hides_the_events_of_others(one, users):
-    ask = "import json; from rota.client.local import LocalClient as C; "
-    ask += "print(json.dumps(C().call('events', {'after': 'oldest'})))"
+def test_a_person_hears_only_of_their_own_jobs(one, users):
+    ask = "import rota; [print(e.user, e.job_id) for e in rota.Client().events(timeout=0)]"
     own, _ = (one.submit("-H", user=user) for user in users)
-    page = json.loads(one.out(["python", "-c", ask], user=users[0]))
-    assert {event["user"] for event in page["events"]} == {"daemon"}
-    assert page["events"][-1]["job_id"] == own
+    assert one.lines(["python", "-c", ask], user=users[0]) == [f"daemon {own}"]
 
 
 def test_what_is_published_is_what_is_replayed(one, users):
-    login = tomllib.loads((one.dir / "etc" / "publisher-ci.toml").read_text())
+    file = one.dir / "etc" / "publisher-ci.toml"
+    login = tomllib.loads(file.read_text())
 
     async def listen():
         bus = await nats.connect(
@@ -105,13 +101,14 @@ def test_what_is_published_is_what_is_replayed(one, users):
         return job, heard
 
     job, heard = asyncio.run(listen())
-    assert heard == follow(one, "oldest", 3, jobs=[job])
+    with rota.Client(config=file) as client:
+        assert heard == msgspec.to_builtins([*client.events(job_ids=[job], timeout=0)])
     assert "secret" not in json.dumps(heard)
 
 
 def test_a_restore_keeps_cursors_and_ends_the_jobs_that_it_drops(one):
     kept = one.start()
-    cursor = one.client.call("events")["cursor"]
+    cursor = one.sdk().cursor()
     one.out("rota backup backup")
     dropped = one.submit("-H")
     one.out("rota restore --force backup")
@@ -145,11 +142,11 @@ def test_mail_goes_out_beside_a_program_that_hangs(one):
 
 def test_a_service_with_history_days_forgets(one):
     """Last, as it takes the others' history with it."""
-    cursor = one.client.call("events")["cursor"]
+    cursor = one.sdk().cursor()
     done, waiting = one.submit(wrap="true"), one.submit("-H")
     one.finish(done)
     assert one.lines(f"sacct -nXP -o JobID -j {done}") == [str(done)]
     with one.extra("accounting", "accounting-1", history_days=1e-6):
         until(lambda: one.lines(f"sacct -nXP -o JobID -j {done},{waiting}"), [str(waiting)])
     with pytest.raises(RotaError, match="older than the events that are kept"):
-        one.client.call("events", {"after": cursor})
+        follow(one, cursor, 1)

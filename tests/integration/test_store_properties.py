@@ -33,7 +33,7 @@ from rota.store.mirror import Mirror
 from rota.syntax.slurm_conf import load_site
 from rota_submit.context import Catalog
 from rota_submit.drafting import admit, propose
-from rota_submit.identity import User
+from rota_submit.users import User
 
 SITE = replace(
     load_site(Path(__file__).parents[1] / "sites" / "small.conf")[0],

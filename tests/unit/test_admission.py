@@ -15,7 +15,8 @@ from rota.service.settings import Settings
 from rota.syntax.slurm_conf import load_site
 from rota_submit.context import Catalog
 from rota_submit.drafting import admit, propose
-from rota_submit.identity import Authority, Standing, User
+from rota_submit.identity import Authority, Standing
+from rota_submit.users import User
 
 ADA = User(Owner(1000, 1000, "ada", "ada"), frozenset({"ada"}))
 MORE = """

@@ -18,9 +18,9 @@ from rota.errors import RotaError
 from rota.model.job import Owner
 from rota_cli.sbatch import OPTIONS
 from rota_submit.bulk import MOST_WAITING, Bulk
-from rota_submit.identity import User
 from rota_submit.public.translation import Translator, spelled
 from rota_submit.throttle import Throttle
+from rota_submit.users import User
 
 ADA = User(Owner(1000, 1000, "ada", "ada"), frozenset(), "/home/ada")
 NAMES = [name[2:] for row in OPTIONS for name in row.names if name.startswith("--")]

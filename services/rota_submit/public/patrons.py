@@ -6,7 +6,8 @@ from typing import Protocol
 from rota.errors import RotaError
 from rota.model.job import Owner
 from rota_submit.context import Context
-from rota_submit.identity import DENIED, Caller, User
+from rota_submit.identity import DENIED, Caller
+from rota_submit.users import User
 
 
 class Patron(Protocol):

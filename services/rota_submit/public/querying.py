@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from rota import limits
 from rota.api import v1
-from rota.api.events import OLDEST, EventQuery
+from rota.api.events import EventQuery
 from rota.api.history import HistoryQuery
 from rota.api.jobs import JobFilter, JobQuery, JobRef
 from rota.errors import RotaError
@@ -147,7 +147,7 @@ async def events(context: Context, patron: Patron, body: v1.ListEvents) -> msgsp
     uids = await patron.uids(body.user)
     query: EventQuery = {"uids": uids, "limit": body.limit, "wait_s": body.wait_s}
     if body.after != v1.NOW:
-        query["after"] = body.after or OLDEST
+        query["after"] = body.after or v1.OLDEST
     if body.job_ids is not None:
         query["jobs"] = body.job_ids
     patience_s = _ACCOUNTING_S + body.wait_s

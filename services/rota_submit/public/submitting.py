@@ -11,10 +11,11 @@ from rota.errors import RotaError
 from rota.store import jobs
 from rota_submit import intake
 from rota_submit.context import Context
-from rota_submit.identity import Caller, User
+from rota_submit.identity import Caller
 from rota_submit.intake import Application
 from rota_submit.public.patrons import Patron
 from rota_submit.public.translation import Translator, Words, spelled
+from rota_submit.users import User
 
 _Actor = tuple[Caller, User]
 

@@ -24,7 +24,7 @@ from rota_cli.command import CommandError
 from rota_cli.job_options import job_options, override
 from rota_cli.options import Option, Parser, ignored
 from rota_cli.sbatch import script as scripts
-from rota_submit.identity import User
+from rota_submit.users import User
 
 Words = dict[str, str | bool]  # Options as they would be typed.
 Values = dict[str, Any]  # And as they are parsed.

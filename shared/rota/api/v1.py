@@ -3,15 +3,16 @@
 They are kept for ever. A reply may gain fields, and a request may gain optional ones.
 """
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from rota import limits
-from rota.api.events import MOST_EVENTS, MOST_WAIT_S, OLDEST, Kind
 
 BATCH_JOBS = 1000
 MOST_IDS = 1000
+MOST_EVENTS = 1000
+OLDEST = "oldest"  # As `after`: begin with the oldest event that is kept.
 NOW = "now"  # As `after`: begin with the next event.
 
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
@@ -20,6 +21,9 @@ Number = Annotated[int, Meta(ge=1, le=limits.JOB_ID)]
 JobId = Number | Annotated[str, Meta(pattern=r"^[0-9]{1,10}(_[0-9]{1,10})?$")]
 JobIds = Annotated[list[JobId], Meta(min_length=1, max_length=MOST_IDS)]
 OptionValue = str | int | bool | list[str | int] | None
+EventLimit = Annotated[int, Meta(ge=1, le=MOST_EVENTS)]
+Wait = Annotated[float, Meta(ge=0, le=10)]
+Kind = Literal["submitted", "started", "requeued", "ended"]
 
 
 class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -76,8 +80,8 @@ class ListEvents(Request, frozen=True, kw_only=True):
 
     after: Name | None = OLDEST
     job_ids: Annotated[list[Number], Meta(min_length=1, max_length=MOST_IDS)] | None = None
-    limit: Annotated[int, Meta(ge=1, le=MOST_EVENTS)] = MOST_EVENTS
-    wait_s: Annotated[float, Meta(ge=0, le=MOST_WAIT_S)] = 0
+    limit: EventLimit = MOST_EVENTS
+    wait_s: Wait = 0
 
 
 class Error(Struct, frozen=True):
@@ -159,12 +163,12 @@ class Event(Struct, frozen=True):
     time: int
     job_id: int
     array_id: int | None
-    array_tasks: str | None
+    array_tasks: str | None  # One index or, for tasks that never started, a set such as "3-9".
     name: str
     uid: int
     user: str
-    state: str
-    reason: str
+    state: str  # From this event on. A job that is requeued is PENDING.
+    reason: str  # Why it ended badly or, if it is requeued, the state in which its run ended.
     exit_code: int | None
     exit_signal: int | None
     restarts: int
