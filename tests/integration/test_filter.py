@@ -17,6 +17,8 @@ def wayward(job):
     print("not an answer")
     match job.name:
         case "raise": raise KeyError("oops")
+        case "quit": raise SystemExit("bye \\udcff")
+        case "text": job.comment = "\\udcff"
         case "exit": os._exit(1)
         case "hang": open(job.comment, "w").close(); time.sleep(600)
         case "type": job.time_limit = "long"
@@ -71,7 +73,14 @@ def test_an_update_is_no_way_around_it(cluster):
 
 @pytest.mark.parametrize(
     ("name", "logged"),
-    [("raise", "oops"), ("exit", "ended its process"), ("type", "time_limit"), ("owner", "uid")],
+    [
+        ("raise", "oops"),
+        ("quit", "bye ?"),
+        ("text", "surrogate"),
+        ("exit", "ended its process"),
+        ("type", "time_limit"),
+        ("owner", "uid"),
+    ],
 )
 def test_a_failure_refuses_that_job_alone(cluster, name, logged):
     assert submit(cluster, job_name=name) == "internal"

@@ -58,6 +58,7 @@ def test_a_deferred_job_says_so(cluster, rest):
     assert (job["job_state"], job["state_reason"]) == (["PENDING"], "BeginTime")
     assert (job["name"], job["time_limit"]) == ("later", wrapped(5))
     assert (job["memory_per_node"], job["memory_per_cpu"]["set"]) == (wrapped(1024), False)
+    assert (job["het_job_id"], job["deadline"]) == (wrapped(0), wrapped(0))
     assert job in rest.get("jobs/")["jobs"]
     assert rest.get(f"/v1/why/{job_id}") == cluster.json(f"rota why {job_id}")
     assert rest.get("/v1/why") == cluster.json("rota why --summary")
@@ -138,7 +139,9 @@ def test_a_bad_submission_is_refused_with_its_cause(cluster, rest):
     ):
         rest.refuses(status, phrase, "POST", "job/submit", json=rest.description(**fields))
     job = rest.description()["job"]
-    rest.refuses(400, "$.jobs", "POST", "job/submit", json={"jobs": [job, job]})
+    for jobs in ([job, job], [job, job, job]):
+        rest.refuses(422, "heterogeneous", "POST", "job/submit", json={"jobs": jobs})
+    rest.refuses(400, "$.jobs[1]", "POST", "job/submit", json={"jobs": [job, None, job]})
     rest.refuses(422, "not both", "POST", "job/submit", json={"job": job, "jobs": [job]})
     rest.refuses(422, "reboot", "POST", "job/submit", json={"jobs": [job | {"reboot": True}]})
     for data in (b"", b"{", b"[]", b'{"script": "\xff"}', b'{"a":' + b"[" * 100_000):

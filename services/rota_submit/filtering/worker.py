@@ -50,11 +50,16 @@ def judge(function: Function, facts: dict[str, Any]) -> Verdict:
             raise AttributeError(f"a filter cannot change {min(fixed)}")
         msgspec.convert(facts | changes, ProposedJob)
         msgspec.convert({name: new for name, new in changes.items() if new is not None}, JobOptions)
+        msgspec.json.encode(changes)
     except RefusedError as error:
-        return Verdict(refusal=str(error)[: limits.TEXT_LENGTH] or "no reason was given")
-    except Exception:
-        return Verdict(failure=traceback.format_exc(-3))
+        return Verdict(refusal=_utf8(str(error)[: limits.TEXT_LENGTH]) or "no reason was given")
+    except (Exception, SystemExit):  # The other jobs of its batch are not to blame.
+        return Verdict(failure=_utf8(traceback.format_exc(-3)))
     return Verdict(changes)
+
+
+def _utf8(text: str) -> str:
+    return text.encode(errors="replace").decode()
 
 
 def main(name: str) -> None:

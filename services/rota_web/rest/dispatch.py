@@ -83,7 +83,8 @@ async def _arguments(request: web.Request, route: Route, call: Call, held: ExitS
 
 
 async def nowhere(request: web.Request) -> web.Response:
-    error = RotaError("not_found", f"no such route in {API_VERSION}: /openapi.json lists them all")
+    advice = f"/openapi.json lists those under /slurm/{API_VERSION}/ and /v1/"
+    error = RotaError("not_found", f"no such route: {advice}")
     return _refuse(error, Envelope if request.path.startswith("/slurm") else None, request, None)
 
 

@@ -19,6 +19,7 @@ MAIL_TYPES = {
     "TIME_LIMIT": "TIME=100%",
     **{f"TIME_LIMIT_{percent}": f"TIME={percent}%" for percent in (90, 80, 50)},
 }
+_ZERO = number(0)
 _SIGNALS = {one.value: one.name.removeprefix("SIG") for one in signal.Signals}
 
 
@@ -111,6 +112,13 @@ class JobInfo(Struct, gc=False):
     standard_error: str
     mail_user: str
     mail_type: list[str]
+    # No job here has these, but clients read them without looking first.
+    admin_comment: str = ""
+    deadline: Number = _ZERO
+    het_job_id: Number = _ZERO
+    het_job_offset: Number = _ZERO
+    suspend_time: Number = _ZERO
+    time_minimum: Number = _ZERO
 
 
 def job_info(cluster: str, job: JobView) -> JobInfo:

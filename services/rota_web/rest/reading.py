@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
-from msgspec import Raw, Struct, structs
+from msgspec import UNSET, Raw, Struct, UnsetType, structs
 
 from rota import limits
 from rota.syntax.numbers import quote
@@ -73,11 +73,12 @@ class Body(Struct):
 B = TypeVar("B", bound=Body)
 
 
-class Single(Struct, Generic[B], array_like=True, forbid_unknown_fields=True):
-    """An array of one item at most."""
+class Single(Struct, Generic[B], array_like=True):
+    """An array of one item at most. A second is refused."""
 
     # Not a list, whose length is checked only once millions of items have been built.
     item: B | None = None
+    second: B | UnsetType = UNSET
 
 
 def decode(data: bytes, into: type[Body], call: Call) -> Body:

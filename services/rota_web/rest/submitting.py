@@ -14,7 +14,7 @@ from rota_cli import job_values as value
 from rota_cli.sbatch import script as scripts
 from rota_web.rest.call import USER_HEADER, Call
 from rota_web.rest.envelope import Envelope, Number
-from rota_web.rest.job_description import JobDescription, Rlimits, SubmitRequest
+from rota_web.rest.job_description import JobDescription, Rlimits, SubmitRequest, unsupported
 from rota_web.rest.job_options import amount, blaming, job_options
 
 _UMASK = 0o022
@@ -29,6 +29,8 @@ class Accepted(Envelope):
 
 async def post_job_submit(call: Call, body: SubmitRequest) -> Accepted:
     """Submit a batch job."""
+    if body.jobs and body.jobs.second:
+        raise unsupported("a heterogeneous job, which is what several items in jobs are")
     listed = body.jobs.item if body.jobs else None
     if body.job and listed:
         raise RotaError("invalid", "give job or jobs, and not both")
