@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rota_agent.keeper import journal, processes, protocol, vfork
+from rota_agent.keeper import journal, processes, protocol, spares, vfork
 from rota_agent.keeper.protocol import Launch, Stop, Update
 from rota_agent.link import KeeperLink
 from rota_agent.shutdown import end_all
@@ -87,10 +87,16 @@ class Keeper:
     def pid(self):
         return self.spool.keepers()[0].pid
 
+    def burst(self):
+        quiet = dict.fromkeys(("stdout", "stderr"), b"/dev/null")
+        for key in [self.start("true", **quiet) for _ in range(spares.BURST)]:
+            assert self.outcome(key) == ("exited", 0, 0)
+
     def helpers(self):
         """Its two lenders and their spares, once they all wait."""
 
         def complete():
+            self.burst()
             own = [one for one in psutil.Process(self.pid).children() if alive(one.pid)]
             own = [one.pid for one in own if processes.session(one.pid) == self.pid]
             waiting = all(psutil.Process(pid).status() != psutil.STATUS_RUNNING for pid in own)
@@ -284,6 +290,7 @@ def test_a_job_gets_nothing_of_those_before_it(keeper, open_directory):
         "variables": {b"TMPDIR": b"/tmp", b"SECRET": b"1"},
     }
     body = f'{body} | sed "s,/proc/$$/fd/,,g"'
+    keeper.burst()
     keeper.run(body, append=True)
     for flaw in ({}, {"shebang": "#!/no/such"}, {}, {"stdin": b"/no/such"}, {}):
         cause, *_ = keeper.run("true", **other | flaw)
@@ -310,12 +317,15 @@ def test_jobs_start_after_the_waiting_processes_are_killed(keeper, count):
     for pid in victims:
         processes.send(pid, signal.SIGKILL)
     until(lambda: not any(map(psutil.pid_exists, victims)))
+    assert not {*victims} & {*keeper.helpers()}
 
-    def replaced():
-        assert keeper.run("true") == ("exited", 0, 0)
-        return len(psutil.Process(keeper.pid).children()) == 4
 
-    until(replaced)
+@needs_spares
+def test_nothing_waits_on_a_quiet_node(keeper):
+    keeper.run("true")
+    assert not psutil.Process(keeper.pid).children()
+    keeper.helpers()
+    until(lambda: not psutil.Process(keeper.pid).children())
 
 
 @needs_spares
@@ -328,6 +338,7 @@ def test_the_waiting_processes_die_with_their_keeper(keeper):
 
 def test_a_launch_too_large_for_a_spare_is_forked(keeper):
     variables = {b"TMPDIR": b"/tmp", b"A": b"a" * 100_000, b"B": b"b" * 100_001}
+    keeper.burst()
     keeper.run("echo ${#A} ${#B}", variables=variables)
     assert lines("out") == ["100000 100001"]
 

@@ -23,7 +23,7 @@ class Server:
         self._poll = select.epoll()
         self._poll.register(exits, select.EPOLLIN)
         self._poll.register(listener, select.EPOLLIN)
-        self._spares = Spares(lock_fd, self._poll, time.monotonic())
+        self._spares = Spares(lock_fd, self._poll)
         self._jobs = Jobs(self._spares, self._say)
         self._agent: socket.socket | None = None
         self._inbox = bytearray()
@@ -45,6 +45,7 @@ class Server:
                 self._receive(self._agent, now)
             if now >= self._health_at:
                 self._health_at = now + protocol.HEALTH_S
+                self._spares.end_burst(now)
                 if not self._outbox:
                     self._say(protocol.Health(self._jobs.fault(now)))
             self._jobs.on_time(now)

@@ -4,16 +4,18 @@ A *lender* is a fork of the keeper that does nothing but make *spares*, one afte
 is the keeper's child, and runs in the lender's memory (see `vfork`). It tells the keeper its pid,
 waits for a launch, and then does just what a fork would. Its exec frees the lender for the next.
 
-Nothing depends on them: a lender whose spare hangs or fails is replaced, and with no spare at hand
-the keeper forks.
+They exist only during a burst of launches, since each lender adds one to the load average. Nothing
+depends on them: a lender whose spare hangs or fails is replaced, and with none the keeper forks.
 """
 
 import fcntl
+import math
 import os
 import select
 import signal
 import socket
 import sys
+from collections import deque
 from collections.abc import Container
 from typing import NoReturn
 
@@ -23,6 +25,8 @@ from rota_agent.keeper.protocol import Launch
 _LENDERS = 2 if vfork.SUPPORTED else 0
 _PATIENCE_S = 0.05  # For the next spare. Beyond it, files are slow, and forks wait side by side.
 _REPLACE_S = 1
+BURST = 16  # So many launches within _LULL_S call for spares, and none within it ends them.
+_LULL_S = 3
 _LAUNCH_BYTES = 128 << 10
 _CHANNEL_FD, _LOCK_FD = 3, 4
 _INT_BYTES = 4
@@ -54,12 +58,13 @@ class _Lender:
 
 
 class Spares:
-    def __init__(self, lock_fd: int, poll: select.epoll, now: float) -> None:
+    def __init__(self, lock_fd: int, poll: select.epoll) -> None:
         self._lock_fd = lock_fd
         self._poll = poll
         self._lenders: list[_Lender] = []
         self._session = os.getsid(0)
-        self._replace(now)
+        self._launched_at = deque([-math.inf] * BURST, BURST)
+        self._replace_at = 0.0
 
     def ready_at(self) -> float:
         """Until then, a spare is worth waiting for."""
@@ -69,13 +74,18 @@ class Spares:
 
     def start(self, launch: Launch, journal_fd: int, now: float) -> int:
         """The pid of the job's first process."""
-        if now >= self._replace_at:
+        self._launched_at.append(now)
+        if now >= self._replace_at and now - self._launched_at[0] < _LULL_S:
             self._replace(now)
         lender = next((lender for lender in self._lenders if lender.spare), None)
         if lender and not _is_open_to(launch.uid) and _send(lender.channel, launch, journal_fd):
             pid, lender.spare, lender.busy_since = lender.spare, 0, now
             return pid
         return os.fork() or child.execute(child.prepare(launch, journal_fd))
+
+    def end_burst(self, now: float) -> None:
+        while self._lenders and now - self._launched_at[-1] > _LULL_S:
+            self._retire(self._lenders[0])
 
     def hear(self, readable: Container[int]) -> None:
         for lender in list(self._lenders):
