@@ -73,6 +73,7 @@ class Placer:
             self._max_nodes if spreads else self.min_nodes
         ):
             allowed &= fleet.mask(wanted.required)
+        self._all_cpus = 0 if request.overcommit else wanted.tasks * (request.cpus_per_task or 1)
         self._floor = self._need(wanted.task_floor, wanted.gpu_floor)
         self._alternatives = [allowed & mask for mask in _matching(request.constraint, fleet)]
 
@@ -115,7 +116,11 @@ class Placer:
         fitting = self.fits(free)
         fitting &= usable
         fitting &= self.capable
-        return bool(np.count_nonzero(fitting) >= self.min_nodes)
+        return bool(np.count_nonzero(fitting) >= self.min_nodes) and self._has_cpus(fitting, free)
+
+    def _has_cpus(self, nodes: Mask | Column, free: Free) -> bool:
+        """For all of the job's tasks, between them."""
+        return self._demand.tasks < 2 or bool(free.cpus[nodes].sum() >= self._all_cpus)
 
     def fits(self, free: Free) -> Mask:
         """The nodes with room for the least that the request takes of any."""
@@ -177,7 +182,7 @@ class Placer:
                 even = rows[_meets(self._need(tasks, gpus), free)[rows]]
             if len(even) >= count:
                 return _tightest(even, count, free, cost).tolist()  # type: ignore[no-any-return]
-        return self._choose_unevenly(rows, count, free, cost)
+        return self._choose_unevenly(rows, count, free, cost) if self._has_cpus(rows, free) else []
 
     def _choose_unevenly(
         self, rows: Column, count: int, free: Free, cost: Cost | None
