@@ -24,7 +24,7 @@ from rota_launcher.home import Home
 SMALL_SITE = (Path(__file__).parent / "sites" / "small.conf").read_text()
 ENDED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "OUT_OF_MEMORY"}
 _AMBIENT = re.compile(
-    r"(ROTA|SLURM|SBATCH|SQUEUE|SINFO|SCANCEL|SCONTROL|SACCT|SRUN|SALLOC)_|(?i:.*_proxy)"
+    r"(ROTA|SLURM|SBATCH|SQUEUE|SINFO|SCANCEL|SCONTROL|SACCT|SRUN|SALLOC)_|(?i:.*_proxy)|PS1"
 )
 
 

@@ -9,6 +9,7 @@ from time import process_time
 from rota.planner.plan import Budget, plan
 from rota.planner.state import PlannerState
 from rota.service.process import now_ms, run_service
+from rota.service.progress import die_with_parent
 from rota.service.settings import Settings
 from rota.store import lease
 from rota.store.connection import Store
@@ -49,4 +50,5 @@ async def _first_start(mirror: Mirror[PlannerState]) -> tuple[int, int | None] |
 
 
 if __name__ == "__main__":
+    die_with_parent()
     raise SystemExit(run_service(consult))

@@ -103,7 +103,7 @@ def test_only_memory_that_is_really_held_and_really_a_limit_ends_a_job(cluster):
     )
     # posix_spawn shares its memory with a child, which here hangs before it can exec.
     spawn = (
-        'os.mkfifo("fifo"); os.system("(touch up$SLURM_JOB_ID; WAIT; echo >fifo) &"); '
+        'os.mkfifo("fifo"); os.system("(touch up$SLURM_JOB_ID; WAIT; : >fifo) &"); '
         'os.posix_spawn("/bin/true", ["true"], {}, '
         'file_actions=[(os.POSIX_SPAWN_OPEN, 0, "fifo", 0, 0)])'
     ).replace("WAIT", WAIT)

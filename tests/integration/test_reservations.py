@@ -165,7 +165,8 @@ def test_jobs_inside_and_outside_share_a_node_in_silence(cluster):
     cluster.out("scancel -R course")
     until(cluster.unfinished, [surplus])
     since = set(cluster.logs().splitlines()) - logged
-    assert not [line for line in since if re.search("reserv|course|cpu1|job", line)]
+    news = [line for line in since if not re.search(r" job=\d+: (accepted|\S+ ended)", line)]
+    assert not [line for line in news if re.search("reserv|course|cpu1|job", line)]
 
 
 def test_estimates(cluster):

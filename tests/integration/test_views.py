@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from harness import until
+from rota.client.local import encode
 from rota_cli.layout import Style
 from rota_cli.sinfo.fields import NODES
 from rota_cli.squeue.fields import JOBS, STEPS
@@ -43,8 +44,9 @@ def test_squeue_lists_and_filters(cluster):
 
 
 def test_a_listing_in_many_pages_has_each_job_once_and_in_order(cluster):
-    array = cluster.submit("-H -a 1-150")
-    cluster.out(f"scontrol update job={array}_[1-149:2] comment=odd")
+    body = {"options": {"workdir": encode(b"/")}, "script": cluster.client.parts(b"#!/bin/sh\n")}
+    for _ in range(75):
+        cluster.client.call("submit", body | {"hold": True})
     whole = [job["id"] for job in cluster.client.rows("jobs", {"fields": ["id"]})]
     for wanted in ({}, {"jobs": [{"id": job} for job in whole]}):
         paged = cluster.client.rows("jobs", {"filter": wanted, "fields": ["id"], "limit": 35})

@@ -60,7 +60,11 @@ def turnover(nodes, count):
         _settle(rig)
         with _cpu(rig) as spent:
             rig.end_jobs("inf")
-            until(lambda: _ended(rig) == count and not rig.backlog().entries, PATIENCE_S, 0.25)
+            until(
+                lambda: _ended(rig) == count and not rig.backlog().entries,
+                timeout=PATIENCE_S,
+                interval=0.25,
+            )
         yield "Jobs started, ended and accounted per second", f"{count / spent.wall_s:,.0f}"
         yield "CPU per job", spent.per(count)
         yield "Alerts, restarts and changes of leader", _troubles(rig)
@@ -74,8 +78,12 @@ def growth(nodes, count, rounds=4):
         for _ in range(rounds):
             for _ in range(count // rounds // 1000):
                 rig.publish(islice(jobs, 1000))
-                until(lambda: rig.diag()["jobs"].get("pending", 0) < 1000, PATIENCE_S, 0.25)
-            until(lambda: not rig.redis.hlen(keys.STATUS), PATIENCE_S, 0.5)
+                until(
+                    lambda: rig.diag()["jobs"].get("pending", 0) < 1000,
+                    timeout=PATIENCE_S,
+                    interval=0.25,
+                )
+            until(lambda: not rig.redis.hlen(keys.STATUS), timeout=PATIENCE_S, interval=0.5)
             _trim(rig)
             sizes.append(_footprint(rig))
     for name in sizes[0]:
@@ -95,12 +103,12 @@ def _settle(rig):
         counts.append(rig.totals().jobs.get("started", 0))
         return counts[-4:-3] == counts[-1:] and not rig.backlog().entries
 
-    until(is_quiet, PATIENCE_S, 1)
+    until(is_quiet, timeout=PATIENCE_S, interval=1)
     return counts[-1]
 
 
 def _trim(rig):
-    until(lambda: not rig.redis.xlen(keys.LOG), PATIENCE_S, 1)
+    until(lambda: not rig.redis.xlen(keys.LOG), timeout=PATIENCE_S, interval=1)
 
 
 def _footprint(rig):

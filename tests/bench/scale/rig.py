@@ -42,8 +42,9 @@ class Rig:
         return self
 
     def __exit__(self, failed, *_):
-        if failed:
-            print(self.logs()[-20_000:], file=sys.stderr)
+        lines = self.logs().splitlines()
+        notable = [line for line in lines if " INFO " not in line]
+        print(*(lines if failed else notable)[-100:], sep="\n", file=sys.stderr)
         self._stack.close()
 
     def _start(self):
@@ -112,7 +113,7 @@ class Rig:
 
     def _spawn(self, name, module, **variables):
         enter = self._stack.enter_context
-        log = enter((self.home / f"{name}.log").open("ab"))
+        log = enter((self.home / f"rota-{name}.log").open("ab"))
         command, env = [sys.executable, "-m", *module], self.env | variables
         pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
         process = enter(subprocess.Popen(command, env=env, stderr=log, **pipes))
@@ -186,8 +187,9 @@ class Rig:
         """By name. Schedulers come and go, so they are looked up each time."""
         leader = self.lease().pid
         watchdogs = (self.processes[f"watchdog-{number}"] for number in (1, 2))
-        schedulers = [child for one in watchdogs for child in one.children()]
+        children = (child for one in watchdogs for child in one.children())
+        schedulers = [child for child in children if "scheduler" in " ".join(child.cmdline())]
         return self.processes | {"leader" if p.pid == leader else "standby": p for p in schedulers}
 
     def logs(self):
-        return "".join(path.read_text() for path in sorted(self.home.glob("*.log")))
+        return "".join(path.read_text() for path in sorted(self.home.glob("rota-*.log")))
