@@ -4,6 +4,8 @@ It runs as a process of its own, since the state may be large and the planner ma
 """
 
 import asyncio
+import os
+from contextlib import suppress
 from time import process_time
 
 from rota.planner.plan import Budget, plan
@@ -29,7 +31,8 @@ async def consult(settings: Settings) -> None:
         elif stuck and await _first_start(mirror) != stuck:  # The leader was about to start it.
             stuck = None
         due_at = due_at or mirror.state.next_timer() or 0
-        print(stuck[0] if stuck else 0, due_at, int(1000 * process_time()))
+    with suppress(BrokenPipeError):  # The watchdog that asked has been killed.
+        os.write(1, b"%d %d %d" % (stuck[0] if stuck else 0, due_at, 1000 * process_time()))
 
 
 async def _keeps_cycling(store: Store, seconds: float) -> bool:

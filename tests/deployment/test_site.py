@@ -131,6 +131,7 @@ def test_doctor_finds_nothing_to_fix_until_there_is(site):
     for host in ("login", "n1"):
         until(lambda h=host: site.findings(h), [], PATIENCE_S)
     site.out("login", "rota doctor", user="ada")
+    site.out("n1", "rota doctor --config site/publishers/ci/rota.toml")
     site.out("ctl2", "chmod 644 /etc/rota/host.key; chgrp root /etc/rota/tracker.toml")
     found = site.findings("ctl2")
     site.copy("ctl2")
@@ -147,9 +148,10 @@ def test_servers_speak_only_tls_and_every_process_is_monitored(site):
         assert "NOAUTH" not in site.run("n1", f"redis-cli -h ctl2 -p {port} ping").stdout
         tls = f"redis-cli --tls --cacert /etc/rota/ca.pem -h ctl2 -p {port} ping"
         assert "NOAUTH" in site.out("n1", tls)
-    for port in (4222, 6222):
-        greeting = site.out("n1", f"bash -c 'head -1 </dev/tcp/ctl2/{port}'")
-        assert json.loads(greeting.removeprefix("INFO"))["tls_required"]
+    greeting = site.out("n1", "bash -c 'head -1 </dev/tcp/ctl2/4222'")
+    assert json.loads(greeting.removeprefix("INFO"))["tls_required"]
+    route = site.run("n1", "openssl s_client -brief -CAfile /etc/rota/ca.pem -connect ctl2:6222")
+    assert "Verification: OK" in route.stderr
     for where in (*(f"ctl1:{port}" for port in range(9651, 9657)), "n1:9656"):
         assert site.out("login", f"{curl} http://{where}/healthz") == "ok"
 
@@ -170,7 +172,7 @@ def test_no_job_is_lost_as_every_service_restarts_in_turn(site):
         user = ("ada", "bob")[number % 2]
         owners[site.submit(user, "id -un", "--open-mode append")] = user
     site.settles(nodes=2)
-    assert site.out("login", f"squeue -h -o %T -j {lasting}") == "RUNNING"
+    assert site.out("login", f"squeue -h -o %T -j {lasting}", "ada") == "RUNNING"
     (site.shared / "restarted").touch()
     assert len(owners) == len(turns) + 1
     assert site.finish(owners) == owners

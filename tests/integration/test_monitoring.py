@@ -4,8 +4,9 @@ import json
 import re
 import socket
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
+import psutil
 import pytest
 
 from harness import Cluster, until
@@ -185,3 +186,28 @@ def test_without_redis_services_live_but_are_not_ready(site):
             assert get(f"{url}/healthz")[0] == 200
         assert "Redis: NOT READY" in readiness(found["watchdog"])[1]
     until(lambda: {readiness(url)[0] for url in needy}, {200})
+
+
+def test_logs_are_json_follow_a_job_and_hold_no_secret(site):
+    """Last, so that it reads what the faults above have logged."""
+    token, blueprint = site.token(), site.blueprint
+    assert get(f"{site.web}/v1/diag?token={token}")[0] == 401
+    job = site.start("--export ALL,MINE=hunter2", ": hunter2; sleep 600")
+    processes = psutil.Process(site.pids("submit")[0]).parent().children(recursive=True)
+    shown = site.logs("*.log")
+    for process in processes:
+        with suppress(psutil.Error):
+            shown += " ".join(process.cmdline())
+    assert "nats-server" in shown
+    users = ("redis", "token", "host:n1", "service:submit", "service:web")
+    for secret in (*map(blueprint.password, users), blueprint.secret, token, "hunter2"):
+        assert secret not in shown
+    site.out(f"scancel {job}")
+
+    def of_the_job():
+        texts = (path.read_text() for path in (site.dir / "log").glob("rota-*.log"))
+        records = [json.loads(line) for text in texts for line in text.split("\n")[:-1]]
+        return [record for record in records if record.get("job") == job]
+
+    until(lambda: {record["service"] for record in of_the_job()}, ROLES - {"web", "watchdog"})
+    assert all(record["request"] for record in of_the_job() if record["service"] == "submit")
