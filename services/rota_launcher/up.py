@@ -194,7 +194,7 @@ def _await_ready(
         for role, name in failed:
             path = home.log(role, name)
             last = path.read_text(errors="replace").strip().rpartition("\n")[2]
-            raise RotaError("internal", f"{name} stopped: {last} (see {path})")
+            raise RotaError("internal", f"{name} stopped{last and ': '}{last} (see {path})")
         if time.monotonic() > deadline:
             raise RotaError("unavailable", f"gave up waiting: {missing} (see {home.logs})")
         time.sleep(0.1)

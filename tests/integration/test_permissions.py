@@ -130,8 +130,9 @@ def test_the_sites_restrictions_are_enforced(make_cluster, users):
     ada, bob = users
     cluster = make_cluster(
         SMALL_SITE + "PrivateData=jobs\nPartitionName=staff Nodes=cpu1 AllowGroups=daemon\n"
-        "PartitionName=ops Nodes=cpu1 RootOnly=YES\n"
+        "PartitionName=ops Nodes=cpu1 RootOnly=YES\nDisableRootJobs=YES\n"
     )
+    cluster.refuses("sbatch --wrap true", "DisableRootJobs")
     cluster.refuses("sbatch -p staff --wrap true", "group not permitted", user=bob)
     cluster.refuses("sbatch -p ops --wrap true", DENIED, user=ada)
     theirs = cluster.submit("-p staff", user=ada)

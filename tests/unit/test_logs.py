@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rota.errors import RotaError
 from rota.service import logs
+from rota.service.settings import load_settings
 
 TOKEN = "eyJhbGciOiJIUzI1NiJ9.eyJzdW4iOiJhZGEifQ.c2lnbmF0dXJl"
 
@@ -74,3 +76,20 @@ def test_a_record_is_bounded():
 def test_secrets_are_hidden(form, quoted, shown):
     written = line("%s", quoted, form=form, secrets=["s3cret.p(ss", "rota", ""], stack=quoted)
     assert written.count(shown) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "bad", "good"),
+    [
+        ("DATABASE_URL", "postgresql://u:hun@ter2@db/x", "postgresql://u:a/b%40@db/x?user=a@b"),
+        ("REDIS_URL", "redis://:hun/ter2@db:1", "redis://:a@b@[::1]:1/0"),
+        ("NATS_URLS", "nats://a:1,nats://u:hun#ter2@b:1", "nats://u:a%2Fb@b:1"),
+        ("ALERTMANAGER_URLS", "http://u:hun?ter2@b", "http://b:9093/team@site"),
+    ],
+)
+def test_a_password_that_would_be_logged_as_an_address_is_refused(name, bad, good):
+    environ = {"ROTA_CONFIG": "/dev/null"}
+    load_settings(environ | {f"ROTA_{name}": good})
+    with pytest.raises(RotaError, match="%40") as refusal:
+        load_settings(environ | {f"ROTA_{name}": bad})
+    assert not any(part in refusal.value.message for part in ("hun", "ter2"))

@@ -18,6 +18,9 @@ DEFAULT_FILE = Path("/etc/rota/rota.toml")
 _ITEM = re.compile(r"(?:\[[^]]*]|[^\s,])+")  # A host list keeps the commas in its brackets.
 _HOST = r"([\w.-]+|\[[0-9A-Fa-f:.]+])"
 _BESIDE = ("tls_ca", "web_cert", "web_key")  # A relative path starts at the file.
+# Libraries would take a part of such a password for the address, and quote it in their errors.
+_SPLIT_PASSWORD = re.compile(r"\w+://[^/:[]*:(?!\d+/)[^/?#@]*[/?#].*@")
+_SPLIT_SQL_PASSWORD = re.compile(r"[\w+]+://[^/:]*:[^@]*@[^/?]*@")
 _FORMS = {  # Said in place of a pattern.
     "nats_urls": "one or more of nats://HOST:PORT",
     "redis_sentinels": "HOST:PORT for each",
@@ -146,10 +149,16 @@ def _convert(field: msgspec.structs.FieldInfo, value: object, where: str) -> obj
     try:
         if isinstance(value, str) and get_origin(field.type) is dict:
             value = tomllib.loads(f"table = {value}")["table"]
-        return msgspec.convert(value, field.type, strict=False)
+        converted = msgspec.convert(value, field.type, strict=False)
     except ValueError as error:
         form = f"one of {', '.join(choices)}" if choices else _FORMS.get(field.name)
         raise RotaError("invalid", f"{where}: {f'expected {form}' if form else error}") from None
+    if field.name.endswith(("_url", "_urls")):
+        urls = [converted] if isinstance(converted, str) else converted
+        split = _SPLIT_SQL_PASSWORD if field.name == "database_url" else _SPLIT_PASSWORD
+        if any(map(split.match, urls)):
+            raise RotaError("invalid", f"{where}: write @ / ? # in a password as %40 %2F %3F %23")
+    return converted
 
 
 def _unknown(name: str, value: object, known: list[str]) -> str:
