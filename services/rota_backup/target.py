@@ -34,12 +34,8 @@ def find(directory: str | None) -> tuple[str, Settings]:
     named = directory or os.environ.get("ROTA_DIR")
     if not named and "ROTA_CONFIG" in os.environ and _names_a_redis(settings := load_settings()):
         return f"the cluster of {os.environ['ROTA_CONFIG']}", settings
-    try:
-        blueprint = home.blueprint()
-    except PermissionError:
-        raise RotaError(
-            "denied", f"only its owner may do this to the cluster in {home.path}"
-        ) from None
+    # After a change of user, HOME may be closed to this one.
+    blueprint = home.blueprint() if named or os.path.exists(home.etc) else None
     if blueprint and any(one.process() for one in home.processes()):
         return f"the cluster in {home.path}", roster.shared_settings(home, blueprint)
     if not named and (configured := _configured()):

@@ -177,7 +177,16 @@ def test_no_job_is_lost_as_every_service_restarts_in_turn(site):
     assert len(owners) == len(turns) + 1
     assert site.finish(owners) == owners
     site.out("ctl1", "rota audit")
-    site.out("ctl1", "ROTA_CONFIG=/etc/rota/accounting.toml rota backup backup", "rota")
+
+
+def test_the_site_is_backed_up_and_restored(site):
+    job = site.submit("ada", "id -un", "--hold")
+    site.out("ctl1", "HOME=/root rota backup backup", "rota")
+    site.refuses("n1", "rota backup other", "run this on a control host")
+    site.out("login", f"scancel {job}", "ada")
+    site.out("ctl1", "rota restore backup", "rota")
+    until(lambda: site.run("login", f"scontrol release {job}", "ada").returncode, 0)
+    until(lambda: site.run("login", f"squeue -ht all -o %T -j {job}", "ada").stdout, "COMPLETED\n")
 
 
 def test_a_step_spans_hosts_in_the_jobs_cgroup(site):

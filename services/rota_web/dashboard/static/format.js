@@ -1,6 +1,6 @@
 // Figures as people read them.
 
-export const UNLIMITED = 0xffffffff;
+const UNLIMITED = 0xffffffff;
 
 export const count = (n) => n.toLocaleString("en", { maximumFractionDigits: 0 });
 export const figure = (n) =>
