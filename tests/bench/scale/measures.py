@@ -33,6 +33,10 @@ def large_queue(nodes, pending):
         yield "Durable submissions per second", f"{pending / spent.wall_s:,.0f}"
         yield "CPU per submission", spent.per(pending)
         rig.publish(islice(jobs, _settle(rig)))
+        with _cpu(rig) as spent:
+            rig.add_standby()
+            until(lambda: rig.lease().standbys, timeout=PATIENCE_S, interval=0.25)
+        yield "From a new standby's start until it is warm", f"{spent.wall_s:.0f} s"
 
         with _churning(rig, jobs, rate):
             time.sleep(10)
@@ -92,7 +96,7 @@ def growth(nodes, count, rounds=4):
 
 
 def _ended(rig):
-    return rig.totals().jobs.get("completed", 0)
+    return rig.totals().jobs.get("completed", 0) - 1  # The rig's own first job.
 
 
 def _settle(rig):
@@ -108,7 +112,9 @@ def _settle(rig):
 
 
 def _trim(rig):
-    until(lambda: not rig.redis.xlen(keys.LOG), timeout=PATIENCE_S, interval=1)
+    """Wait until all that the log holds now is gone from it."""
+    head = rig.redis.hget(keys.META, "seq")
+    until(lambda: rig.redis.xrange(keys.LOG, max=head, count=1), [], PATIENCE_S, 1)
 
 
 def _footprint(rig):

@@ -1,4 +1,4 @@
-"""One of each service, a standby, durable Redis, and simulated agents."""
+"""One of each service, durable Redis, and simulated agents."""
 
 import asyncio
 import os
@@ -66,7 +66,6 @@ class Rig:
         self._service("tracker")
         self._service("accounting")
         self._service("watchdog", "watchdog-1", ROTA_WATCHDOG_NAME="1")
-        self._service("watchdog", "watchdog-2", ROTA_WATCHDOG_NAME="2")
         self._service("agent", ROTA_NODE=LOGIN, ROTA_RUNS_JOBS="false")
         self.client = LocalClient(self.env["ROTA_SOCKET"])
         until(Path(self.env["ROTA_SOCKET"]).exists, timeout=60)
@@ -76,6 +75,7 @@ class Rig:
         arguments = self.nats_url, home / "slurm.conf", str(self._heartbeat_s)
         self._agents = self._spawn("agents", ["bench.scale.agents", *arguments])
         until(self._ready, timeout=120, interval=0.5)
+        self.time_a_start()  # Alone, since libnss-wrapper's first lookup is not thread-safe.
 
     def _settings(self):
         settings = {
@@ -126,7 +126,7 @@ class Rig:
             state = self.diag()
         except RotaError:
             return False
-        return state["leader"] and state["standbys"] and not state["nodes"]["not_responding"]
+        return state["leader"] and not state["nodes"]["not_responding"]
 
     def _in_store(self, function, *arguments):
         async def call():
@@ -134,6 +134,9 @@ class Rig:
                 return await function(store, *arguments)
 
         return asyncio.run(call())
+
+    def add_standby(self):
+        self._service("watchdog", "watchdog-2", ROTA_WATCHDOG_NAME="2")
 
     def diag(self):
         return self.client.call("diag")
@@ -186,7 +189,7 @@ class Rig:
     def everyone(self):
         """By name. Schedulers come and go, so they are looked up each time."""
         leader = self.lease().pid
-        watchdogs = (self.processes[f"watchdog-{number}"] for number in (1, 2))
+        watchdogs = (one for name, one in self.processes.items() if name.startswith("watchdog"))
         children = (child for one in watchdogs for child in one.children())
         schedulers = [child for child in children if "scheduler" in " ".join(child.cmdline())]
         return self.processes | {"leader" if p.pid == leader else "standby": p for p in schedulers}
