@@ -1,5 +1,6 @@
 """Who is asking, and whether the host that says so is believed."""
 
+import os
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -45,6 +46,8 @@ class Authority:
     def __init__(self, settings: Settings) -> None:
         self._admins = {0, *settings.admin_uids}
         self._only_uid = settings.only_uid
+        # A job of either could read the secrets of its node, which may be a control host.
+        self._keyholders = {0, os.getuid() if settings.only_uid is None else 0}
         self._admin_hosts = _hosts("admin_hosts", settings.admin_hosts)
         self._login_hosts = _hosts("login_hosts", settings.login_hosts)
         self._publishers = {name: frozenset(users) for name, users in settings.publishers.items()}
@@ -68,8 +71,8 @@ class Authority:
     def published(self, publisher: str, owner: Owner, request: str) -> Caller:
         """One of its `users_of`, who is never an administrator."""
         uid = owner.uid
-        if uid == 0:  # A job of root's could take its node, and with it the node's credentials.
-            raise RotaError("denied", f"{DENIED}: no publisher may act for root")
+        if uid in self._keyholders:
+            raise RotaError("denied", f"{DENIED}: no publisher may act for {owner.user}")
         if self._only_uid not in (None, uid):
             raise RotaError("denied", f"{DENIED}: {self._one_user}")
         return Caller(uid, owner.gid, publisher, Standing.USER, f"{uid}:{request}")
@@ -98,7 +101,7 @@ class Authority:
             raise RotaError("unauthenticated", "this needs a token: `scontrol token` issues one")
         if self._only_uid not in (None, caller.uid):
             cause = self._one_user
-        elif caller.uid in self._admins:
+        elif caller.uid in self._admins | self._keyholders:
             cause = f"{caller.host} is not in admin_hosts"
         elif least is Standing.ADMIN:
             cause = "only an administrator may do this"
@@ -109,7 +112,8 @@ class Authority:
     def _is_trusted(self, host: str, uid: int) -> bool:
         if {host, "*"} & self._admin_hosts:
             return True
-        return bool({host, "*"} & self._login_hosts) and uid not in self._admins
+        is_ordinary = uid not in self._admins and uid not in self._keyholders
+        return is_ordinary and bool({host, "*"} & self._login_hosts)
 
     def _standing(self, host: str, uid: int, cluster: Cluster) -> Standing:
         if self._only_uid not in (None, uid):

@@ -220,6 +220,8 @@ def test_root_administers_from_admin_hosts_only(site, host):
         "rota pause",
     ):
         site.refuses(host, command, "is not in admin_hosts")
+    for command in ("sbatch --wrap true", "scontrol token"):
+        site.refuses(host, command, "is not in admin_hosts", "rota")
 
 
 def test_no_secret_shows_in_logs_or_ps_or_to_users(site):

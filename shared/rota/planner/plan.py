@@ -27,7 +27,7 @@ from rota.planner.backfill import NEVER, Backfill, Leader
 from rota.planner.fleet import Free, within
 from rota.planner.placement import Placer
 from rota.planner.preemption import Preemptor
-from rota.planner.queues import Group, Lane, Outlook, Rank, Rest
+from rota.planner.queues import Group, Lane, Outlook, Rank, Rest, Ticket
 from rota.planner.quota import Quota
 from rota.planner.state import Findings, PlannerState
 from rota.planner.timeline import Timeline
@@ -63,7 +63,8 @@ class _Next(Enum):
     CYCLE = auto()
 
 
-_Cursor = tuple[Rank, Group, int, int]  # With a lane in the group's order, and a job in the lane.
+# A rank, spelled out since tuples compare faster; and a lane in the group's order, and its job.
+_Cursor = tuple[tuple[int, int, int], int, Ticket, Rank, Group, int, int]
 _BEHIND = Verdict("Priority")
 
 
@@ -111,7 +112,7 @@ class _Cycle:
         heapify(heads)
         closed: set[Group] = set()
         while heads:
-            rank, group, index, position = heappop(heads)
+            _, _, _, rank, group, index, position = heappop(heads)
             if group in closed:
                 continue
             lane = group.order[index]
@@ -127,14 +128,14 @@ class _Cycle:
                 heappush(heads, head)
             if step is _Next.JOB and position + 1 < len(lane.tickets):
                 following = self.state.queues.rank(lane, lane.tickets[position + 1])
-                heappush(heads, (following, group, index, position + 1))
+                heappush(heads, _cursor(following, group, index, position + 1))
 
     def _first(self, group: Group, since: int) -> _Cursor | None:
         """The next lane that is not parked."""
         order, parked = group.order, self.parked
         for index in range(since, len(order)):
             if order[index].toll not in parked:
-                return order[index].head, group, index, 0
+                return _cursor(order[index].head, group, index, 0)
         return None
 
     def _consider(self, lane: Lane, rank: Rank) -> _Next:
@@ -347,6 +348,10 @@ class _Cycle:
     def _cancel(self, job: Job) -> Cancel:
         doomed = self.state.doomed_tasks(job, self.now)
         return Cancel(job.id, job.status.version, tasks.split(job.status.tasks, doomed))
+
+
+def _cursor(rank: Rank, group: Group, index: int, position: int) -> _Cursor:
+    return rank.precedence, rank.minus_priority, rank.ticket, rank, group, index, position
 
 
 def _kind(group: Group, verdict: Verdict) -> tuple[str, str]:

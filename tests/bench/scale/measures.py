@@ -26,7 +26,7 @@ QUICK_PURGE = "MinJobAge=2"
 def large_queue(nodes, pending):
     """One site through submission, steady work, queries, and the loss of its leader."""
     jobs, rate = workload.jobs(), nodes * ENDS_PER_NODE_S
-    with Rig(nodes, heartbeat_s=max(2, nodes / 1000)) as rig:
+    with Rig(nodes) as rig:
         before = _footprint(rig)
         with _cpu(rig) as spent:
             rig.publish(islice(jobs, pending))
@@ -58,20 +58,18 @@ def large_queue(nodes, pending):
 
 
 def turnover(nodes, count):
-    """Jobs end as soon as their nodes have them."""
-    with Rig(nodes, heartbeat_s=max(2, nodes / 1000)) as rig:
-        rig.publish(islice(workload.jobs(), count))
-        _settle(rig)
-        with _cpu(rig) as spent:
-            rig.end_jobs("inf")
-            until(
-                lambda: _ended(rig) == count and not rig.backlog().entries,
-                timeout=PATIENCE_S,
-                interval=0.25,
-            )
-        yield "Jobs started, ended and accounted per second", f"{count / spent.wall_s:,.0f}"
-        yield "CPU per job", spent.per(count)
-        yield "Alerts, restarts and changes of leader", _troubles(rig)
+    """Jobs end as soon as their nodes have them. Each node of a wide job takes four heartbeats."""
+    narrow = (job for job in workload.jobs() if "nodes" not in job["options"])
+    for kind, jobs in (("on one node each", narrow), ("a fifth on 2 to 8 nodes", workload.jobs())):
+        with Rig(nodes) as rig:
+            rig.publish(islice(jobs, count))
+            _settle(rig)
+            with _cpu(rig) as spent:
+                rig.end_jobs("inf")
+                until(lambda: _ended(rig) - rig.backlog().entries, count, PATIENCE_S, 0.1)
+            yield f"Jobs started and ended per second, {kind}", f"{count / spent.wall_s:,.0f}"
+            yield "CPU per job", spent.per(count)
+            yield "Alerts, restarts and changes of leader", _troubles(rig)
 
 
 def growth(nodes, count, rounds=4):

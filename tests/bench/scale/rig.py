@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -27,12 +28,14 @@ from servers import nats_server, redis_server
 
 PUBLISHER = "bench"
 LOGIN = "login"
+HEARTBEATS_PER_S = 1000  # At most, since the nodes share the services' cores.
 SUBMIT = subjects.request("submit", subjects.publisher(PUBLISHER), "submit_batch")
 
 
 class Rig:
-    def __init__(self, nodes, heartbeat_s=2, more=""):
-        self.nodes, self._heartbeat_s, self._more = nodes, heartbeat_s, more
+    def __init__(self, nodes, more=""):
+        self.nodes, self._more = nodes, more
+        self._heartbeat_s = max(Settings().heartbeat_s, nodes / HEARTBEATS_PER_S)
         self.processes = {}
 
     def __enter__(self):
@@ -43,7 +46,7 @@ class Rig:
 
     def __exit__(self, failed, *_):
         lines = self.logs().splitlines()
-        notable = [line for line in lines if " INFO " not in line]
+        notable = [line for line in lines if re.match(r"\S+ (WARNING|ERROR|CRITICAL) ", line)]
         print(*(lines if failed else notable)[-100:], sep="\n", file=sys.stderr)
         self._stack.close()
 
