@@ -5,7 +5,7 @@ Without a name, all of them run, which takes about an hour. Numbers replace a be
 
 import sys
 
-from bench import peers, recovery, sampling
+from bench import peers, recovery, sampling, schedules
 from bench.scale import measures
 
 
@@ -24,6 +24,7 @@ BENCHMARKS = {
     "queue": (table(measures.large_queue), [(1000, 72_000), (10_000, 1_000_000)]),
     "turnover": (table(measures.turnover), [(1000, 20_000), (10_000, 200_000)]),
     "growth": (table(measures.growth), [(100, 100_000)]),
+    "schedules": (schedules.main, [()]),
     "recovery": (recovery.main, [(20, 5)]),
     "sampling": (sampling.main, [()]),
 }

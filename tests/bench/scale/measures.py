@@ -66,7 +66,8 @@ def turnover(nodes, count):
             _settle(rig)
             with _cpu(rig) as spent:
                 rig.end_jobs("inf")
-                until(lambda: _ended(rig) - rig.backlog().entries, count, PATIENCE_S, 0.1)
+                until(lambda: _ended(rig), count, PATIENCE_S, 0.1)
+                until(lambda: rig.backlog().entries, 0, PATIENCE_S, 0.1)
             yield f"Jobs started and ended per second, {kind}", f"{count / spent.wall_s:,.0f}"
             yield "CPU per job", spent.per(count)
             yield "Alerts, restarts and changes of leader", _troubles(rig)
