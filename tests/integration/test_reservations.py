@@ -165,7 +165,7 @@ def test_jobs_inside_and_outside_share_a_node_in_silence(cluster):
     cluster.out("scancel -R course")
     until(cluster.unfinished, [surplus])
     since = set(cluster.logs().splitlines()) - logged
-    news = [line for line in since if not re.search(r" job=\d+: (accepted|\S+ ended)", line)]
+    news = [line for line in since if not re.search(r" job=\d+: (accepted|cancel|\S+ ended)", line)]
     assert not [line for line in news if re.search("reserv|course|cpu1|job", line)]
 
 

@@ -16,7 +16,7 @@ from nats.aio.msg import Msg
 
 from rota import limits
 from rota.api.v1 import Error
-from rota.bus import subjects
+from rota.bus import subjects, websockets
 from rota.bus.messages import Reply
 from rota.bus.roaming import Roaming
 from rota.errors import RotaError
@@ -93,7 +93,7 @@ class Bus:
             self._chances = None
 
     async def _connect(self) -> None:
-        urls = self._settings.nats_urls
+        websockets.load_for(urls := self._settings.nats_urls)
         await self._client.connect(
             servers=random.sample(urls, len(urls)),
             dont_randomize=True,  # Or a reconnect could pick the server that it has just left.
