@@ -32,8 +32,8 @@ def _lines(text: io.TextIOBase) -> Iterator[str]:
     for number, line in enumerate(iter(partial(text.readline, limits.MIB), ""), 1):
         if len(line) == limits.MIB:
             raise ValueError(f"line {number} is longer than 1 MiB")
-        if line := line.strip():
-            yield line
+        if line.strip():
+            yield line.strip(" \r\n")  # A tab may border an empty cell.
 
 
 def _parse(lines: Iterator[str]) -> Trace:

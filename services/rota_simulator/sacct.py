@@ -1,5 +1,6 @@
 """What `sacct -P` prints, Slurm's or Rota's, with any columns that say enough."""
 
+import csv
 import re
 from collections.abc import Callable, Iterable
 from datetime import datetime
@@ -31,19 +32,18 @@ _AMOUNT = re.compile(rf"(\d+(?:\.\d+)?)([{UNITS}]?)([cn?]?)")
 
 
 def is_header(line: str) -> bool:
-    return "jobid" in (names := _split(line.lower())) or any(
-        column.lower() in names for columns in _NEEDED.values() for column in columns
-    )
+    known = {"jobid", *(column.lower() for columns in _NEEDED.values() for column in columns)}
+    return not line.startswith((";", "#")) and not known.isdisjoint(_split(line.lower(), line))
 
 
 def read(header: str, lines: Iterable[str]) -> Trace:
-    names, trace = _split(header.lower()), Trace()
+    names, trace = _split(header.lower(), header), Trace()
     for what, choices in _NEEDED.items():
         if not any({*choice.lower().split(" and ")} <= {*names} for choice in choices):
             raise ValueError(f"no column gives the {what} ({' or '.join(choices)}); try {EXAMPLE}")
 
     def parse(line: str) -> Entry:
-        if len(cells := _split(line)) != len(names):
+        if len(cells := _split(line, header)) != len(names):
             raise Unusable("not as many fields as the header")
         return _Row(zip(names, cells, strict=True)).entry()
 
@@ -53,8 +53,15 @@ def read(header: str, lines: Iterable[str]) -> Trace:
     return trace
 
 
-def _split(line: str) -> list[str]:
-    return [cell.strip() for cell in line.split("|")]
+def _split(line: str, header: str) -> list[str]:
+    """sacct quotes nothing, but its `--delimiter` or a spreadsheet may have changed the `|`."""
+    delimiter = max("|\t;,", key=header.count)
+    quoting = csv.QUOTE_MINIMAL if delimiter != "|" or '"' in header else csv.QUOTE_NONE
+    try:
+        (cells,) = csv.reader([line], delimiter=delimiter, quoting=quoting)
+    except csv.Error:  # A field of over 128 KiB.
+        return []
+    return [cell.strip() for cell in cells]
 
 
 class _Row(dict[str, str]):

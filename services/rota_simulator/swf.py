@@ -12,7 +12,7 @@ _FIELDS = 18
 
 def read(lines: Iterable[str]) -> Trace:
     trace, sizes = Trace(), {}
-    for line in lines:
+    for line in map(str.strip, lines):
         if not line.startswith((";", "#")):
             trace.add(_entry, line)
         elif found := _SIZE.match(line):

@@ -1,5 +1,6 @@
 """`rota simulate`: logs in, figures out."""
 
+import csv
 import gzip
 import json
 import os
@@ -188,6 +189,16 @@ def test_sacct_output_is_read(tmp_path):
     ]
     causes = "a job step", "no run time", "not finished", "an unreadable Submit"
     assert trace.skipped == dict.fromkeys(causes, 1)
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("delimiter", "|\t;,")
+def test_sacct_output_is_read_after_a_spreadsheet(tmp_path, delimiter, quoting):
+    (plain := tmp_path / "plain").write_text(SACCT)
+    with (saved := tmp_path / "saved").open("w", newline="") as file:
+        rows = (line.split("|") for line in SACCT.splitlines())
+        csv.writer(file, delimiter=delimiter, quoting=quoting).writerows(rows)
+    assert read_trace(saved) == read_trace(plain)
 
 
 @pytest.mark.parametrize("policy", machine.POLICIES)
