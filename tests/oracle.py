@@ -99,7 +99,8 @@ class Oracle:
         )
         names = {n for n in names if any_state or self.cluster.nodes[n].available}
         names = {n for n in names if self.site.nodes[n].cpus >= asked.cpus_per_task}
-        names = {n for n in names if self.site.nodes[n].gres or not asked.gres}
+        gpus = sum(one.count for one in asked.gres)
+        names = {n for n in names if len(self.site.nodes[n].gpu_types) >= gpus}
         for instant in self.instants(spec, start, stays):
             left = self.left(instant, stays, spec.reservation if reserved else None)
             names = {
