@@ -33,7 +33,7 @@ from rota_submit.views import FIELDS, Viewed
 _HISTORY_S = 25
 _JOBS_PER_TURN = 32  # Half a millisecond of squeue.
 
-Row = dict[str, object]
+Row = dict[str, object] | list[object]
 
 
 async def jobs(context: Context, caller: Caller, query: JobQuery) -> Page[msgspec.Raw]:
@@ -59,7 +59,8 @@ class _Rows:
     def __init__(self, context: Context, caller: Caller, query: JobQuery, stalled: bool) -> None:
         self._context, self._stalled = context, stalled
         self._wanted, self._reason = query.get("filter", {}), query.get("reason")
-        self._fields = [(name, FIELDS[name]) for name in query.get("fields", FIELDS)]
+        self._names, self._bare = query.get("fields", FIELDS), query.get("bare")
+        self._fields = [FIELDS[name] for name in self._names]
         self._look()
         self._visible = visibility(caller, self._cluster, self._now)
         self._matches = matcher(self._wanted)
@@ -97,7 +98,8 @@ class _Rows:
         viewed = Viewed(match, self._cluster, self._now, self._stalled, self._reasons)
         if self._reason is not None and not _waits_for(viewed, self._reason):
             return None
-        return {name: field(viewed) for name, field in self._fields}
+        values = [field(viewed) for field in self._fields]
+        return values if self._bare else dict(zip(self._names, values, strict=True))
 
 
 def _waits_for(viewed: Viewed, reason: str) -> bool:

@@ -14,6 +14,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+_YOUNG_OBJECTS = 20_000  # At Python's 700, a listing or a batch is scanned many times while in use.
+
 
 class CommandError(Exception):
     """Ends the command. The text is printed as it is, so that it can be Slurm's to the letter."""
@@ -43,6 +45,7 @@ def _replace_closed_streams() -> None:
 def run(program: str, work: Callable[[list[str]], int | None]) -> int:
     """Call `work` with the command's arguments, and return the exit status."""
     gc.freeze()  # Spares the exit its sweep of every module.
+    gc.set_threshold(_YOUNG_OBJECTS)
     for number in (_signal.SIGPIPE, _signal.SIGINT):
         _signal.signal(number, _signal.SIG_DFL)
     _replace_closed_streams()

@@ -1,7 +1,6 @@
 """A service's life: start, log, stop on a signal, and die loudly with any of its tasks."""
 
 import asyncio
-import gc
 import logging
 import os
 import signal
@@ -17,8 +16,6 @@ from rota.service.settings import Settings, load_settings
 
 log = logging.getLogger(__name__)
 
-_YOUNG_OBJECTS = 20_000  # At Python's 700, a batch or a cycle is scanned many times while in use.
-
 
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
@@ -32,8 +29,6 @@ def run_service(
     role = package.removeprefix("rota_") if module == "service" else ""  # Else it is a mere helper.
     logs.configure(role, os.environ.get("ROTA_LOG_FORMAT", "").lower())  # For faults in settings.
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # Commands die of it; a service must not.
-
-    gc.set_threshold(_YOUNG_OBJECTS)
 
     async def main() -> None:
         settings = given or load_settings()
