@@ -56,9 +56,10 @@ def read(header: str, lines: Iterable[str]) -> Trace:
 def _split(line: str, header: str) -> list[str]:
     """sacct quotes nothing, but its `--delimiter` or a spreadsheet may have changed the `|`."""
     delimiter = max("|\t;,", key=header.count)
-    quoting = csv.QUOTE_MINIMAL if delimiter != "|" or '"' in header else csv.QUOTE_NONE
+    if delimiter == "|" and '"' not in header:
+        return [cell.strip() for cell in line.split("|")]
     try:
-        (cells,) = csv.reader([line], delimiter=delimiter, quoting=quoting)
+        (cells,) = csv.reader([line], delimiter=delimiter)
     except csv.Error:  # A field of over 128 KiB.
         return []
     return [cell.strip() for cell in cells]
