@@ -39,6 +39,21 @@ async def _run(module: str, *arguments: str, timeout: float, **variables: str) -
     return process.returncode or 0, output.decode(errors="replace").strip()
 
 
+class Doubts:
+    """A job that could start counts only once the leader's order has had time to catch up."""
+
+    def __init__(self) -> None:
+        self._last_start_at: int | None = None
+        self._since = 0
+
+    def pending(self, job: int, last_start_at: int, doubt_ms: int, now: int) -> int:
+        """When to ask again, or 0 if the opinion stands."""
+        if not job or last_start_at != self._last_start_at:
+            self._last_start_at, self._since = last_start_at if job else None, now
+        sure_at = self._since + doubt_ms
+        return sure_at if job and now < sure_at else 0
+
+
 class Examiners:
     """They work only while `on_duty`, so that one watchdog does for all."""
 
@@ -79,7 +94,7 @@ class Examiners:
 
     async def watch_starts(self) -> None:
         assessor, patience = self._assessor, self._settings.starts_stall_s
-        judged_seq, due_at = 0, 0
+        judged_seq, due_at, doubts = 0, 0, Doubts()
         while True:
             await asyncio.sleep(1)
             vitals = assessor.vitals
@@ -94,7 +109,9 @@ class Examiners:
             status, output = await _run("rota_watchdog.opinion", timeout=_OPINION_S)
             work_ms = int(1000 * (time.monotonic() - began))
             if status == 0 and output:
-                judged_seq, (job, due_at, work_ms) = vitals.seq, map(int, output.split())
+                judged_seq, (job, due_at, work_ms, doubt_ms) = vitals.seq, map(int, output.split())
+                if sure_at := doubts.pending(job, vitals.last_start_at, doubt_ms, now_ms()):
+                    job, due_at = 0, min(due_at or sure_at, sure_at)
                 finding = Finding("StartsStalled", f"job {job} fits free nodes, but nothing starts")
                 self._stuck = (finding, vitals.last_start_at) if job else None
             else:

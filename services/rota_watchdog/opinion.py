@@ -21,8 +21,9 @@ _CONFIRM_S = 2
 
 
 async def consult(settings: Settings) -> None:
-    """Prints a job that could start and does not, or 0; when time alone may change that; and the
-    milliseconds of CPU time that this took."""
+    """Prints a job that could start and does not, or 0; when time alone may change that; the
+    milliseconds of CPU time that this took; and those for which the leader may yet be right,
+    since its priorities are older."""
     async with Store(settings) as store:
         mirror = Mirror(store, PlannerState)
         stuck, due_at = await _first_start(mirror), 0
@@ -31,8 +32,10 @@ async def consult(settings: Settings) -> None:
         elif stuck and await _first_start(mirror) != stuck:  # The leader was about to start it.
             stuck = None
         due_at = due_at or mirror.state.next_timer() or 0
+    doubt_ms = 2 * max(mirror.state.queues.refresh_ms - 1000 * _CONFIRM_S, 0)
+    figures = stuck[0] if stuck else 0, due_at, 1000 * process_time(), doubt_ms
     with suppress(BrokenPipeError):  # The watchdog that asked has been killed.
-        os.write(1, b"%d %d %d" % (stuck[0] if stuck else 0, due_at, 1000 * process_time()))
+        os.write(1, b"%d %d %d %d" % figures)
 
 
 async def _keeps_cycling(store: Store, seconds: float) -> bool:

@@ -66,6 +66,7 @@ class _Next(Enum):
 # A rank, spelled out since tuples compare faster; and a lane in the group's order, and its job.
 _Cursor = tuple[tuple[int, int, int], int, Ticket, Rank, Group, int, int]
 _BEHIND = Verdict("Priority")
+_PLACED_IN_VAIN = 6  # Judgements: the cost of finding a job nodes that a limit then denies it.
 
 
 def plan(state: PlannerState, now: int, budget: Budget = Budget()) -> Plan:  # noqa: B008
@@ -89,6 +90,7 @@ class _Cycle:
         self.no_room: set[Group] = set()
         self.held_back: set[Group] = set()
         self.hopeless: dict[object, int] = {}  # By request: the soonest end that finds no room.
+        self.hopeful: set[object] = set()  # Those with room but for slots, until the next start.
         self.contested = defaultdict[str, int](int)  # The nodes that jobs wait for, by reservation.
         # The tasks that have been started, or for which room is being made.
         self.served = defaultdict[int, int](int)  # By job, as a mask.
@@ -172,26 +174,32 @@ class _Cycle:
         """False may be wrong."""
         if self._blocked(group):
             return True
-        if not any(self._may_fit(group, placer, slots=False) for placer in group.placers):
+        if not self._may_fit(group, slots=False):
             self.no_room.add(group)
             return True
         if self.backfill.concerns(group):
             self.backfill.place_all()
-            if not any(self._may_fit(group, placer, slots=True) for placer in group.placers):
+            if not self._may_fit(group, slots=True):
                 self.held_back.add(group)
                 return True
         return False
 
-    def _may_fit(self, group: Group, placer: Placer, slots: bool) -> bool:
+    def _may_fit(self, group: Group, slots: bool) -> bool:
         """Many groups differ only in their time limits, and room shrinks as a cycle goes on."""
-        key = group.spec.request, group.spec.reservation, placer.partition.name, slots
-        end = group.end(placer, self.now) if slots else 0
-        if end >= self.hopeless.get(key, NEVER):
-            return False
-        free = self._free(group, placer) if slots else self.backfill.timeline.free
-        if not (may := placer.may_fit(free, self.state.available)):
+        for placer in group.placers:
+            key = group.spec.request, group.spec.reservation, placer.partition.name, slots
+            if key in self.hopeful:
+                return True
+            end = group.end(placer, self.now) if slots else 0
+            if end >= self.hopeless.get(key, NEVER):
+                continue
+            free = self._free(group, placer) if slots else self.backfill.timeline.free
+            if placer.may_fit(free, self.state.available):
+                if not slots:
+                    self.hopeful.add(key)
+                return True
             self.hopeless[key] = end
-        return may
+        return False
 
     def _free(self, group: Group, placer: Placer, slots: bool = True) -> Free:
         end = group.end(placer, self.now)
@@ -261,7 +269,7 @@ class _Cycle:
         if placed is None and len(placers) == len(group.placers):
             obstacle.add(group)
             self.judgements += 1
-        self.judgements += isinstance(placed, Verdict)
+        self.judgements += _PLACED_IN_VAIN * isinstance(placed, Verdict)
         return placed
 
     def _fit(self, lane: Lane, placers: list[Placer], slots: bool) -> Allocation | Verdict | None:
@@ -280,6 +288,7 @@ class _Cycle:
         self.backfill.timeline.start(allocation, group.end(placer, self.now))
         self.quota.charge(job.spec, allocation)
         self._serve(job, task)
+        self.hopeful.clear()
         allocation = replace(allocation, usage_factor=qos.usage_factor)
         self.plan.starts.append(
             Start(job.id, status.version, allocation, task if status.array_id else None)

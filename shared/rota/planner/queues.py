@@ -134,14 +134,20 @@ class Queues:
         priority = self.priorities.aged(lane.spec, lane.ageless, ticket.accrues_from)
         return Rank(lane.precedence, -priority, ticket)
 
+    @property
+    def refresh_ms(self) -> int:
+        """How old the order may get. 0 if time alone cannot change it."""
+        priorities = self.priorities
+        return priorities.stale_at - priorities.at + len(self._places) if priorities.drifts else 0
+
     def reprioritise(self, now: int) -> None:
         self.priorities = Priorities(self._cluster, now)
         self._to_rank = list(self.groups.values())
 
     def refresh(self, now: int, budget: int) -> bool:
         """Rank about `budget` lanes by the latest priorities. True if there were any."""
-        drifts = self.priorities.drifts
-        if drifts and not self._to_rank and now >= self.priorities.stale_at + len(self._places):
+        period = self.refresh_ms
+        if period and not self._to_rank and now >= self.priorities.at + period:
             self.reprioritise(now)
         ranked = 0
         while self._to_rank and ranked < budget:

@@ -122,7 +122,7 @@ class PlannerState:
             self.rebuild()
         if self._revisit_at is not None and self._revisit_at <= now:
             self._revisit(now)
-        self._news |= self.queues.refresh(now, budget // 5)
+        self._news |= self.queues.refresh(now, budget // 10)
         self._in_hand |= self._estimates_owed and self.estimate_at <= now
         if not (self._route_some(now, 4 * budget) and self._gate_some(now, budget)):
             self._news = True
