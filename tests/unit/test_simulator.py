@@ -227,7 +227,7 @@ def test_the_sites_own_fair_share_is_replayed(simulate):
         ("", "", "found neither a job"),
         (b"\x00\xff" * 99, "", "found neither a job"),
         ("x" * (1 << 20), "", "line 1 is longer than 1 MiB"),
-        (gzip.compress(SMALL.encode())[:-9], "", "the gzip data is damaged"),
+        (gzip.compress(SMALL.encode(), mtime=0)[:-9], "", "the gzip data is damaged"),
         ("JobID|Submit|Elapsed|NCPUS\n", "", "no column gives the time limit"),
         (swf((0, 0, 1, 60)), "", r"no job to replay; skipped 1 \(no run time: 1\)"),
         (SMALL, "--policy best", "is not one of easy, short-first, site"),
