@@ -2,12 +2,14 @@
 
 import asyncio
 import os
+import sqlite3
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
+import tenacity
 from sqlalchemy import exc
 
 from rota.errors import RotaError
@@ -131,6 +133,15 @@ def _sqlite(url: sa.URL) -> sa.Engine:
     return engine
 
 
+# Of two that turn a new file to WAL at once, SQLite refuses one without waiting.
+@tenacity.retry(
+    retry=tenacity.retry_if_exception(
+        lambda error: getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
+    ),
+    wait=tenacity.wait_random(0, 0.05),
+    stop=tenacity.stop_after_delay(_PATIENCE_S),
+    reraise=True,
+)
 def _configure_sqlite(connection: Any, _: object) -> None:
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = FULL")  # The log is trimmed on a commit's word.

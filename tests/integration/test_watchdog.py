@@ -197,7 +197,8 @@ def test_a_job_that_waits_for_a_stalled_scheduler_raises_no_second_alert(site):
     with site.frozen(*site.pids("watchdog"), *site.pids("scheduler")):
         site.submit(wrap="true")
         env = {"ROTA_CONFIG": str(site.dir / "etc" / "watchdog-1.toml")}
-        stuck, due_at, _ = map(int, site.out("python -m rota_watchdog.opinion", env=env).split())
+        said = site.out("python -m rota_watchdog.opinion", env=env)
+    stuck, due_at, *_ = map(int, said.split())
     assert stuck == 0
     assert 0 < due_at <= 1000 * time.time()  # It will be asked again.
 
