@@ -47,7 +47,7 @@ class Rig:
     def __exit__(self, failed, *_):
         lines = self.logs().splitlines()
         notable = [line for line in lines if re.match(r"\S+ (WARNING|ERROR|CRITICAL) ", line)]
-        print(*(lines if failed else notable)[-100:], sep="\n", file=sys.stderr)
+        sys.stderr.writelines(f"{line}\n" for line in (lines if failed else notable)[-100:])
         self._stack.close()
 
     def _start(self):
