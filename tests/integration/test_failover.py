@@ -5,9 +5,11 @@ import json
 import os
 import signal
 import threading
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, suppress
 from itertools import accumulate
 
+import msgspec
 import nats
 import pytest
 import redis
@@ -16,6 +18,8 @@ from faults import Cable
 from harness import Cluster, until
 from rota.bus import subjects
 from rota.client.local import LocalClient, encode
+from rota.errors import RotaError
+from rota.store.sentinel import Replicated
 
 SITE = "NodeName=n1 CPUs=159 RealMemory=16000\nPartitionName=p Nodes=ALL Default=YES\n"
 
@@ -106,6 +110,48 @@ def test_a_failover_is_forced_and_the_cluster_resumes_from_the_new_primary(ha):
     ha.up()
     assert (primary(ha)["name"], ha.job(held)["reason"]) == (name, "JobHeldUser")
     ha.clear()
+
+
+def test_a_replica_is_waited_for_all_through_its_promotion(ha):
+    """For some 50 ms of it Sentinels call it disconnected, so these writers ask at every turn."""
+    old, everyone, acknowledged = primary(ha), ha.settings.redis_sentinels, []
+    leading = ha.redis("sentinel-1")
+
+    async def write(server, value):
+        with suppress(RotaError):
+            await server.topology(since=time.monotonic())
+            await server.write(("SADD", "written", value))
+            acknowledged.append(value)
+
+    async def write_on(sentinels):
+        writes, servers = [], []
+        while not promoted.is_set():
+            # Each is new, so that none is held up by an earlier write.
+            servers.append(
+                Replicated(msgspec.structs.replace(ha.settings, redis_sentinels=sentinels))
+            )
+            writes.append(asyncio.create_task(write(servers[-1], f"{sentinels} {len(writes)}")))
+            await asyncio.sleep(0.02)
+        await asyncio.gather(*writes)
+        await asyncio.gather(*(server.close() for server in servers))
+
+    async def promote():
+        before = leading.sentinel_get_master_addr_by_name("rota")
+        await asyncio.to_thread(until, lambda: acknowledged)
+        leading.execute_command("SENTINEL", "FAILOVER", "rota")
+        await asyncio.to_thread(
+            until, lambda: leading.sentinel_get_master_addr_by_name("rota") != before
+        )
+        promoted.set()
+
+    async def main():
+        # The second does not hear the Sentinel that leads the failover.
+        await asyncio.gather(promote(), write_on(everyone), write_on(everyone[1:]))
+
+    promoted = asyncio.Event()
+    asyncio.run(main())
+    until(lambda: primary(ha) != old)
+    assert set(acknowledged) <= ha.redis(primary(ha)["name"]).smembers("written")
 
 
 def test_a_write_that_no_replica_has_is_not_acknowledged(ha):

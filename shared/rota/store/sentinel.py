@@ -1,8 +1,8 @@
 """Redis under Sentinel: finding the primary, and knowing when a write would survive its loss.
 
-A write is durable once every replica that a Sentinel could promote has it, and at least one does.
-WAIT alone cannot say so: it counts acknowledgements, whoever they are from. So ROLE is read after
-it, which gives each replica's offset.
+A write is durable once every replica that a Sentinel could promote, or may have just promoted, has
+it, and at least one does. WAIT alone cannot say so: it counts acknowledgements, whoever they are
+from. So ROLE is read after it, which gives each replica's offset.
 """
 
 import asyncio
@@ -18,12 +18,12 @@ from rota.service.settings import Settings
 from rota.store.link import Command, Link, as_dict
 
 Address = tuple[str, int]
+Record = dict[str, str]  # What a Sentinel knows of one server.
 
 _FRESH_S = 0.5
 _SENTINEL_S = 0.3  # A Sentinel that takes longer is not waited for, until it has answered again.
 _WAIT_MS = 250
 _CONFIRM_S = 1.5
-_UNFIT = {"s_down", "o_down", "disconnected"}
 
 
 class Topology(NamedTuple):
@@ -50,20 +50,37 @@ def is_durable(offset: int, role: list[Any], topology: Topology) -> bool:
     return bool(have_it) and topology.promotable <= have_it
 
 
-def _view(primary: list[bytes], record: list[bytes], replicas: list[list[bytes]]) -> Topology:
-    address = primary[0].decode(), int(primary[1])
-    others = {(r["ip"], int(r["port"])): r for r in map(as_dict, replicas)}
+def read_view(primary: Address, record: Record, replicas: Iterable[Record]) -> Topology:
+    """One Sentinel's. Its `record` is of the old primary until a failover that it leads is over."""
+    others = {_address(replica): replica for replica in replicas}
+    # It chooses by offsets that may be a second old, and may have chosen already.
+    choosing = "failover_in_progress" in _flags(record) and _address(record) == primary
     promotable = frozenset(
         where
         for where, replica in others.items()
-        if where != address
-        and _UNFIT.isdisjoint(replica["flags"].split(","))
-        and replica["slave-priority"] != "0"
-        # A deposed primary, or one yet to resynchronise, ranks below any replica that acknowledges.
-        and (replica["role-reported"], replica["master-link-status"]) == ("slave", "ok")
+        if where != primary and (choosing or _could_succeed(replica))
     )
     degraded = len(promotable) < max(len(others), 1)
-    return Topology(int(as_dict(record)["config-epoch"]), address, promotable, degraded)
+    return Topology(int(record["config-epoch"]), primary, promotable, degraded)
+
+
+def _could_succeed(replica: Record) -> bool:
+    """The flag "disconnected" rules out nothing: a promotion drops every Sentinel's connection."""
+    if "s_down" in _flags(replica) or replica["slave-priority"] == "0":
+        return False
+    if replica["role-reported"] == "master":
+        # Promoted by a Sentinel that has yet to tell. A deposed primary was never seen to follow.
+        return replica["master-port"] != "0"
+    # One yet to resynchronise ranks below any replica that acknowledges.
+    return replica["master-link-status"] == "ok"
+
+
+def _address(record: Record) -> Address:
+    return record["ip"], int(record["port"])
+
+
+def _flags(record: Record) -> list[str]:
+    return record["flags"].split(",")
 
 
 class Replicated:
@@ -154,8 +171,11 @@ class Replicated:
         name = self._settings.redis_service
         verbs = ("GET-MASTER-ADDR-BY-NAME", "MASTER", "REPLICAS")
         try:
-            view = _view(*await sentinel.execute(*(("SENTINEL", verb, name) for verb in verbs)))
+            where, record, replicas = await sentinel.execute(
+                *(("SENTINEL", verb, name) for verb in verbs)
+            )
         except (RotaError, redis.exceptions.ResponseError) as error:
             return str(error)
         self._prompt.add(sentinel)
-        return view
+        primary = where[0].decode(), int(where[1])
+        return read_view(primary, as_dict(record), map(as_dict, replicas))
