@@ -4,6 +4,7 @@ from planning import MINUTE, SITE, WHOLE, Bench, account, granting, reasons
 from rota.model.events import UsageChanged
 from rota.model.policy import Charge, Qos
 from rota.model.usage import Spent
+from rota.planner.estimate import Forecast
 
 
 def order_of_starts(bench, blocker, *jobs):
@@ -40,6 +41,21 @@ def test_age_overtakes_and_a_tier_outranks_both():
     plain, top = bench.submit(**WHOLE), bench.submit(qos="top", **WHOLE)
     vip = bench.submit(partition="vip", nice=900, **WHOLE)
     assert order_of_starts(bench, blocker, old, plain, top, vip) == [vip, old, top, plain]
+
+
+def test_a_forecast_breaks_ties_as_the_planner_does():
+    bench = Bench(SITE + "PriorityWeightAge=1 PriorityMaxAge=7-0")
+    blocker = bench.start(**WHOLE)
+    released, other = bench.submit(hold="JobHeldUser", **WHOLE), bench.submit(**WHOLE)
+    bench.wait(1)
+    bench.change(released, hold=None, released_at=bench.now)
+    bench.settle()
+    cluster, now = bench.cluster, bench.now
+    forecast = Forecast(
+        cluster.jobs[released], cluster, cluster.fleet, cluster.priorities(now), now
+    )
+    assert [slot.job for slot in forecast.slots] == [other]
+    assert order_of_starts(bench, blocker, released, other) == [other, released]
 
 
 def test_fair_share_goes_by_the_account_tree():

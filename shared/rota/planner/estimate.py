@@ -8,7 +8,7 @@ from rota.model.states import State
 from rota.planner.backfill import Leader, find_slot
 from rota.planner.fleet import Fleet, Free
 from rota.planner.placement import Placer
-from rota.planner.queues import Group
+from rota.planner.queues import Group, rank_of
 from rota.planner.timeline import Releases, Timeline
 
 
@@ -26,12 +26,13 @@ class Forecast:
             if allocation := active.status.allocation:
                 releases.add(active.id, free.book(allocation), cluster.latest_end(active))
         self.timeline = Timeline(free, releases, now)
+        rank = rank_of(job, cluster, priorities)
         self.slots = [
             slot
             for verdict in cluster.verdicts.values()
             for slot in verdict.slots
             if slot.start > now and (owner := cluster.jobs.get(slot.job))
-            if owner.status.state is State.PENDING and priorities.outranks(owner, job)
+            if owner.status.state is State.PENDING and rank_of(owner, cluster, priorities) < rank
         ]
         for slot in self.slots:
             self.timeline.hold(slot)

@@ -45,6 +45,22 @@ class Rank(Struct, frozen=True, order=True, gc=False):
     ticket: Ticket
 
 
+def _ticket(job: Job, cluster: Cluster, priorities: Priorities) -> Ticket:
+    status = job.status
+    return Ticket(
+        accrues_from(job, cluster) if priorities.ages else 0,
+        status.array_id or job.id,
+        status.tasks[0][0] if status.tasks else 0,
+        job.id,
+    )
+
+
+def rank_of(job: Job, cluster: Cluster, priorities: Priorities) -> Rank:
+    """In its highest tier, for those who keep no queues."""
+    precedence = priorities.precedence(job.spec, route(job.spec, cluster).partitions)
+    return Rank(precedence, -priorities.of(job), _ticket(job, cluster, priorities))
+
+
 class Outlook(NamedTuple):
     """How a group would fare if no job were running."""
 
@@ -165,14 +181,8 @@ class Queues:
         lane.ageless = self.priorities.ageless(lane.spec, (one.name for one in partitions))
 
     def _place_of(self, job: Job) -> Place:
-        spec, status, cluster = job.spec, job.status, self._cluster
-        ticket = Ticket(
-            accrues_from(job, cluster) if self.priorities.ages else 0,
-            status.array_id or job.id,
-            status.tasks[0][0] if status.tasks else 0,
-            job.id,
-        )
-        known = route(spec, cluster)
+        spec, ticket = job.spec, _ticket(job, self._cluster, self.priorities)
+        known = route(spec, self._cluster)
         where = spec.partitions, *map(_NAME, known.partitions)
         lane = where, spec.account, spec.owner.uid, spec.nice, spec.priority
         return Place(_shared(tuple(known.shapes)), _shared(lane), ticket)
