@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from rota.model.alerts import Finding
+from rota.model.alerts import Finding, Opinion
 from rota.service.process import now_ms
 from rota.service.settings import Settings
 from rota_watchdog.checks import Assessor
@@ -109,8 +109,9 @@ class Examiners:
             status, output = await _run("rota_watchdog.opinion", timeout=_OPINION_S)
             work_ms = int(1000 * (time.monotonic() - began))
             if status == 0 and output:
-                judged_seq, (job, due_at, work_ms, doubt_ms) = vitals.seq, map(int, output.split())
-                if sure_at := doubts.pending(job, vitals.last_start_at, doubt_ms, now_ms()):
+                judged_seq, opinion = vitals.seq, msgspec.json.decode(output, type=Opinion)
+                job, due_at, work_ms = opinion.job, opinion.due_at, opinion.work_ms
+                if sure_at := doubts.pending(job, vitals.last_start_at, opinion.doubt_ms, now_ms()):
                     job, due_at = 0, min(due_at or sure_at, sure_at)
                 finding = Finding("StartsStalled", f"job {job} fits free nodes, but nothing starts")
                 self._stuck = (finding, vitals.last_start_at) if job else None

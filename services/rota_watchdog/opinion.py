@@ -8,6 +8,9 @@ import os
 from contextlib import suppress
 from time import process_time
 
+import msgspec
+
+from rota.model.alerts import Opinion
 from rota.planner.plan import Budget, plan
 from rota.planner.state import PlannerState
 from rota.service.process import now_ms, run_service
@@ -21,9 +24,7 @@ _CONFIRM_S = 2
 
 
 async def consult(settings: Settings) -> None:
-    """Prints a job that could start and does not, or 0; when time alone may change that; the
-    milliseconds of CPU time that this took; and those for which the leader may yet be right,
-    since its priorities are older."""
+    """Prints an Opinion as JSON."""
     async with Store(settings) as store:
         mirror = Mirror(store, PlannerState)
         stuck, due_at = await _first_start(mirror), 0
@@ -33,9 +34,9 @@ async def consult(settings: Settings) -> None:
             stuck = None
         due_at = due_at or mirror.state.next_timer() or 0
     doubt_ms = 2 * max(mirror.state.queues.refresh_ms - 1000 * _CONFIRM_S, 0)
-    figures = stuck[0] if stuck else 0, due_at, 1000 * process_time(), doubt_ms
+    opinion = Opinion(stuck[0] if stuck else 0, due_at, int(1000 * process_time()), doubt_ms)
     with suppress(BrokenPipeError):  # The watchdog that asked has been killed.
-        os.write(1, b"%d %d %d %d" % figures)
+        os.write(1, msgspec.json.encode(opinion))
 
 
 async def _keeps_cycling(store: Store, seconds: float) -> bool:

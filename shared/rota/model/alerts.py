@@ -23,6 +23,15 @@ class Finding(Record, frozen=True):
         return self.name, self.subject
 
 
+class Opinion(Record, frozen=True):
+    """What planning from a fresh copy of the state shows."""
+
+    job: int  # One that could start and does not, or 0.
+    due_at: int  # When time alone may change that, or 0.
+    work_ms: int  # The CPU time that this took.
+    doubt_ms: int  # For how long the leader may yet be right, since its priorities are older.
+
+
 class Alert(Record, frozen=True):
     finding: Finding
     since: int
