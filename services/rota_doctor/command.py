@@ -56,7 +56,7 @@ def main(words: list[str]) -> int:
 def _examine(values: dict[str, str]) -> Iterator[Finding]:
     directory, etc = values.get("dir"), DEFAULT_FILE.parent
     if values.get("config", "").endswith(".conf"):  # As `rota up` and `rota init` take it.
-        yield configuration.site(Path(values["config"]))
+        yield from configuration.site(Path(values["config"]))
     elif named := values.get("config") or (not directory and os.environ.get("ROTA_CONFIG")):
         yield from _examine_files([Path(named)])
     elif directory or "ROTA_DIR" in os.environ:

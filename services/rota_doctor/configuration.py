@@ -2,6 +2,7 @@
 
 import ipaddress
 import pwd
+import shutil
 from collections.abc import Collection, Iterator
 from datetime import timedelta
 from pathlib import Path
@@ -27,7 +28,7 @@ def check(profile: Profile) -> Iterator[Finding]:
     except RotaError as error:
         yield fail(_TOPIC, error.message, f"raise it in {profile.name}")
     if profile.role == "submit":
-        yield site(Path(settings.site_file), settings.waive)
+        yield from site(Path(settings.site_file), settings.waive, is_here=True)
         yield from _trust(profile)
     if settings.web_cert:
         yield from _web_identity(settings)
@@ -49,12 +50,17 @@ def expiry(path: Path) -> Finding:
     return ok(_TOPIC, f"{path} is good for {left.days} more days")
 
 
-def site(path: Path, waive: Collection[str] = ()) -> Finding:
+def site(path: Path, waive: Collection[str] = (), is_here: bool = False) -> Iterator[Finding]:
+    """`is_here`: this is a control host of that site."""
     try:
-        nodes = load_site(path, waive)[0].nodes
+        loaded, _ = load_site(path, waive)
     except ValueError as error:
-        return fail(_TOPIC, str(error), "correct it, and run `scontrol reconfigure`")
-    return ok(_TOPIC, f"{path} describes {len(nodes)} node{'s' * (len(nodes) > 1)}")
+        yield fail(_TOPIC, str(error), "correct it, and run `scontrol reconfigure`")
+        return
+    nodes, mailer = len(loaded.nodes), loaded.mail_prog
+    yield ok(_TOPIC, f"{path} describes {nodes} node{'s' * (nodes > 1)}")
+    if is_here and mailer and not shutil.which(mailer):
+        yield warn(_TOPIC, f"MailProg {mailer} cannot be run here", "install it, or correct it")
 
 
 def _encryption(profile: Profile) -> Iterator[Finding]:

@@ -73,6 +73,10 @@ def test_each_fault_in_the_settings_is_named(cluster, altered):
     assert "none may act for root" in found
     for phrase in ("Redis is unreachable", "missing.conf", "open to every user", "no-such-user"):
         assert phrase in found
+    (mailing := cluster.cwd / "slurm.conf").write_text(
+        cluster.conf.read_text() + "MailProg=/no/mail"
+    )
+    assert "MailProg /no/mail cannot be run" in altered("submit-1", site_file=str(mailing))
     found = altered("tracker-1", nats_password="wrong", redis_password="wrong")
     assert "refuses the password of service:tracker" in found
     assert "fail the Redis primary" in found
