@@ -81,7 +81,7 @@ async def _pulse(context: Context) -> tuple[Pulse, totals.Backlog | None]:
         "last_cycle_age_s": max(now - current.cycle_at, 0) / 1000 if current.cycles else None,
         "last_cycle_s": current.cycle_us / 1e6,
         "mean_cycle_s": sum(counted.mean_s(totals.PHASES[name]) for name in ("sort", "plan")),
-        "max_cycle_s": counted.count(totals.LONGEST_CYCLE_US) / 1e6,
+        "max_cycle_s": max(counted.count(totals.LONGEST_CYCLE_US), current.cycle_us) / 1e6,
         "jobs_started_last": current.started,
         "commits_refused": current.refused,
         "slots": sum(len(verdict.slots) for verdict in cluster.verdicts.values()),
