@@ -6,12 +6,18 @@ Nothing is added to the machine's own network, and nothing can be reached from t
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import NamedTuple
+
+HAS_IPV6 = Path("/proc/net/if_inet6").exists()
 
 
 class Network(NamedTuple):
     name: str
     addresses: Mapping[str, str]  # By host, in one /24.
+
+    def ipv6(self, host: str) -> str:
+        return f"fd77::{self.addresses[host].rpartition('.')[2]}"
 
     def inside(self, host: str) -> tuple[str, ...]:
         """What to put before a command."""
@@ -30,6 +36,8 @@ class Network(NamedTuple):
                 peer = f"peer name eth0 netns {own}"
                 _ip(f"{switch} link add name {host} up master br0 type veth {peer}")
                 _ip(f"-n {own} address add {address}/24 dev eth0")
+                if HAS_IPV6:
+                    _ip(f"-n {own} address add {self.ipv6(host)}/64 dev eth0 nodad")
                 _ip(f"-n {own} link set dev eth0 up")
                 _ip(f"-n {own} link set dev lo up")
             yield

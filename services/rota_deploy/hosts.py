@@ -91,7 +91,7 @@ def of_control_host(plan: Plan, host: str, site: str, credentials: Credentials) 
     web = credentials.web or identity
     listen = plan.settings.web_listen
     if listen == Settings().web_listen:
-        listen = str(plan.nats[host].listening._replace(port=WEB_PORT))
+        listen = str(plan.nats[host].listening("*")._replace(port=WEB_PORT))
     texts = {
         "slurm.conf": site,
         "nats.conf": servers.nats_conf(plan, host),
@@ -151,7 +151,7 @@ def _service(plan: Plan, role: str, **own: object) -> str:
 
 def _monitor(plan: Plan, role: str) -> str:
     """The site's own setting chooses only the interface."""
-    interface = (plan.settings.monitor_listen or "0.0.0.0:0").rpartition(":")[0]
+    interface = (plan.settings.monitor_listen or "*:0").rpartition(":")[0]
     return f"{interface}:{_MONITORS[role]}"
 
 

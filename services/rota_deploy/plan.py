@@ -26,10 +26,9 @@ class Address(NamedTuple):
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
-    @property
-    def listening(self) -> "Address":
+    def listening(self, anywhere: str) -> "Address":
         """A name stands for every interface, as a host's own name often resolves to loopback."""
-        return self if is_ip(self.host) else self._replace(host="0.0.0.0")
+        return self if is_ip(self.host) else self._replace(host=anywhere)
 
 
 class Tls(NamedTuple):

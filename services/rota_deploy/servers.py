@@ -6,6 +6,7 @@ from rota_deploy.plan import REDIS, ROUTE, Address, Plan, is_ip
 
 _DOWN_AFTER_MS = 1000
 _HANDSHAKE_S = 5
+_NATS_ANYWHERE = "0.0.0.0"  # To NATS, this includes IPv6.
 
 
 def redis_conf(plan: Plan, name: str) -> str:
@@ -84,7 +85,7 @@ def nats_conf(plan: Plan, name: str) -> str:
         tls = {"tls": {**files, "key_file": plan.tls.key, "timeout": _HANDSHAKE_S}}
     conf: dict[str, object] = {
         "server_name": name,
-        "listen": str(plan.nats[name].listening),
+        "listen": str(plan.nats[name].listening(_NATS_ANYWHERE)),
         # A frozen client keeps its share of its queue group's requests until it is dropped.
         "ping_interval": "1s",
         "ping_max": 2,
@@ -94,7 +95,9 @@ def nats_conf(plan: Plan, name: str) -> str:
         password = plan.secret(ROUTE)
         conf["cluster"] = {
             "name": "rota",
-            "listen": str(plan.routes[name].listening),
+            "listen": str(plan.routes[name].listening(_NATS_ANYWHERE)),
+            # Else peers learn its bare address, which no certificate has, and dial it for ever.
+            "advertise": str(plan.routes[name]),
             "no_advertise": True,  # Clients know every server, and by a name that they can verify.
             "authorization": {"user": ROUTE, "password": password, "timeout": _HANDSHAKE_S},
             "routes": [

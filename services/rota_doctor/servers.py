@@ -13,7 +13,7 @@ from nats.aio.client import Client
 
 from rota.bus import permissions, subjects
 from rota.errors import RotaError
-from rota.service.settings import Settings, trust
+from rota.service.settings import Settings, endpoint, trust
 from rota.store.connection import Store
 from rota.store.link import Link, as_dict
 from rota_accounting.database import Database
@@ -163,10 +163,10 @@ def _redis_failure(server: str, error: Exception) -> Finding:
 
 
 async def _web(address: str) -> AsyncIterator[Finding]:
-    host, _, port = address.rpartition(":")
+    host, port = endpoint(address)
     try:
         async with asyncio.timeout(_PATIENCE_S):
-            _, writer = await asyncio.open_connection(host.strip("[]"), int(port))
+            _, writer = await asyncio.open_connection(host or "localhost", port)
     except (OSError, OverflowError, UnicodeError):
         yield fail("web", f"nothing listens on {address}", "start rota-web, and see its log")
     else:

@@ -13,7 +13,7 @@ from rota.bus import subjects
 from rota.bus.connection import Bus
 from rota.errors import RotaError
 from rota.service.process import together
-from rota.service.settings import Settings
+from rota.service.settings import Settings, endpoint
 from rota_web import dashboard, metrics, rest
 from rota_web.backend import BACKEND, Backend
 
@@ -56,13 +56,14 @@ def _not_malformed(record: logging.LogRecord) -> bool:
 
 
 async def _listen(runner: web.AppRunner, settings: Settings) -> None:
-    host, _, port = settings.web_listen.rpartition(":")
+    host, port = endpoint(settings.web_listen)
     tls = _tls(settings) if settings.web_cert or settings.web_key else None
     try:
-        await web.TCPSite(runner, host.strip("[]"), int(port), ssl_context=tls).start()
+        await web.TCPSite(runner, host, port, ssl_context=tls).start()
     except (OSError, OverflowError, UnicodeError) as error:
         raise RotaError("invalid", f"cannot listen on {settings.web_listen}: {error}") from None
-    log.info("listening on %s://%s:%d", "https" if tls else "http", host, runner.addresses[0][1])
+    scheme = "https" if tls else "http"
+    log.info("listening on %s://%s:%d", scheme, host or "*", runner.addresses[0][1])
     if not (tls or all(ipaddress.ip_address(bound[0]).is_loopback for bound in runner.addresses)):
         log.warning("tokens cross the network unencrypted: set web_cert, or put a proxy in front")
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from harness import clean_environment, until
-from network import Network
+from network import HAS_IPV6, Network
 from rota_agent.keeper import cgroups
 
 ROOT = Path(__file__).parents[2]
@@ -76,6 +76,8 @@ class Machines:
 
     def _furnish(self):
         names = {"localhost": "127.0.0.1"} | self.addresses
+        if HAS_IPV6:  # Every other host is known by that alone.
+            names |= {host: self._network.ipv6(host) for host in list(self.addresses)[1::2]}
         (log := self.shared / "log").mkdir()
         files = {
             "hosts": "".join(f"{address} {host}\n" for host, address in names.items()),

@@ -152,7 +152,8 @@ def test_servers_speak_only_tls_and_every_process_is_monitored(site):
     assert json.loads(greeting.removeprefix("INFO"))["tls_required"]
     route = site.run("n1", "openssl s_client -brief -CAfile /etc/rota/ca.pem -connect ctl2:6222")
     assert "Verification: OK" in route.stderr
-    for where in (*(f"ctl1:{port}" for port in range(9651, 9657)), "n1:9656"):
+    assert "certificate is valid for" not in site.logs()  # NATS dials no peer by bare address.
+    for where in (*(f"ctl1:{port}" for port in range(9651, 9657)), "ctl2:9651", "n1:9656"):
         assert site.out("login", f"{curl} http://{where}/healthz") == "ok"
 
 

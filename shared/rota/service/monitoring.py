@@ -14,6 +14,8 @@ from http import HTTPStatus
 from importlib import import_module
 from typing import NamedTuple
 
+from rota.service.settings import endpoint
+
 log = logging.getLogger(__name__)
 
 TEXT = "text/plain; charset=utf-8"
@@ -80,20 +82,18 @@ class Monitor:
 
     async def run(self, address: str) -> None:
         """A port that is taken is no reason to stop scheduling: it is tried until it is free."""
-        host, _, port = address.rpartition(":")
+        host, port = endpoint(address)
         refused = False
         while True:
             try:
-                server = await asyncio.start_server(
-                    self._attend, host.strip("[]"), int(port), limit=_HEAD_BYTES
-                )
+                server = await asyncio.start_server(self._attend, host, port, limit=_HEAD_BYTES)
             except (OSError, OverflowError, UnicodeError) as error:
                 if not refused:
                     log.error("cannot serve monitor_listen %s: %s", address, error)
                 refused = True
                 await asyncio.sleep(_REBIND_S)
                 continue
-            log.info("monitoring on %s:%d", host, server.sockets[0].getsockname()[1])
+            log.info("monitoring on %s:%d", host or "*", server.sockets[0].getsockname()[1])
             with contextlib.closing(server):
                 await asyncio.Event().wait()
 

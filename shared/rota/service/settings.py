@@ -26,8 +26,8 @@ _FORMS = {  # Said in place of a pattern.
     "redis_sentinels": "HOST:PORT for each",
     "alertmanager_urls": "http://HOST:PORT or https://HOST:PORT for each",
     "alert_labels": "NAME=VALUE for each",
-    "monitor_listen": "HOST:PORT",
-    "web_listen": "HOST:PORT",
+    "monitor_listen": "HOST:PORT or *:PORT",
+    "web_listen": "HOST:PORT or *:PORT",
     "publishers": "NAME = [USER, ...] for each, with letters, digits, - and _ in a name",
 }
 
@@ -39,6 +39,7 @@ NatsUrl = Annotated[
     str, msgspec.Meta(pattern=rf"\A((nats|tls|wss?)://)?(\S+@)?{_HOST}(:\d{{1,5}})?(/\S*)?\Z")
 ]
 HostPort = Annotated[str, msgspec.Meta(pattern=rf"\A{_HOST}:\d{{1,5}}\Z")]
+Listen = Annotated[str, msgspec.Meta(pattern=rf"\A(\*|{_HOST}):\d{{1,5}}\Z")]
 Name = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9_-]{1,64}\Z")]
 Label = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*=.+\Z")]
 
@@ -59,7 +60,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     tls_ca: str = ""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["text", "json"] = "text"
-    monitor_listen: HostPort | None = None
+    monitor_listen: Listen | None = None
 
     # submit
     site_file: str = "/etc/rota/slurm.conf"
@@ -108,7 +109,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     history_days: Annotated[float, msgspec.Meta(gt=0, le=100_000)] | None = None
 
     # web
-    web_listen: HostPort = "127.0.0.1:6820"
+    web_listen: Listen = "127.0.0.1:6820"
     web_cert: str = ""
     web_key: str = ""
 
@@ -166,6 +167,12 @@ def _unknown(name: str, value: object, known: list[str]) -> str:
         return f"remove the heading [{name}]: settings are not grouped in tables"
     close = difflib.get_close_matches(name.lower(), known, n=1)
     return f"unknown setting {name}" + (f"; did you mean {close[0]}?" if close else "")
+
+
+def endpoint(listen: str) -> tuple[str | None, int]:
+    """As asyncio takes it: None is every interface, in both IPv4 and IPv6."""
+    host, _, port = listen.rpartition(":")
+    return None if host == "*" else host.strip("[]"), int(port)
 
 
 def check_stall(settings: Settings) -> None:
