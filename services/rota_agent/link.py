@@ -59,13 +59,19 @@ class KeeperLink:
 
     async def run(self) -> None:
         """Returns only for an earlier release's keeper, once that is gone."""
+        locked_out_s = 0.0
         while True:
             try:
                 with socket.socket(socket.AF_UNIX) as connection:
                     connection.setblocking(False)
                     if not self._connect(connection):
                         return
+                    locked_out_s = 0
                     await self._listen(connection)
+            except ConnectionRefusedError:  # Its spare holds the lock, but not the socket.
+                locked_out_s += _RETRY_S
+                if locked_out_s >= SILENCE_S:
+                    self.fault = "the keeper is dead, and a child of it still holds its lock"
             except (ConnectionError, BlockingIOError):
                 pass
             except OSError as error:

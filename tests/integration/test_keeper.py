@@ -13,11 +13,13 @@ import sys
 import tempfile
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
 
+from rota_agent import link
 from rota_agent.keeper import journal, processes, protocol, spares, vfork
 from rota_agent.keeper.protocol import Launch, Stop, Update
 from rota_agent.link import KeeperLink
@@ -45,11 +47,15 @@ def pid_in(path):
     return int(until(lambda: lines(path))[0])
 
 
-def alive(pid):
+def status(pid):
     try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        return psutil.Process(pid).status()
     except psutil.NoSuchProcess:
-        return False
+        return None
+
+
+def alive(pid):
+    return status(pid) not in (None, psutil.STATUS_ZOMBIE)
 
 
 class Keeper:
@@ -87,6 +93,10 @@ class Keeper:
     def pid(self):
         return self.spool.keepers()[0].pid
 
+    @property
+    def fault(self):
+        return self._link.fault
+
     def burst(self):
         quiet = dict.fromkeys(("stdout", "stderr"), b"/dev/null")
         for key in [self.start("true", **quiet) for _ in range(spares.BURST)]:
@@ -94,13 +104,13 @@ class Keeper:
 
     def helpers(self):
         """Its two lenders and their spares, once they all wait."""
+        keeper = self.pid
 
         def complete():
             self.burst()
-            own = [one for one in psutil.Process(self.pid).children() if alive(one.pid)]
-            own = [one.pid for one in own if processes.session(one.pid) == self.pid]
-            waiting = all(psutil.Process(pid).status() != psutil.STATUS_RUNNING for pid in own)
-            return len(own) == 4 and waiting and own
+            own = [pid for pid in processes.children(keeper) if processes.session(pid) == keeper]
+            asleep = (psutil.STATUS_SLEEPING, psutil.STATUS_DISK_SLEEP)
+            return len(own) == 4 and all(status(pid) in asleep for pid in own) and own
 
         return until(complete)
 
@@ -274,6 +284,64 @@ def test_a_job_starts_in_a_process_that_was_waiting(keeper):
     assert (pid in waiting, parent) == (True, keeper.pid)
 
 
+@needs_spares
+def test_a_spare_gives_a_job_what_a_fork_does(keeper, open_directory):
+    body = (
+        "exec 2>&1; cat /proc/self/limits; ls /proc/self/fd; env | grep -v ^SLURM_TASK_PID=; "
+        'echo "$@"; exec grep -E "^(Umask|[UG]id|Groups|Sig[BIC]|Cap|Cpus)" /proc/self/status'
+    )
+    usual = {
+        "uid": os.geteuid() or pwd.getpwnam("nobody").pw_uid,
+        "login": True,
+        "umask": 0o027,
+        "rlimits": ((resource.RLIMIT_NOFILE, 64), (resource.RLIMIT_STACK, 1 << 20)),
+        "workdir": b"/no/such\xff",
+        "arguments": (b"\xfe", b""),
+        "variables": {b"TMPDIR": b"/dev/null/x", b"V": b"\xff\n"},
+    }
+    flaws = ({}, {"shebang": "#!/no/such"}, {"arguments": (b"\0",)})
+
+    def launch(flaw):
+        end = keeper.end(key := keeper.start(body, **usual | flaw))
+        top = journal.read(keeper.spool.journal_path(key)).top
+        return top.pid, (keeper.outcome(key), end.detail, Path("out").read_bytes())
+
+    def in_spare(flaw):
+        waiting, (pid, result) = keeper.helpers(), launch(flaw)
+        return pid in waiting and result
+
+    forked = [launch(flaw)[1] for flaw in flaws]
+    assert [until(partial(in_spare, flaw)) for flaw in flaws] == forked
+
+
+@needs_spares
+def test_a_spare_that_cannot_take_its_launch_refuses_it(keeper):
+    def through_spare():
+        for pid in keeper.helpers():  # With no room for the journal's descriptor.
+            resource.prlimit(pid, resource.RLIMIT_NOFILE, (0, 0))
+        key = keeper.start("true")
+        outcome = keeper.outcome(key)
+        return not journal.read(keeper.spool.journal_path(key)).top and outcome
+
+    assert until(through_spare)[0] == "refused"
+
+
+@needs_spares
+def test_a_frozen_spare_that_keeps_the_next_keeper_out_is_a_fault(keeper, monkeypatch):
+    waiting, pid = keeper.helpers(), keeper.pid
+    monkeypatch.setattr(link, "SILENCE_S", 0.2)
+    try:
+        for helper in waiting:
+            processes.send(helper, signal.SIGSTOP)
+        os.kill(pid, signal.SIGKILL)
+        assert "lock" in until(lambda: keeper.fault, timeout=10)
+    finally:
+        for helper in waiting:
+            processes.send(helper, signal.SIGCONT)
+    until(lambda: not keeper.fault)
+    assert keeper.run("true") == ("exited", 0, 0)
+
+
 @needs_root
 def test_a_job_gets_nothing_of_those_before_it(keeper, open_directory):
     """Their launches were prepared in the same memory, and some of them failed halfway."""
@@ -434,9 +502,9 @@ def test_jobs_outlive_the_agent_and_the_keeper_outlives_only_them(keeper):
 def test_running_jobs_cost_no_descriptors(keeper):
     process = psutil.Process(keeper.pid)
     before = process.num_fds()
-    for _ in range(20):
+    for _ in range(count := spares.BURST - 1):
         keeper.start("echo >>up; exec sleep 600")
-    until(lambda: len(lines("up")) == 20 and process.num_fds() == before)
+    until(lambda: len(lines("up")) == count and process.num_fds() == before)
 
 
 def test_a_shortage_of_descriptors_delays_a_launch(keeper):

@@ -64,7 +64,7 @@ def prepare(
         os.dup2(journal_fd, _JOURNAL_FD, inheritable=False)
         leave_keeper(_JOURNAL_FD + 1)
     except BaseException:
-        _exit(0)
+        give_up()
     try:
         return _prepare(launch, look_up(launch))
     except BaseException as error:
@@ -87,10 +87,11 @@ def _fail(error: BaseException) -> NoReturn:
         os.write(_JOURNAL_FD, journal.failed(detail))
         _complain(detail)
     finally:
-        _exit(error.exit_code if isinstance(error, LaunchError) else 0)
+        give_up(error.exit_code if isinstance(error, LaunchError) else 0)
 
 
-def _exit(exit_code: int) -> NoReturn:
+def give_up(exit_code: int = 0) -> NoReturn:
+    """Never looks like success. With nothing in the journal, the job waits again."""
     if not exit_code:
         os.kill(os.getpid(), LAUNCH_FAILED)
     os._exit(exit_code or 1)

@@ -152,10 +152,10 @@ def _lend(channel_fd: int, lock_fd: int) -> NoReturn:
             try:
                 channel.send(os.getpid().to_bytes(_INT_BYTES))
                 size, (rights,), *_ = channel.recvmsg_into([buffer], socket.CMSG_SPACE(_INT_BYTES))
-            except (OSError, ValueError):  # The keeper has hung up.
-                os._exit(0)
-            (launch,) = protocol.take_messages(buffer[:size])
-            assert isinstance(launch, Launch)
+                (launch,) = protocol.take_messages(buffer[:size])
+                assert isinstance(launch, Launch)
+            except BaseException:  # The keeper has hung up, or else takes this for a job's end.
+                child.give_up()
             return child.prepare(launch, int.from_bytes(rights[2], sys.byteorder), recent.look_up)
 
         spares = vfork.Vfork(be_spare, child.execute)
