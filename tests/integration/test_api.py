@@ -12,6 +12,7 @@ import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import jsonschema
@@ -299,6 +300,22 @@ def test_a_batchs_key_names_the_whole_of_it(cluster, over_nats):
 
     over_nats(scenario)
     assert len(cluster.unfinished()) == 3
+
+
+def test_a_repeat_gets_its_ids_from_a_full_store(cluster, over_nats):
+    async def scenario(portal, _):
+        ask = partial(portal.ask, "submit_batch", jobs=[HELD, HELD])
+        marks = [{"idempotency_key": "before it filled"}, {"request_id": "before it filled"}]
+        first = [await ask(**mark) for mark in marks]
+        cluster.redis().config_set("maxmemory", 1)
+        assert [await ask(**mark) for mark in marks] == first
+        assert (await ask(jobs=[HELD], **marks[0]))["code"] == "key_reused"
+        assert (await ask(idempotency_key="after it filled"))["code"] == "full"
+
+    try:
+        over_nats(scenario)
+    finally:
+        cluster.redis().config_set("maxmemory", 0)
 
 
 def test_bad_requests_and_a_flood_are_all_answered(over_nats):

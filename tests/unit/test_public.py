@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import inspect
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -13,11 +14,17 @@ from hypothesis import strategies as st
 
 import rota
 from rota.api import schemas
-from rota.api.v1 import JobRequest
+from rota.api.v1 import JobRequest, LocalBatch, Origin
+from rota.bus.connection import Bus
 from rota.errors import RotaError
 from rota.model.job import Owner
+from rota.service.settings import Settings
+from rota.store.connection import Store
 from rota_cli.sbatch import OPTIONS
 from rota_submit.bulk import MOST_WAITING, Bulk
+from rota_submit.context import Context
+from rota_submit.identity import Caller, Standing
+from rota_submit.public import verbs
 from rota_submit.public.translation import Translator, spelled
 from rota_submit.throttle import Throttle
 from rota_submit.users import User
@@ -135,3 +142,19 @@ def test_a_wave_of_batches_is_refused_while_single_jobs_pass():
             return caught.value.retryable
 
     assert asyncio.run(scenario())
+
+
+def test_a_local_batch_waits_for_its_turn_no_longer_than_a_publishers(monkeypatch):
+    """Its client asks again meanwhile, so the copies would pile up, and act long afterwards."""
+    monkeypatch.setattr(verbs, "_DEADLINE_S", 0.05)
+    batch = LocalBatch(jobs=100 * [JobRequest()], origin=Origin("h", b"/", b"", 0, {}))
+    caller = Caller(os.getuid(), os.getgid(), "h", Standing.USER, "r")
+
+    async def scenario():
+        settings = Settings()
+        context = Context(settings, Store(settings), Bus(settings, "submit"))
+        async with context.bulk.turn(100), context.bulk.turn(100), asyncio.timeout(10):
+            with pytest.raises(RotaError, match="did not finish in time"):
+                await verbs.answer_person("submit_batch", context, caller, batch)
+
+    asyncio.run(scenario())

@@ -100,10 +100,14 @@ async def _claim(
         for job in batch.jobs
     ]
     body = msgspec.json.encode(written, order="sorted")
+    key = jobs.key(name, body, _KEY_S)
     try:
-        is_ours = await jobs.claim(context.store, jobs.key(name, body, _KEY_S))
+        is_ours = await jobs.claim(context.store, key)
     except RotaError as error:
-        raise intake.if_full(error) from None
+        # A full store takes no new key, but a repeat must still get its ids.
+        if error.retryable or (earlier := (await jobs.submitted(context.store, [key]))[0]) is None:
+            raise intake.if_full(error) from None
+        is_ours = earlier != "key_reused"
     if not is_ours:
         raise RotaError("key_reused", "this idempotency key was used for another batch")
 

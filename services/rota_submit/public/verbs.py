@@ -1,9 +1,10 @@
 """The table of public verbs, and what happens around every request."""
 
 import asyncio
+import contextlib
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import msgspec
@@ -40,14 +41,22 @@ async def answer_publisher(verb: str, context: Context, sender: str, data: bytes
     if not isinstance(body, v1.Submit | v1.SubmitBatch):  # Which count against their jobs' users.
         context.throttle.admit(sender, time.monotonic())
     with logs.about(publisher=name, request=getattr(body, "request_id", None) or request):
-        try:
-            async with asyncio.timeout(_DEADLINE_S + getattr(body, "wait_s", 0)):
-                await context.catch_up()
-                return await HANDLERS[verb](context, patron, body)
-        except TimeoutError:
-            raise RotaError("unavailable", "the submit service did not finish in time") from None
+        async with _in_time(body):
+            await context.catch_up()
+            return await HANDLERS[verb](context, patron, body)
 
 
 async def answer_person(verb: str, context: Context, caller: Caller, body: v1.Request) -> object:
-    user = await context.users.find(caller.uid, caller.gid)
-    return await HANDLERS[verb](context, Person(context, caller, user), body)
+    async with _in_time(body):
+        user = await context.users.find(caller.uid, caller.gid)
+        return await HANDLERS[verb](context, Person(context, caller, user), body)
+
+
+@contextlib.asynccontextmanager
+async def _in_time(body: v1.Request) -> AsyncIterator[None]:
+    """Soon after this its client asks again, and nobody waits for this copy."""
+    try:
+        async with asyncio.timeout(_DEADLINE_S + getattr(body, "wait_s", 0)):
+            yield
+    except TimeoutError:
+        raise RotaError("unavailable", "the submit service did not finish in time") from None
