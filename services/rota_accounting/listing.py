@@ -1,8 +1,9 @@
 """One page of history, in the order of job numbers and array indices."""
 
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import compress
+from itertools import accumulate, compress
 from typing import Any
 
 import msgspec
@@ -23,6 +24,7 @@ Columns = dict[str, Sequence[Any]]
 
 PAGE_VALUES = 20_000  # Rows times fields: about as many as fill a page.
 PAGE_ROWS = 2000
+_ROOM_BYTES = limits.MESSAGE_BYTES - 4 * limits.KIB  # For the rows, without commas or frame.
 _ORDER = [jobs.c[name] for name in LISTING]
 _IDS = limits.JOB_ID + 1
 # What the parts of a query that SQL does not settle have to see.
@@ -57,14 +59,27 @@ def page(connection: sa.Connection, query: HistoryQuery, now: int) -> Page[msgsp
         tests.append(_narrow_tasks(selection, found))
 
     rows: list[msgspec.Raw] = []
-    size = 0
+    size, last = 0, ()
     viewed = zip(keys, views.rows(names, found), strict=True)
     for key, view in compress(viewed, map(all, zip(*tests, strict=True))):
-        rows.append(row := msgspec.Raw(msgspec.json.encode(view)))
-        size += len(row)
+        if len(row := msgspec.json.encode(view)) > _ROOM_BYTES:
+            row = _abridged(view)
+        if rows and size + len(row) > _ROOM_BYTES:
+            return {"rows": rows, "next": _token(last)}
+        rows.append(msgspec.Raw(row))
+        size, last = size + len(row), key
         if size >= limits.PAGE_BYTES:
             return {"rows": rows, "next": _token(key)}
     return {"rows": rows, "next": _token(keys[-1]) if count == most else None}
+
+
+def _abridged(view: dict[str, Any]) -> bytes:
+    """A run with more steps than fit a message must not end every listing that comes to it."""
+    if not (own := view.get("steps")):
+        return msgspec.json.encode(view)
+    room = _ROOM_BYTES - len(msgspec.json.encode(view | {"steps": [views.rest(own)]}))
+    shown = bisect(list(accumulate(len(msgspec.json.encode(step)) + 1 for step in own)), room)
+    return msgspec.json.encode(view | {"steps": [*own[:shown], views.rest(own[shown:])]})
 
 
 def _conditions(

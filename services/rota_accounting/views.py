@@ -105,3 +105,21 @@ def step(stored: Mapping[str, Any], now: int) -> HistoryStep:
         "system_ms": stored["system_ms"],
         "max_rss_kib": stored["max_rss_kib"],
     }
+
+
+def rest(steps: Sequence[HistoryStep]) -> HistoryStep:
+    """One line for many: the worst of them, with the time and the use of all."""
+    start = min(one["start_time"] for one in steps)
+    ends = [one["end_time"] or 0 for one in steps]
+    return {
+        **max(steps, key=lambda one: (one["exit_signal"], one["exit_code"])),
+        "id": "rest",
+        "name": f"{len(steps)} more steps",
+        "nodelist": "",
+        "start_time": start,
+        "end_time": max(ends) if all(ends) else None,
+        "elapsed": max(one["start_time"] + one["elapsed"] for one in steps) - start,
+        "user_ms": sum(one["user_ms"] for one in steps),
+        "system_ms": sum(one["system_ms"] for one in steps),
+        "max_rss_kib": max(one["max_rss_kib"] or 0 for one in steps) or None,
+    }

@@ -18,7 +18,7 @@ from histories import NOW, SPEC, History, ended, entries, pending, running
 from rota import limits
 from rota.errors import RotaError
 from rota.model.events import SiteChanged
-from rota.model.job import Stop
+from rota.model.job import Step, Stop, Usage
 from rota.model.site import Site
 from rota.model.states import State
 from rota_accounting import migrations, schema, writes
@@ -213,6 +213,25 @@ def test_long_listings_are_paged(history):
     assert [row["id"] for row in history.rows()] == list(range(1, 1801))
     odd = history.rows(jobs=[{"id": job} for job in range(1, 80_000, 2)])
     assert [row["id"] for row in odd] == list(range(1, 1801, 2))
+
+
+def test_no_number_of_steps_makes_a_page_too_large(history):
+    def stepped(job, count):
+        usage, name = Usage(3, 1, 100), "x" * 1000
+        steps = [
+            Step(str(n), State.FAILED, n + 1, n + 2, n % 7, 0, usage, name) for n in range(count)
+        ]
+        return running(job, steps=tuple(steps))
+
+    counts = {1: 380, 2: 700, 3: 2000, 4: 1}
+    history.log(*map(pending, counts), *(stepped(*each) for each in counts.items()))
+    for page in history.pages({"since": 0, "steps": True}):
+        assert len(msgspec.json.encode({"result": page})) <= limits.MESSAGE_BYTES
+    steps = {row["id"]: row["steps"] for row in history.rows()}
+    *shown, rest = steps.pop(3)
+    assert {job: len(own) for job, own in steps.items()} == {1: 380, 2: 700, 4: 1}
+    assert (rest["id"], rest["name"]) == ("rest", f"{2000 - len(shown)} more steps")
+    assert (rest["exit_code"], sum(step["user_ms"] for step in (*shown, rest))) == (6, 6000)
 
 
 @pytest.mark.parametrize(
