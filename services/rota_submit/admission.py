@@ -1,6 +1,5 @@
 """Whether the site will have a job. Each refusal begins with Slurm's words for it."""
 
-from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -69,7 +68,7 @@ def admit(spec: Spec, user: User, admin: bool, cluster: Catalog) -> Spec:
     spec, now = replace(spec, account=account, qos=qos), now_ms()
     if blocker := reservation_blocker(spec, cluster, now):
         raise RotaError("invalid", f"{PHRASES[blocker.reason]}: {blocker.detail}")
-    _check_request(spec.request, cluster.fleet)
+    cluster.once(spec.request, _check_request, spec.request, cluster.fleet)
     shape = spec.request, spec.time_limit, qos, spec.reservation
     closed, unfit = {}, {}
     for name, bar in zip(spec.partitions, bars, strict=True):
@@ -139,7 +138,7 @@ def _unfit(spec: Spec, name: str, cluster: Catalog) -> _Refusal | None:
     if over and cluster.site.enforce_part_limits != "NO":
         return _Refusal("invalid", f"{PHRASES[over.reason]}: {over.detail}")
     shape = Spec("", _ANYONE, (), spec.request, b"", (), reservation=spec.reservation)
-    some, whole = _fits(shape, partition.name, cluster.fleet)
+    some, whole = cluster.once((shape, name), _fits, shape, name, cluster.fleet)
     too_wide = over and over.reason != "PartitionTimeLimit" and not spec.request.nodelist
     if whole or (some and too_wide):
         return None
@@ -164,7 +163,6 @@ def _shortage(request: Request, partition: Partition, fleet: Fleet) -> str:
     return ""
 
 
-@lru_cache(maxsize=2048)
 def _fits(shape: Spec, partition: str, fleet: Fleet) -> tuple[bool, bool]:
     """On idle nodes: whether one could take its part of the job, and whether all of it fits."""
     placer = Placer(shape, fleet.site.partitions[partition], fleet)
@@ -174,7 +172,6 @@ def _fits(shape: Spec, partition: str, fleet: Fleet) -> tuple[bool, bool]:
     return bool(capable.any() and could_grow), placer.place(fleet.idle, capable) is not None
 
 
-@lru_cache(maxsize=2048)
 def _check_request(request: Request, fleet: Fleet) -> None:
     site, wanted = fleet.site, demand(request)
     with invalid(BAD_NODE):

@@ -1,12 +1,15 @@
 """From options to a place on the nodes, or to a refusal."""
 
+import gc
+import weakref
+
 import msgspec
 import pytest
 
 from harness import SMALL_SITE
 from rota.bus.messages import Call
 from rota.errors import RotaError
-from rota.model.events import JobChanged, SiteChanged
+from rota.model.events import JobChanged, PolicyChanged, SiteChanged
 from rota.model.job import Owner, Status
 from rota.model.reasons import waiting_reason
 from rota.model.states import State
@@ -136,3 +139,11 @@ def test_whom_a_host_may_speak_for(catalog, host, uid, standing):
 def test_overcommitted_tasks_are_spread_evenly(catalog):
     spec = spec_of(catalog, {"min_nodes": 2, "tasks": 20, "overcommit": True})
     assert [share.tasks for share in place(catalog, spec).shares] == [10, 10]
+
+
+def test_nothing_keeps_the_fleet_of_an_earlier_policy(catalog):
+    spec_of(catalog, {})
+    fleet = weakref.ref(catalog.fleet)
+    catalog.apply(PolicyChanged(1, (), ()))
+    gc.collect()
+    assert fleet() is None
