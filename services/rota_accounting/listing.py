@@ -16,7 +16,7 @@ from rota.errors import RotaError
 from rota.model import tasks
 from rota.syntax import hostlist
 from rota.syntax.array import parse_indices
-from rota_accounting import views
+from rota_accounting import bulk, views
 from rota_accounting.schema import LISTING, RUN, SEVERAL, generations, jobs, steps
 from rota_accounting.selection import Condition, Selection, among
 
@@ -24,6 +24,7 @@ Columns = dict[str, Sequence[Any]]
 
 PAGE_VALUES = 20_000  # Rows times fields: about as many as fill a page.
 PAGE_ROWS = 2000
+PAGE_STEPS = 2000  # About as many as fill a page.
 _ROOM_BYTES = limits.MESSAGE_BYTES - 4 * limits.KIB  # For the rows, without commas or frame.
 _ORDER = [jobs.c[name] for name in LISTING]
 _IDS = limits.JOB_ID + 1
@@ -48,6 +49,9 @@ def page(connection: sa.Connection, query: HistoryQuery, now: int) -> Page[msgsp
     select = sa.select(*(column for column in jobs.c if column.name in needed))
     select = select.where(*_conditions(connection, query, selection, clusters))
     found = _fetch(connection, select.order_by(*_ORDER).limit(most))
+
+    if query.get("steps") and (enough := _rows_to_fill(connection, found)) < len(found["id"]):
+        found, most = {name: column[:enough] for name, column in found.items()}, enough
 
     count = len(found["id"])
     keys = list(zip(*(found[name] for name in LISTING), strict=True))
@@ -158,6 +162,13 @@ def _narrow_tasks(selection: Selection, found: Columns) -> list[bool]:
             positions[row] = mask.bit_length() - 1 if mask.bit_count() == 1 else SEVERAL
     found["tasks"], found["position"] = texts, positions
     return kept
+
+
+def _rows_to_fill(connection: sa.Connection, found: Columns) -> int:
+    """Or every page would read the steps of all the rows that are left for the next."""
+    select = "SELECT id, count(*) FROM steps WHERE id IN (SELECT value FROM {given}) GROUP BY id"
+    counts = dict(bulk.ask(connection, select, found["id"]))
+    return bisect(list(accumulate(counts.pop(job, 0) for job in found["id"])), PAGE_STEPS) + 1
 
 
 def _steps(connection: sa.Connection, found: Columns, now: int) -> list[Sequence[HistoryStep]]:

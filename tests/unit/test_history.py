@@ -21,7 +21,7 @@ from rota.model.events import SiteChanged
 from rota.model.job import Step, Stop, Usage
 from rota.model.site import Site
 from rota.model.states import State
-from rota_accounting import migrations, schema, writes
+from rota_accounting import listing, migrations, schema, writes
 from rota_accounting.database import Database
 from rota_accounting.fold import Cursor, fold
 from rota_cli.sacct import fields
@@ -213,6 +213,15 @@ def test_long_listings_are_paged(history):
     assert [row["id"] for row in history.rows()] == list(range(1, 1801))
     odd = history.rows(jobs=[{"id": job} for job in range(1, 80_000, 2)])
     assert [row["id"] for row in odd] == list(range(1, 1801, 2))
+
+
+def test_a_page_reads_few_more_steps_than_it_shows(history, monkeypatch):
+    monkeypatch.setattr(listing, "PAGE_STEPS", 10)
+    steps = tuple(Step(str(n), State.COMPLETED, n + 1, n + 2) for n in range(30))
+    counts = dict(enumerate([4, 4, 4, 30, 0, 9], 1))
+    history.log(*map(pending, counts), *(running(j, steps=steps[:n]) for j, n in counts.items()))
+    assert [len(page["rows"]) for page in history.pages({"since": 0, "steps": True})] == [3, 1, 2]
+    assert {row["id"]: len(row["steps"]) for row in history.rows()} == counts
 
 
 def test_no_number_of_steps_makes_a_page_too_large(history):
