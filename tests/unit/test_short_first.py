@@ -41,6 +41,14 @@ def test_the_smallest_goes_first_by_what_it_takes_most_of(bench):
     assert_order(bench, plain, cpus, memory, gpus, long)
 
 
+@pytest.mark.parametrize("how", [{"exclusive": True}, {"mem_per_node": 0}, {"partition": "x"}])
+def test_a_job_that_gets_a_node_to_itself_is_as_large_as_that(how):
+    bench = Bench(SHORT_FIRST + "PartitionName=x Nodes=ALL DefaultTime=60 OverSubscribe=EXCLUSIVE")
+    bench.start(time_limit=100 * HOUR, **WHOLE)
+    whole, half = bench.submit(**how), bench.submit(cpus_per_task=2)
+    assert_order(bench, half, whole)
+
+
 def test_a_users_last_jobs_stand_for_the_next(bench):
     ada, bob = bench.submit("ada", time_limit=2 * HOUR), bench.submit("bob", time_limit=9 * HOUR)
     assert_order(bench, ada, bob)

@@ -33,7 +33,7 @@ class ShortFirst:
         self._cpus = sum(node.cpus for node in nodes) or 1
         self._memory = sum(node.memory for node in nodes) or 1
         self._gpus = sum(len(node.gpu_types) for node in nodes if node.gres) or 1
-        self._shares: dict[Request, float] = {}
+        self._shares: dict[tuple[Request, tuple[str, ...]], float] = {}
 
     def fresh(self, spec: Spec, partition: str) -> float:
         """The priority of a job that has not waited yet."""
@@ -46,22 +46,27 @@ class ShortFirst:
             return Band.ORDINARY
         limit = span_ms(queue.time_limit(spec.time_limit)) / 1000
         guess = min(spent.typical_run, limit) if spent and spent.typical_run else limit
-        size = guess * limit * self._share(spec.request) * self._cpus
+        size = guess * limit * self._share(spec) * self._cpus
         band = Band.QUICK if guess <= QUICK_S else Band.ORDINARY
         return band + Band.LATE - _PER_DOUBLING * math.log2(size)
 
     def aged(self, spec: Spec, fresh: float, waited_s: float) -> float:
         """It never falls as a job waits."""
-        patience = PATIENCE_S * (1 - (1 - _WIDEST) * self._share(spec.request))
+        patience = PATIENCE_S * (1 - (1 - _WIDEST) * self._share(spec))
         if waited_s > 2 * patience:
             return Band.OVERDUE + waited_s - 2 * patience
         return max(fresh, Band.LATE + waited_s - patience) if waited_s > patience else fresh
 
-    def _share(self, request: Request) -> float:
+    def _share(self, spec: Spec) -> float:
         """Of the cluster, in whatever the job takes most of."""
-        if request not in self._shares:
-            size, nodes = requested(request), len(self._cluster.site.nodes) or 1
-            whole = size.nodes / nodes if request.exclusive else 0
+        if (share := self._shares.get(key := (spec.request, spec.partitions))) is None:
+            size, nodes = requested(spec.request), len(self._cluster.site.nodes) or 1
+            whole = size.nodes / nodes if self._takes_whole_nodes(spec) else 0
             parts = size.cpus / self._cpus, size.memory / self._memory, size.gpus / self._gpus
-            self._shares[request] = min(max(whole, *parts), 1)
-        return self._shares[request]
+            share = self._shares[key] = min(max(whole, *parts), 1)
+        return share
+
+    def _takes_whole_nodes(self, spec: Spec) -> bool:
+        queues = map(self._cluster.site.partitions.get, spec.partitions)
+        asked = spec.request.exclusive or spec.request.mem_per_node == 0
+        return asked or all(queue and queue.exclusive for queue in queues)
