@@ -1,8 +1,6 @@
 """The command: its arguments, and what it says."""
 
 import json
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 from tqdm import tqdm
@@ -16,15 +14,23 @@ from rota_cli.options import Option, Parser
 from rota_cli.rota.arguments import JSON
 from rota_simulator import machine
 from rota_simulator.reading import read_trace
-from rota_simulator.replay import Replay, Run
-from rota_simulator.report import Report, describe_skipped, judge
+from rota_simulator.replay import Replay
+from rota_simulator.report import describe_skipped, judge
 from rota_simulator.trace import Trace
+
+_PICTURES = (".png", ".svg", ".pdf")
 
 
 def _policy(name: str) -> str:
     if name not in machine.POLICIES:
         raise ValueError(f"{quote(name)} is not one of {', '.join(machine.POLICIES)}")
     return name
+
+
+def _picture(text: str) -> Path:
+    if Path(text).suffix.lower() not in _PICTURES:
+        raise ValueError(f"{quote(text)} does not end in .png, .svg or .pdf")
+    return Path(text)
 
 
 PARSER = Parser(
@@ -40,9 +46,10 @@ PARSER = Parser(
             lambda text: parse_number(text, limits.COUNT, 1),
         ),
         JSON,
-        Option("--plot", "FILE", "draw queue and use over time: .png, .svg or .pdf", Path),
+        Option("--plot", "FILE", "draw queue and use over time: .png, .svg or .pdf", _picture),
     ],
     "Replays a log through Rota's planner: the Standard Workload Format, or `sacct -P` output.\n"
+    "A TRACE of - is standard input.\n"
     "The policy `site` is whatever the slurm.conf says, or else Rota's defaults.",
 )
 
@@ -55,32 +62,40 @@ def main(words: list[str]) -> None:
         if "config" in values and "processors" in values:
             raise ValueError("--config and --processors both say what the machine is")
         path, policy = Path(operands[0]), values.get("policy", "site")
-        draw = _plotter(values["plot"], path.name) if "plot" in values else None
         configured = _load(values["config"]) if "config" in values else None
         trace = read_trace(path)
+        _warn(*(f"{path}: {remark}" for remark in trace.unreadable.values()))
+        if configured:
+            _warn(*machine.mismatches(configured, trace.entries))
         site = configured or machine.pool(values.get("processors") or _processors(trace))
         replay = Replay(machine.POLICIES[policy](site), trace.entries, pooled=not configured)
         skipped = trace.skipped + replay.skipped
         if not replay:
             raise ValueError(f"{path}: no job to replay; skipped {describe_skipped(skipped)}")
+        if "plot" in values:
+            _check_writable(values["plot"])
     except ValueError as error:
         raise CommandError(f"{PARSER.program}: error: {error}") from None
     runs = list(tqdm(replay, unit=" jobs", leave=False, disable=None))  # On a terminal only.
     report = judge(policy, replay.cpus, runs, skipped)
     print(json.dumps(report._asdict()) if "json" in values else report)
-    if draw:
-        draw(report, runs)
+    if "plot" in values:
+        from rota_simulator import plot  # matplotlib takes a second to import.
+
+        plot.draw(values["plot"], path.name, report, runs)
 
 
-def _plotter(path: Path, title: str) -> Callable[[Report, list[Run]], None]:
-    """Whatever would stop it is found now, and not after the replay."""
-    from rota_simulator import plot  # matplotlib takes a second to import.
+def _warn(*warnings: str) -> None:
+    for warning in warnings:
+        complain(f"{PARSER.program}: warning: {warning}")
 
-    if path.suffix and path.suffix[1:].lower() not in plot.FORMATS:
-        raise ValueError(f"--plot: cannot write {path.suffix} files; try .png, .svg or .pdf")
-    if not path.parent.is_dir():
-        raise ValueError(f"--plot: there is no directory {path.parent}")
-    return partial(plot.draw, path, title)
+
+def _check_writable(path: Path) -> None:
+    """Now, and not after a long replay."""
+    try:
+        path.open("ab").close()
+    except OSError as error:
+        raise ValueError(f"--plot: cannot write {path}: {error.strerror}") from None
 
 
 def _load(path: Path) -> Site:
@@ -90,16 +105,19 @@ def _load(path: Path) -> Site:
         raise ValueError(f"{path}: no partition is defined")
     if site.preempt_by != "none":
         warnings.append(f"{path}: preemption is not simulated")
-    for warning in warnings:
-        complain(f"{PARSER.program}: warning: {warning}")
+    _warn(*warnings)
     return machine.replayable(site)
 
 
 def _processors(trace: Trace) -> int:
     if trace.processors or not trace.entries:
         return trace.processors or 1
-    complain(
-        f"{PARSER.program}: warning: the log does not give the machine's size, so it is taken to "
-        "be the most that the jobs are known to have used at once; see --config and --processors"
+    if trace.nodes >= max(entry.width for entry in trace.entries):
+        size, source = trace.nodes, "its MaxNodes"
+    else:
+        size, source = trace.peak(), "the most that its jobs are known to have used at once"
+    _warn(
+        f"the log does not say how many processors there were, so they are taken to be {source}; "
+        "see --config and --processors"
     )
-    return min(trace.peak(), limits.COUNT)
+    return min(size, limits.COUNT)

@@ -1,6 +1,6 @@
 """The site on which a log is replayed, and what each of its jobs asks of that site."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +16,7 @@ from rota.model.site import Partition, Site
 from rota.model.sizing import ceil_div
 from rota.planner.queues import Group
 from rota.planner.state import PlannerState
+from rota.syntax.numbers import quote
 from rota_simulator.trace import Entry, Unusable
 from rota_submit.options import with_defaults
 
@@ -53,6 +54,15 @@ def replayable(site: Site) -> Site:
     return replace(site, partitions=partitions, preempt_by="none")
 
 
+def mismatches(site: Site, entries: list[Entry]) -> Iterator[str]:
+    """What would make a replay say little about this site."""
+    named = {entry.partition for entry in entries} - {""}
+    if lost := sorted(one for one in named if site.partitions.keys().isdisjoint(one.split(","))):
+        yield f"jobs are moved from partitions that the site lacks: {quote(' '.join(lost))}"
+    if any(node.gpu_types for node in site.nodes.values()) and not any(e.gpus for e in entries):
+        yield "no job in the log has a GPU; sacct shows them if AccountingStorageTRES has gres/gpu"
+
+
 class Admission:
     """Turns entries into jobs, and refuses those that would wait for ever."""
 
@@ -65,16 +75,20 @@ class Admission:
         self._obstacle = lru_cache(maxsize=None)(self._find_obstacle)
 
     def spec(self, entry: Entry) -> Spec:
-        site, owners = self._site, self._owners
-        owner = owners.setdefault(entry.user, Owner(len(owners) + 1, 0, entry.user, ""))
-        minutes = self._minutes(entry.limit)
-        request, partitions = self._request(entry), self._partitions(entry)
-        spec = with_defaults(
-            Spec("", _NOBODY, partitions, request, b"", (), time_limit=minutes), site
-        )
+        owners, spec = self._owners, self._shaped(entry)
+        # `-n 100` shows as a request for one node.
+        if entry.may_spread and entry.nodes == 1 and entry.cpus and self._obstacle(spec):
+            spec = self._shaped(entry._replace(nodes=0))
         if cause := self._obstacle(spec):
             raise Unusable(cause)
+        owner = owners.setdefault(entry.user, Owner(len(owners) + 1, 0, entry.user, ""))
         return replace(spec, owner=owner)
+
+    def _shaped(self, entry: Entry) -> Spec:
+        minutes = self._minutes(entry.limit)
+        request, partitions = self._request(entry), self._partitions(entry)
+        spec = Spec("", _NOBODY, partitions, request, b"", (), time_limit=minutes)
+        return with_defaults(spec, self._site)
 
     def _minutes(self, limit: int | None) -> int | None:
         """On the planner's clock."""
@@ -105,12 +119,15 @@ class Admission:
         if blocker := route(spec, state.cluster).blocker:
             return _BLOCKERS.get(blocker.reason, "its partition is not up")
         placers = Group(spec, state.cluster, state.fleet).placers
-        fits = any(placer.shares(state.fleet.idle, state.available) for placer in placers)
-        return "" if fits else _TOO_LARGE
+        for usable, cause in ((state.available, ""), (~state.fleet.mask(), _DOWN)):
+            if any(placer.shares(state.fleet.idle, usable) for placer in placers):
+                return cause
+        return _TOO_LARGE
 
 
 _NOBODY = Owner(0, 0, "", "")
 _TOO_LARGE = "too large for the machine"
+_DOWN = "needs nodes that are down"
 _BLOCKERS = {
     "PartitionConfig": _TOO_LARGE,
     "PartitionNodeLimit": "outside its partition's node counts",

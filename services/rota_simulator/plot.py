@@ -1,9 +1,9 @@
 """Queue and use over time."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
-from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from rota_simulator.replay import Run
 from rota_simulator.report import Report
 
-FORMATS = FigureCanvasBase.get_supported_filetypes()
 _BINS = 400
 _UNITS = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
 
@@ -25,6 +24,7 @@ def draw(path: Path, title: str, report: Report, runs: list[Run]) -> None:
     unit = next((name for name, seconds in _UNITS.items() if span >= 3 * seconds), "seconds")
     times = (edges - edges[0]) / _UNITS[unit]
 
+    title = title.encode(errors="replace").decode()  # The name of a file need not be UTF-8.
     figure = Figure(figsize=(11, 6), layout="constrained")
     queue, use = figure.subplots(2, sharex=True)
     figure.suptitle(
@@ -41,7 +41,9 @@ def draw(path: Path, title: str, report: Report, runs: list[Run]) -> None:
     for axes in (queue, use):
         axes.grid(axis="y", alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, format=path.suffix[1:] or "png", dpi=120)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(path, dpi=120)
 
 
 def _means(since: Series, until: Series, amounts: Series, edges: Series) -> Series:

@@ -57,7 +57,9 @@ class Replay:
             state.apply(NodeChanged(NodeStatus(name, responding=not node.initial_state)))
         state.rebuild()
         state.estimate_at = NEVER  # Nobody will ask for one.
-        self.cpus = int(state.fleet.cpus[state.available].sum())
+        partitions = (one for one in site.partitions.values() if one.state in ("UP", "DRAIN"))
+        serving = state.fleet.mask(name for one in partitions for name in one.nodes)
+        self.cpus = int(state.fleet.cpus[state.available & serving].sum())
         self.skipped = Counter[str]()
         self._arrivals: list[_Arrival] = []  # A job's id is its place here, from 1.
         self._ends: list[tuple[int, int]] = []  # A heap, with the jobs.

@@ -6,12 +6,27 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
 
+from rota.syntax.numbers import quote
+
 MOST_JOBS = 5_000_000
 _MOST = 1 << 40  # Of any number: more would overflow the planner's columns.
 
 
 class Unusable(ValueError):  # noqa: N818
     """A line that cannot be replayed. The text is the cause under which it is counted."""
+
+
+class Unreadable(Unusable):
+    """One that may well hold a job, so that the user should see it."""
+
+    def __init__(self, cause: str, text: str, advice: str = "") -> None:
+        super().__init__(cause)
+        self.remark = f"{cause}, {quote(text)}{advice and '; '}{advice}"
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
 
 
 class Entry(NamedTuple):
@@ -27,6 +42,7 @@ class Entry(NamedTuple):
     memory: int = 0  # MiB in all.
     gpus: int = 0
     partition: str = ""
+    may_spread: bool = False  # `nodes` is only the least that it asked for.
 
     @property
     def width(self) -> int:
@@ -37,13 +53,17 @@ class Entry(NamedTuple):
 class Trace:
     entries: list[Entry] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)  # By cause.
-    processors: int = 0  # If the log says.
+    processors: int = 0  # If the log says, like the next.
+    nodes: int = 0
+    unreadable: dict[str, str] = field(default_factory=dict)  # The first such line, by cause.
 
-    def add(self, parse: Callable[[str], Entry], line: str) -> None:
+    def add(self, parse: Callable[[str], Entry], line: Line) -> None:
         try:
-            self.entries.append(_checked(parse(line)))
+            self.entries.append(checked(parse(line.text)))
         except Unusable as cause:
             self.skipped[str(cause)] += 1
+            if isinstance(cause, Unreadable):
+                self.unreadable.setdefault(str(cause), f"line {line.number}: {cause.remark}")
         if len(self.entries) > MOST_JOBS:
             raise ValueError(f"it holds more than {MOST_JOBS:,} jobs")
 
@@ -58,7 +78,7 @@ class Trace:
         return max(*accumulate(n for _, n in steps), *(one.width for one in self.entries), 0)
 
 
-def _checked(entry: Entry) -> Entry:
+def checked(entry: Entry) -> Entry:
     limit = entry.run if entry.limit is None else entry.limit
     if entry.submit < 0:
         raise Unusable("no submit time")

@@ -39,7 +39,7 @@ def test_short_first_is_switched_on_learns_and_can_be_replayed(make_cluster):
     assert site.job(short)["start_time"] < site.job(long)["start_time"]
     assert site.client.call("audit")["breaches"] == []
 
-    sacct = "sacct -P -o JobID,User,Partition,Submit,Start,End,Elapsed,Timelimit,ReqTRES"
+    sacct = "sacct -P -o JobID,User,Partition,Submit,Start,End,Elapsed,Timelimit,AllocTRES"
     until(lambda: "Unknown" not in site.out(sacct))
     (site.cwd / "log").write_text(site.out(sacct))
     report = site.json(f"rota simulate log --config {site.conf}")

@@ -50,6 +50,20 @@ PartitionName=gpu Nodes=g1
 """
 
 
+WIDE = """
+NodeName=n[1-2] CPUs=4 RealMemory=4000 Gres=gpu:a100:2
+NodeName=login CPUs=20
+PartitionName=p Nodes=n[1-2] Default=YES
+"""
+TEN = "2026-01-05T10:00:00"
+
+
+def sacct(columns, *rows):
+    """Jobs of an hour, all submitted at once."""
+    lines = (f"{number}|{row}|{TEN}|01:00:00|02:00:00\n" for number, row in enumerate(rows, 1))
+    return f"JobID|{columns}|Submit|Elapsed|Timelimit\n" + "".join(lines)
+
+
 @pytest.fixture
 def simulate(tmp_path, capsys):
     def run(log, *words, conf=None):
@@ -58,7 +72,8 @@ def simulate(tmp_path, capsys):
             (tmp_path / "slurm.conf").write_text(conf)
             words += "--config", str(tmp_path / "slurm.conf")
         main([str(path), "--json", *words])
-        return json.loads(capsys.readouterr().out)
+        out, run.warnings = capsys.readouterr()
+        return json.loads(out)
 
     return run
 
@@ -208,6 +223,94 @@ def test_a_purchase_can_be_tried(simulate, policy):
     assert (two["jobs"], two["max_wait_s"], three["max_wait_s"]) == (3, 3000, 0)
 
 
+@pytest.mark.parametrize(
+    ("columns", "row"),
+    [
+        ("ReqTRES", "cpu=8,mem=800M,node=1"),  # -n 8
+        ("ReqCPUS|ReqNodes", "8|1"),
+        ("ReqTRES|AllocTRES", "cpu=2,node=2|cpu=8,node=2"),  # -N 2 --exclusive
+        ("ReqCPUS|NCPUS|ReqNodes|NNodes", "2|8|1|2"),
+        ("ReqTRES|AllocCPUS", "cpu=2,node=2|8"),
+        ("ReqTRES", "cpu=2,gres/gpu=4,node=1"),  # -n 2 -G 4
+        ("AllocTRES", "cpu=2,gres/gpu:a100=3,gres/gpu:v100=1,gres/gpumem=0,node=2"),
+        ("AllocTRES", "cpu=2,gres/gpu:a100=4,gres/gpu=4,node=2"),
+        ("NCPUS|NNodes|ReqMem", "2|2|2.50Gc"),
+    ],
+)
+def test_a_job_takes_what_it_held(simulate, columns, row):
+    report = simulate(sacct(columns, row, row), conf=WIDE)
+    assert (report["jobs"], report["max_wait_s"]) == (2, 3600)
+
+
+def test_a_job_that_ran_on_one_node_is_not_spread(simulate):
+    report = simulate(sacct("AllocTRES", "cpu=8,node=1", "cpu=4,node=1"), conf=WIDE)
+    assert report["skipped"] == {"too large for the machine": 1}
+
+
+def test_only_nodes_that_can_run_jobs_count(simulate):
+    log = sacct("NCPUS", 4, 8, 9)
+    assert simulate(log, conf=WIDE)["processors"] == 8
+    conf = "NodeName=a CPUs=4\nNodeName=b CPUs=4 State=DOWN\nPartitionName=p Nodes=ALL"
+    report = simulate(log, conf=conf)
+    assert (report["processors"], report["utilization"]) == (4, 1)
+    assert report["skipped"] == {"needs nodes that are down": 1, "too large for the machine": 1}
+
+
+def test_a_log_that_does_not_match_the_site_draws_warnings(simulate):
+    simulate(sacct("Partition|NCPUS", "old|1", "old,p|1", "|1"), conf=WIDE)
+    assert "partitions that the site lacks: 'old'\n" in simulate.warnings
+    assert "no job in the log has a GPU" in simulate.warnings
+    simulate(sacct("Partition|AllocTRES", "p|cpu=1,gres/gpu=1"), conf=WIDE)
+    assert not simulate.warnings
+
+
+def test_the_delimiter_may_be_part_of_a_text(simulate):
+    columns = "JobName|NCPUS|Constraints"
+    log = sacct(columns, "a|b|c|4|", "a|4|intel|amd")
+    assert simulate(log) == simulate(sacct(columns, "a|4|", "a|4|"))
+    assert simulate(sacct(columns, "a|1|", "a|2|4|"))["skipped"] == {
+        "not as many fields as the header": 1  # Either number could be its CPUs.
+    }
+
+
+def test_overlapping_outputs_count_a_run_once(simulate):
+    once = sacct("Start|NCPUS", f"{TEN}|1")
+    requeued = sacct("Start|NCPUS", "2026-01-05T12:00:00|1")
+    report = simulate(once + once + requeued)
+    assert (report["jobs"], report["skipped"]) == (2, {"listed twice": 1})
+
+
+@pytest.mark.parametrize("time", ["Ystday 10:00", "2026-01-05", "20260105", "05/01/2026 10:00"])
+def test_a_time_that_is_not_exact_is_shown_with_its_line(simulate, time):
+    good, bad = sacct("NCPUS", 1), sacct("NCPUS", 1).replace(TEN, time)
+    assert simulate(good + "\n" + bad)["skipped"] == {"an unreadable Submit": 1}
+    assert f"line 5: an unreadable Submit, {time!r}" in simulate.warnings
+    assert "SLURM_TIME_FORMAT" in simulate.warnings
+
+
+def test_other_spellings_of_times(simulate):
+    log = sacct("NCPUS", 1, 1)
+    raw = log.replace("limit", "limitRaw").replace("02:00:00", "120").replace(TEN, "1767607200")
+    assert simulate(raw) == simulate(log)
+
+
+def test_the_parts_of_a_preempted_job_are_not_added_to_its_summary(simulate):
+    line = "{} 0 0 {} 4 -1 -1 4 200 -1 {} 1 1 -1 -1 -1 -1 -1\n".format
+    report = simulate(line(1, 100, 1) + line(1, 60, 2) + line(1, 40, 3) + line(2, 9, 3))
+    assert (report["jobs"], report["skipped"]) == (2, {"a part of a job that is listed whole": 2})
+
+
+def test_nodes_are_not_taken_for_processors_if_jobs_are_wider(simulate):
+    report = simulate(SMALL.replace("MaxProcs: 4", "MaxNodes: 2"))
+    assert (report["processors"], report["jobs"]) == (4, 4)
+
+
+def test_standard_input(simulate):
+    command = [f"{sys.prefix}/bin/rota", "simulate", "-", "--json"]
+    out = subprocess.check_output(command, input=gzip.compress(SMALL.encode()))
+    assert json.loads(out) == simulate(SMALL)
+
+
 def test_a_log_without_a_size_is_given_its_peak(simulate):
     assert simulate(SACCT)["processors"] == 5
     assert simulate(SACCT, "--processors", "2")["max_wait_s"] == 3000 + 86_400 - 600
@@ -224,15 +327,17 @@ def test_the_sites_own_fair_share_is_replayed(simulate):
 @pytest.mark.parametrize(
     ("log", "words", "cause"),
     [
-        ("", "", "found neither a job"),
+        ("\n", "", "it is empty"),
+        (swf((0, 9, 1, -1), header=""), "", "no time limit: 1"),
         (b"\x00\xff" * 99, "", "found neither a job"),
         ("x" * (1 << 20), "", "line 1 is longer than 1 MiB"),
         (gzip.compress(SMALL.encode(), mtime=0)[:-9], "", "the gzip data is damaged"),
         ("JobID|Submit|Elapsed|NCPUS\n", "", "no column gives the time limit"),
         (swf((0, 0, 1, 60)), "", r"no job to replay; skipped 1 \(no run time: 1\)"),
         (SMALL, "--policy best", "is not one of easy, short-first, site"),
-        (SMALL, "--plot a.xyz", "cannot write .xyz files"),
-        (SMALL, "--plot nowhere/a.png", "there is no directory nowhere"),
+        (SMALL, "--plot a.pgf", "does not end in .png, .svg or .pdf"),
+        (SMALL, "--plot log", "does not end in .png, .svg or .pdf"),
+        (SMALL, "--plot nowhere/a.png", "nowhere/a.png: No such file"),
         (SMALL, "other", "name one log"),
     ],
     ids=lambda value: str(value)[:20],
@@ -249,6 +354,20 @@ def test_the_plot(simulate, tmp_path):
     assert plot.read_bytes().startswith(b"\x89PNG")
     series = [0, 5], [10, 20], [2, 4], [0, 10, 20, 30]
     assert _means(*map(np.array, series)).tolist() == [4, 4, 0]
+
+
+def test_a_plot_that_cannot_be_written_is_refused_before_the_replay(simulate, tmp_path, capsys):
+    (plot := tmp_path / "a.png").mkdir()
+    with pytest.raises(CommandError, match="Is a directory"):
+        simulate(SMALL, "--plot", str(plot))
+    assert not capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("error")
+def test_any_name_of_a_log_will_do_for_the_plots_title(tmp_path):
+    (log := tmp_path / "z\udcfc\u65e5").write_text(SMALL)
+    main([str(log), "--plot", str(plot := tmp_path / "a.svg")])
+    assert "<svg" in plot.read_text()
 
 
 def test_progress_shows_on_a_terminal_only(tmp_path):
