@@ -167,6 +167,8 @@ FIELDS: dict[str, Callable[[Viewed], object]] = {
     **_copied("request.", "tasks_per_node threads_per_core tmp_disk constraint"),
     **_copied("request.", "mem_per_node mem_per_cpu mem_per_gpu exclusive burst_buffer"),
     **_copied("size.", "nodes cpus tasks memory gpus"),
+    "batch": lambda v: not v.status.client,
+    "derived_exit": attrgetter("status.step_exit"),
     "array_id": lambda v: v.status.array_id or None,
     "array_tasks": lambda v: (v.status.tasks and tasks.describe(v.match.tasks)) or None,
     "array_throttle": lambda v: (v.spec.array and v.spec.array.throttle) or None,

@@ -80,6 +80,7 @@ def test_a_submitted_job_runs_as_described(cluster, rest):
     assert cluster.read(f"{job_id}.txt") == ["héllo=you a b 2 2 99"]
     job = rest.job(job_id)
     assert (job["exit_code"]["status"], job["exit_code"]["return_code"]) == (["ERROR"], wrapped(3))
+    assert (job["batch_flag"], job["derived_exit_code"]["status"]) == (True, ["SUCCESS"])
     assert (job["cpus"], job["time_limit"]) == (wrapped(2), wrapped(7))
     assert job["tres_per_node"] == "gres/gpu:2"
 

@@ -80,6 +80,22 @@ def test_a_dead_keeper_on_the_second_node_requeues_the_job(cluster):
     assert all(not one.is_running() or one.status() == psutil.STATUS_ZOMBIE for one in tasks)
 
 
+def test_the_worst_step_gives_the_derived_exit_code(cluster):
+    """As Slurm 22.05 shows them."""
+    steps = "srun sh -c 'exit 3'; srun sh -c 'kill -9 $$'; srun false; true"
+    exited, killed = cluster.submit(wrap=steps), cluster.submit(wrap="srun sh -c 'kill $$'; true")
+    bare = int(cluster.run(["srun", "sh", "-c", "echo $SLURM_JOB_ID; exit 4"]).stdout)
+    for job in (exited, killed, bare):
+        cluster.finish(job)
+    listing = f"squeue -h -t all -S i -j {exited},{killed},{bare} -O BatchFlag,DerivedEC"
+    assert cluster.out(listing).split() == ["1", "768", "1", "15", "0", "1024"]
+    assert "DerivedExitCode=3:0" in cluster.out(f"scontrol -d show job {exited}")
+    shown = cluster.out(f"scontrol show job {bare}")
+    assert ("BatchFlag=0" in shown, "StdOut" in shown) == (True, False)
+    cluster.out(f"scontrol requeuehold {exited}")
+    assert "DerivedExitCode=0:0" in cluster.out(f"scontrol -d show job {exited}")
+
+
 def test_many_steps_are_all_accounted(cluster):
     job = cluster.submit("-n4", "for i in $(seq 40); do srun -n1 --exact true & done; wait")
     assert cluster.finish(job, timeout=120) == ("COMPLETED", "0:0")

@@ -70,6 +70,8 @@ class JobInfo(Struct, gc=False):
     requeue: bool
     restart_cnt: int
     exit_code: ExitCode
+    derived_exit_code: ExitCode
+    batch_flag: bool
     submit_time: Number
     eligible_time: Number
     accrue_time: Number
@@ -154,6 +156,8 @@ def job_info(cluster: str, job: JobView) -> JobInfo:
         requeue=job["requeue"],
         restart_cnt=job["restarts"],
         exit_code=_exit_code(job["exit_code"], job["exit_signal"]),
+        derived_exit_code=_exit_code(*job["derived_exit"]),
+        batch_flag=job["batch"],
         submit_time=instant(job["submit_time"]),
         eligible_time=instant(job["eligible_time"]),
         accrue_time=instant(job["eligible_time"]),

@@ -200,6 +200,8 @@ class JobView(TypedDict, total=False):
     restarts: int
     exit_code: int
     exit_signal: int
+    derived_exit: list[int]  # The worst code and signal of the steps that it launched.
+    batch: bool  # It has a script, unlike a job of srun or salloc.
     submit_time: int
     eligible_time: int | None
     start_time: int | None  # For a waiting job, the estimate or else its begin time.

@@ -160,6 +160,7 @@ class Status(Record, frozen=True):
     seating: bool = False  # Its script waits for the other nodes to take the job.
     next_step: int = 0
     step_usage: Usage | None = None  # Of the numbered steps that have ended.
+    step_exit: tuple[int, int] = (0, 0)  # The worst exit code and signal among them.
     client: str = ""  # For a job with no script: the host of the `srun` or `salloc` that holds it.
     signals: tuple[Signal, ...] = ()
     stop: Stop | None = None

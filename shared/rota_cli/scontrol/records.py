@@ -43,11 +43,11 @@ def job_lines(job: JobView, style: Style, details: bool) -> Iterator[str]:
     )
     yield from _if_set(ReasonDetail=job["reason_detail"])
     yield (
-        f"Requeue={job['requeue']:d} Restarts={job['restarts']} BatchFlag=1 Reboot=0 "
-        f"ExitCode={job['exit_code']}:{job['exit_signal']}"
+        f"Requeue={job['requeue']:d} Restarts={job['restarts']} BatchFlag={job['batch']:d} "
+        f"Reboot=0 ExitCode={job['exit_code']}:{job['exit_signal']}"
     )
     if details:
-        yield "DerivedExitCode=0:0"  # The highest of the steps other than the script.
+        yield "DerivedExitCode={}:{}".format(*job["derived_exit"])
     yield (
         f"RunTime={format_duration(job['elapsed'])} TimeLimit={_minutes(job['time_limit'])} "
         "TimeMin=N/A"
@@ -75,9 +75,10 @@ def job_lines(job: JobView, style: Style, details: bool) -> Iterator[str]:
     yield f"Command={_path(job['command'])}"
     yield f"WorkDir={_path(job['workdir'])}"
     yield from _if_set(Comment=job["comment"])
-    yield f"StdErr={_path(job['stderr'])}"
-    yield f"StdIn={_path(job['stdin'])}"
-    yield f"StdOut={_path(job['stdout'])}"
+    if job["batch"]:
+        yield f"StdErr={_path(job['stderr'])}"
+        yield f"StdIn={_path(job['stdin'])}"
+        yield f"StdOut={_path(job['stdout'])}"
     yield from _if_set(
         BurstBuffer=f"capacity={format_memory(job['burst_buffer'])}" if job["burst_buffer"] else "",
         MemPerTres=tres.from_gres(f"gpu:{job['mem_per_gpu']}" if job["mem_per_gpu"] else ""),

@@ -116,8 +116,8 @@ def _show_tres(style: Style, tres: tuple[int, ...]) -> str:
     return f"cpu={cpus}{mem},node={nodes}{bill}" + (f",gres/gpu={gpus}" if gpus else "")
 
 
-def _wait_status(job: JobView) -> int:
-    return job["exit_signal"] or job["exit_code"] << 8
+def _wait_status(code: int, signal: int) -> int:
+    return signal or code << 8
 
 
 _OF_BOTH = [
@@ -155,7 +155,11 @@ _OF_JOBS = [
     _key("%y Nice", "NICE", "nice"),
     _key("Requeue", "REQUEUE", "requeue", lambda _, value: str(int(value))),
     _key("RestartCnt", "RESTART_COUNT", "restarts"),
-    Field("exit_code", "EXIT_CODE", _wait_status, needs="exit_code exit_signal"),
+    _key("BatchFlag", "BATCH_FLAG", "batch", lambda _, value: str(int(value))),
+    Field("exit_code", "EXIT_CODE", lambda job: _wait_status(job["exit_code"], job["exit_signal"]),
+          needs="exit_code exit_signal"),
+    Field("DerivedEC", "DERIVED_EC", lambda job: _wait_status(*job["derived_exit"]),
+          needs="derived_exit"),
 
     _key("%V SubmitTime", "SUBMIT_TIME", "submit_time", Style.instant),
     _key("EligibleTime", "ELIGIBLE_TIME", "eligible_time", Style.instant),
@@ -219,10 +223,9 @@ _UNUSED = {
     "tres-freq=TRES_FREQ, tres-per-socket=TRES_PER_SOCKET",
     "0": "%O Contiguous=CONTIGUOUS, AllocSID=ALLOC_SID, AssocID=ASSOC_ID, Reboot=REBOOT,"
     "BoardsPerNode=BOARDS_PER_NODE, NTPerBoard=NTASKS_PER_BOARD, SPerBoard=SOCKETS_PER_BOARD,"
-    "ReqSwitch=REQ_SWITCH, DerivedEC=DERIVED_EC",
+    "ReqSwitch=REQ_SWITCH",
     "0:00": "DelayBoot=DELAY_BOOT, MinTime=TIME_MIN, Wait4Switch=WAIT4SWITCH",
     "*": "%H Sockets=SOCKETS_PER_NODE, %I Cores=CORES_PER_SOCKET",
-    "1": "BatchFlag=BATCH_FLAG",
     "NA": "Origin=ORIGIN",
     "NotSet": "Profile=PROFILE",
     "": "%s=",

@@ -41,7 +41,7 @@ end
 
 local ATTEMPT_FIELDS = {
   'allocation', 'started_at', 'ended_at', 'steps', 'signals', 'stop', 'exit_code', 'exit_signal',
-  'reason', 'cancelled_by', 'preemption', 'next_step', 'step_usage', 'seating',
+  'reason', 'cancelled_by', 'preemption', 'next_step', 'step_usage', 'step_exit', 'seating',
 }
 
 local function wait_again(job, restarted, detail)

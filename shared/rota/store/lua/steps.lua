@@ -44,6 +44,12 @@ local function higher(one, other)
   return (other or 0) > (one or 0) and other or one
 end
 
+-- Of two pairs of exit code and signal, the greater as a wait status.
+local function worse(one, other)
+  local code, signal = unpack(one or { 0, 0 })
+  return (other[1] > code or other[1] == code and other[2] > signal) and other or one
+end
+
 -- The ids of the job's running steps that this node has finished with.
 local function steps_done_on(job_id, node)
   return redis.call('HGET', KEY.DONE .. job_id, 'on ' .. node) or '{}'
@@ -85,6 +91,7 @@ local function leave_step(job, node, ending)
   step.ended_at, step.usage = call.now, sum.usage
   step.exit_code, step.exit_signal = sum.exit_code, sum.exit_signal
   job.step_usage = add_usage(job.step_usage, sum.usage)
+  job.step_exit = worse(job.step_exit, { sum.exit_code or 0, sum.exit_signal or 0 })
   save_job(job)
 end
 
