@@ -100,8 +100,10 @@ def _sprio(words: list[str]) -> None:
         raise CommandError(f"sprio: error: {error}") from None
     client = connect("sprio")
     site = client.call("site")
+    short_first = site["config"]["PriorityType"] == "priority/short-first"
     weights = {
-        name: int(site["config"][f"PriorityWeight{row[2]}"]) for name, row in _FACTORS.items()
+        name: 0 if short_first else int(site["config"][f"PriorityWeight{row[2]}"])
+        for name, row in _FACTORS.items()
     }
     layout = listing.choose_layout("sprio", _TABLE, values, _default_format(values, weights), "job")
     headed = "noheader" not in values
@@ -115,6 +117,8 @@ def _sprio(words: list[str]) -> None:
         wanted = {key: values[key] for key in ("jobs", "uids", "partitions") if key in values}
         jobs = client.rows("priorities", {"filter": wanted})
         rows = [row | {"cluster": site["cluster"]} for job in jobs for row in _rows(job, weights)]
+        if short_first:  # The policy takes the place of every factor.
+            rows = [row | {"site": row["priority"] + row["nice"]} for row in rows]
         if "partitions" in values:
             rows = [row for row in rows if row["partition"] in values["partitions"]]
     if "jobs" in values and not rows:

@@ -23,7 +23,9 @@ def test_short_first_is_switched_on_learns_and_can_be_replayed(make_cluster):
     # 100,000 less 1,000 times the logarithm of guess, limit and CPUs.
     expected = [f"{short} 74372", f"{long} 69728"]
     until(lambda: site.lines("squeue -h -t PD -S -p -o '%i %Q'"), expected)
-    assert site.lines("sprio -h -S -Y -o '%i %Y'") == expected
+    assert (
+        site.lines("sprio -h -S -Y -o '%i %Y'") == site.lines("sprio -hS -Y -o '%i %S'") == expected
+    )
 
     # Once a job of this user has ended, the guess is its run time and no longer the limit.
     site.out(f"scontrol hold {long},{short}")
