@@ -112,7 +112,7 @@ def rest(steps: Sequence[HistoryStep]) -> HistoryStep:
     start = min(one["start_time"] for one in steps)
     ends = [one["end_time"] or 0 for one in steps]
     return {
-        **max(steps, key=lambda one: (one["exit_signal"], one["exit_code"])),
+        **max(steps, key=lambda one: (one["exit_code"], one["exit_signal"])),
         "id": "rest",
         "name": f"{len(steps)} more steps",
         "nodelist": "",

@@ -2,6 +2,7 @@ import time
 
 import pytest
 
+from rota_accounting import views
 from rota_cli import report
 from rota_cli.command import CommandError
 from rota_cli.sacct import fields
@@ -86,3 +87,16 @@ def test_sizes():
 def test_cpu_times():
     times = [fields.cpu_time(ms) for ms in (0, 3, 61_500, 3_600_500)]
     assert times == ["00:00:00", "00:00.003", "01:01.500", "01:00:00"]
+
+
+def test_the_derived_exit_code_counts_the_steps_that_share_a_line():
+    def derived(*steps):
+        line = fields.Line({"steps": steps}, None, fields.Style())
+        return fields.VALUES["DerivedExitCode"](line)
+
+    use = dict.fromkeys(("start_time", "end_time", "elapsed", "user_ms", "system_ms"), 1)
+    batch, *steps = (
+        {"id": name, "exit_code": code, "exit_signal": signal, "max_rss_kib": 1, **use}
+        for name, code, signal in [("batch", 9, 0), ("0", 1, 0), ("1", 0, 15), ("2", 4, 0)]
+    )
+    assert derived(batch, steps[0], views.rest(steps[1:])) == derived(batch, *steps) == "4:0"
