@@ -1,18 +1,23 @@
 """Deletes the history that is older than `history_days`, a little at a time."""
 
 import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
+from rota import limits
 from rota.service.process import Outage, now_ms
 from rota_accounting.database import Database
 from rota_accounting.schema import RUN, events, jobs, spells, steps
+from rota_accounting.selection import among
 
 ROWS_AT_ONCE = 1000
 PAUSE_S = 0.05  # Between transactions, so that a backlog of years leaves room for all else.
 EVERY_S = 60
 _DAY_MS = 86_400_000
+_IDS = limits.JOB_ID + 1
 
 
 async def keep(database: Database, days: float) -> None:
@@ -31,12 +36,36 @@ def forget(connection: sa.Connection, before: int) -> bool:
 
 
 def _runs(connection: sa.Connection, before: int) -> int:
-    old = _oldest(jobs, [jobs.c[name] for name in RUN], before)
-    keys = [row._asdict() for row in connection.execute(old)]
+    keys = [dict(zip(RUN, run, strict=False)) for run in _old_runs(connection, before)]
     for table in (steps, jobs) if keys else ():
         is_run = (table.c[name] == sa.bindparam(name) for name in RUN)
         connection.execute(table.delete().where(*is_run), keys)
     return len(keys)
+
+
+def _old_runs(connection: sa.Connection, before: int) -> Sequence[sa.Row[Any]]:
+    """An array goes as a whole, since what became of it follows from all of its tasks."""
+    c = jobs.c
+    family = c.generation * _IDS + c.family
+    old = _oldest(jobs, [*(c[name] for name in RUN), c.family, c.tasks], before)
+    spared: set[int] = set()
+    while True:
+        runs = connection.execute(old.where(~among(family, spared))).all()
+        arrays = defaultdict[int, set[int]](set)
+        for run in runs:
+            if run.tasks:
+                arrays[run.generation].add(run.family)
+        recent = sa.select(family).distinct().where(sa.func.coalesce(c.ended_at, before) >= before)
+        found = {
+            one
+            for generation, ids in arrays.items()
+            for one in connection.scalars(
+                recent.where(c.generation == generation, among(c.family, ids))
+            )
+        }
+        if not found:
+            return runs
+        spared |= found
 
 
 def _spells(connection: sa.Connection, before: int) -> int:

@@ -111,6 +111,27 @@ def test_old_history_goes_in_batches_and_old_cursors_say_so(history, monkeypatch
     assert history.replay(after=up_to_date, uids=[2])["events"][0]["previous"] > halfway
 
 
+def test_an_array_is_kept_whole_until_its_last_task_is_old(history, monkeypatch):
+    """Or `wait` and its mail would call it a success, once the task that failed was forgotten."""
+
+    def task(job, index, **more):
+        return replace(ended(job, array_id=7, tasks=((index, index, 1),), **more), spec=SPEC)
+
+    def left_after_forgetting(before):
+        while history.write(retention.forget, before):
+            pass
+        return history.labels()
+
+    monkeypatch.setattr(retention, "ROWS_AT_ONCE", 2)
+    history.log(pending(7, array_id=7, tasks=((2, 2, 1),)), pending(10))
+    history.log(task(8, 0, state=State.FAILED), task(9, 1))
+    history.log(running(10, state=State.COMPLETED, ended_at=350_000))
+    assert left_after_forgetting(400_000) == ["7_0", "7_1", "7_[2]"]
+    history.log(running(7, array_id=7, tasks=((2, 2, 1),), state=State.COMPLETED, ended_at=500_000))
+    assert left_after_forgetting(500_000) == ["7_0", "7_1", "7_2"]
+    assert left_after_forgetting(500_001) == []
+
+
 def test_cursors_survive_a_move_to_another_database(history, other):
     beginning = history.replay()["cursor"]
     history.log(pending(7))
