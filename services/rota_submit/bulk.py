@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections import Counter
+from collections.abc import AsyncIterator, Hashable
 
 from rota.errors import RotaError
 
@@ -11,21 +12,49 @@ _AT_ONCE = 2  # One is prepared while the other is written.
 _SMALL = 10  # No more jobs than this need no turn.
 
 
+class Turn:
+    """With no `room`, that of a request which needs none."""
+
+    def __init__(self, room: asyncio.Semaphore | None = None) -> None:
+        self._room = room
+        self._held = False
+
+    @contextlib.asynccontextmanager
+    async def aside(self) -> AsyncIterator[None]:
+        """Lets other batches by, during a wait that costs this service nothing."""
+        self.leave()
+        yield
+        await self.take()
+
+    async def take(self) -> None:
+        if self._room:
+            self._held = await self._room.acquire()
+
+    def leave(self) -> None:
+        if self._room and self._held:
+            self._held = False
+            self._room.release()
+
+
 class Bulk:
     def __init__(self) -> None:
         self._room = asyncio.Semaphore(_AT_ONCE)
-        self._waiting = 0
+        self._waiting = Counter[Hashable]()
 
     @contextlib.asynccontextmanager
-    async def turn(self, jobs: int) -> AsyncIterator[None]:
+    async def turn(self, jobs: int, whose: Hashable) -> AsyncIterator[Turn]:
         if jobs <= _SMALL:
-            yield
+            yield Turn()
             return
-        if self._waiting + jobs > MOST_WAITING:
-            raise RotaError("throttled", f"{self._waiting} jobs are waiting to be submitted")
-        self._waiting += jobs
+        # The second half is for those with nothing waiting, whom one user must not shut out.
+        waiting, most = self._waiting.total(), MOST_WAITING * (1 if self._waiting[whose] else 2)
+        if waiting + jobs > most:
+            raise RotaError("throttled", f"{waiting} jobs are waiting to be submitted")
+        turn, share = Turn(self._room), Counter({whose: jobs})
+        self._waiting += share
         try:
-            async with self._room:
-                yield
+            await turn.take()
+            yield turn
         finally:
-            self._waiting -= jobs
+            turn.leave()
+            self._waiting -= share

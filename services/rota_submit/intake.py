@@ -11,7 +11,8 @@ from rota.api.jobs import Submission
 from rota.errors import RotaError
 from rota.model.rules import Rule
 from rota.store import jobs
-from rota_submit import charges, drafting
+from rota_submit import charges, drafting, options
+from rota_submit.bulk import Turn
 from rota_submit.context import Context
 from rota_submit.drafting import Draft
 from rota_submit.filtering import review
@@ -48,10 +49,13 @@ class _Candidate(NamedTuple):
 
 
 async def accept(
-    context: Context, applications: Sequence[Application | RotaError], marks: Sequence[jobs.Mark]
+    context: Context,
+    applications: Sequence[Application | RotaError],
+    marks: Sequence[jobs.Mark],
+    turn: Turn | None = None,
 ) -> list[int | RotaError]:
     """A job that bears the mark of an earlier one gets that one's id."""
-    candidates = await _candidates(context, applications)
+    candidates = await _candidates(context, applications, turn or Turn())
     due = {place: one for place, one in enumerate(candidates) if not isinstance(one, RotaError)}
     stored = await _store(context, due, marks)
     settled = [
@@ -72,7 +76,7 @@ async def accept(
 
 async def preview(context: Context, application: Application) -> Draft:
     """The job as it would be stored."""
-    (candidate,) = await _candidates(context, [application])
+    (candidate,) = await _candidates(context, [application], Turn())
     if isinstance(candidate, RotaError):
         raise candidate
     return candidate.draft
@@ -91,7 +95,7 @@ def _each(
 
 
 async def _candidates(
-    context: Context, applications: Sequence[Application | RotaError]
+    context: Context, applications: Sequence[Application | RotaError], turn: Turn
 ) -> list[_Candidate | RotaError]:
     def propose(one: Application) -> _Candidate:
         draft = drafting.propose(one.body, one.user, one.caller.admin, context.cluster)
@@ -99,7 +103,11 @@ async def _candidates(
         return _Candidate(one.caller, one.user, draft)
 
     def amend(one: _Candidate) -> _Candidate:
-        spec = review.amend(one.draft.spec, next(verdicts), context.cluster.site)
+        site = context.cluster.site
+        spec = review.amend(one.draft.spec, next(verdicts), site)
+        # The site may have changed while the filter ran.
+        if not all(name in site.partitions for name in spec.partitions):
+            spec = options.apply(spec, {"partition": ",".join(spec.partitions)}, site)
         return one._replace(draft=one.draft._replace(spec=spec))
 
     def admit(one: _Candidate) -> _Candidate:
@@ -110,7 +118,8 @@ async def _candidates(
     if context.filter:
         sound = (one for one in candidates if not isinstance(one, RotaError))
         cases = [review.Case(one.caller, one.draft.spec) for one in sound]
-        verdicts = iter(await review.review(context.filter, cases))
+        async with turn.aside():
+            verdicts = iter(await review.review(context.filter, cases))
         candidates = _each(amend, candidates)
     return _each(admit, candidates)
 

@@ -1,5 +1,6 @@
 """The site's submit filter: the one in the docs, and one that goes wrong in every way."""
 
+import asyncio
 import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -21,6 +22,9 @@ def wayward(job):
         case "text": job.comment = "\\udcff"
         case "exit": os._exit(1)
         case "hang": open(job.comment, "w").close(); time.sleep(600)
+        case "gated":
+            open(job.comment + ".reached", "w").close()
+            while not os.path.exists(job.comment): time.sleep(0.01)
         case "type": job.time_limit = "long"
         case "owner": job.uid = 0 if job.uid else 1
         case "huge": job.cpus_per_task = 9999
@@ -37,7 +41,8 @@ def cluster(tmp_path_factory):
     (info := folder / "site_policy-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: site_policy\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[rota.submit_filters]\nsite = site_policy:wayward\n")
-    with Cluster(submit_filter="site", env={"PYTHONPATH": str(folder)}) as cluster:
+    flags, env = "--publisher portal=daemon,bin", {"PYTHONPATH": str(folder)}
+    with Cluster(flags=flags, submit_filter="site", env=env) as cluster:
         yield cluster
 
 
@@ -96,6 +101,55 @@ def test_a_hang_stalls_nothing_else(cluster):
         cluster.clear()
         assert hung.result() == "internal"
     assert submit(cluster)["state"] == "PENDING"
+
+
+def portal(cluster):
+    return rota.AsyncClient(config=cluster.dir / "etc" / "publisher-portal.toml", patience=0)
+
+
+def batch(client, size, user, **options):
+    """Each job's id or error. The filter is given 5 ms more for each."""
+    jobs = (client.submit(wrap="true", hold=True, user=user, **options) for _ in range(size))
+    return asyncio.gather(*jobs, return_exceptions=True)
+
+
+def test_a_partition_that_goes_meanwhile_costs_only_its_own_jobs(cluster, users):
+    gate, original = cluster.cwd / "partition", cluster.conf.read_text()
+
+    async def scenario():
+        async with portal(cluster) as client:
+            doomed = batch(client, 1, "bin", partition="short", job_name="gated", comment=gate)
+            others = batch(client, 499, "bin")
+            await asyncio.to_thread(until, gate.with_suffix(".reached").exists)
+            cluster.conf.write_text(re.sub("PartitionName=short.*", "", original))
+            cluster.client.call("reconfigure")
+            cluster.client.call("site")  # Submit has now read the change.
+            gate.touch()
+            return await doomed, await others
+
+    try:
+        (error,), others = asyncio.run(scenario())
+    finally:
+        cluster.conf.write_text(original)
+        cluster.client.call("reconfigure")
+    assert (error.code, error.message) == ("invalid", "Invalid partition name specified: short")
+    assert others == cluster.unfinished()[-499:]
+    cluster.clear()
+
+
+def test_one_users_slow_batches_hold_up_no_others(cluster, users):
+    gate = cluster.cwd / "turns"
+
+    async def scenario():
+        async with portal(cluster) as client, portal(cluster) as other:
+            slow = batch(client, 1000, "bin", job_name="gated", comment=gate)  # Two batches.
+            await asyncio.to_thread(until, gate.with_suffix(".reached").exists)
+            quick = await batch(other, 20, "daemon")
+            gate.touch()
+            return quick + await slow
+
+    assert {type(answer) for answer in asyncio.run(scenario())} == {int}
+    cluster.clear()
 
 
 def test_submit_does_not_start_without_its_filter(cluster):

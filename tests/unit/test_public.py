@@ -132,13 +132,15 @@ def test_the_throttle_allows_a_burst_and_then_the_rate_for_each_user():
     assert admitted("ada", 1000) == 16
 
 
-def test_a_wave_of_batches_is_refused_while_single_jobs_pass():
+def test_a_wave_of_batches_is_refused_while_single_jobs_and_other_users_pass():
     async def scenario():
         bulk = Bulk()
-        async with bulk.turn(MOST_WAITING), bulk.turn(1):
+        async with bulk.turn(MOST_WAITING, "ada"), bulk.turn(1, "ada"), bulk.turn(100, "bob"):
             with pytest.raises(RotaError) as caught:
-                await bulk.turn(100).__aenter__()
-        async with bulk.turn(MOST_WAITING):
+                await bulk.turn(100, "ada").__aenter__()
+            with pytest.raises(RotaError):
+                await bulk.turn(MOST_WAITING, "cy").__aenter__()
+        async with bulk.turn(MOST_WAITING, "ada"):
             return caught.value.retryable
 
     assert asyncio.run(scenario())
@@ -153,7 +155,7 @@ def test_a_local_batch_waits_for_its_turn_no_longer_than_a_publishers(monkeypatc
     async def scenario():
         settings = Settings()
         context = Context(settings, Store(settings), Bus(settings, "submit"))
-        async with context.bulk.turn(100), context.bulk.turn(100), asyncio.timeout(10):
+        async with context.bulk.turn(100, 1), context.bulk.turn(100, 2), asyncio.timeout(10):
             with pytest.raises(RotaError, match="did not finish in time"):
                 await verbs.answer_person("submit_batch", context, caller, batch)
 

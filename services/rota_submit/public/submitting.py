@@ -10,6 +10,7 @@ from rota.bus.connection import described
 from rota.errors import RotaError
 from rota.store import jobs
 from rota_submit import intake
+from rota_submit.bulk import Turn
 from rota_submit.context import Context
 from rota_submit.identity import Caller
 from rota_submit.intake import Application
@@ -33,8 +34,7 @@ async def submit(context: Context, patron: Patron, body: v1.Submit) -> v1.Accept
 
 
 async def submit_batch(context: Context, patron: Patron, body: v1.SubmitBatch) -> v1.Outcomes:
-    async with context.bulk.turn(len(body.jobs)):
-        answers = await _submit(context, patron, body)
+    answers = await _submit(context, patron, body)
     # What each job's texts may take of one message, if every character needed an escape.
     room = limits.MESSAGE_BYTES // (6 * len(answers) or 1) - _OUTCOME_CHARACTERS
     return v1.Outcomes([_outcome(answer, warnings, room) for answer, warnings in answers])
@@ -51,14 +51,26 @@ async def _submit(
 ) -> list[tuple[int | RotaError, list[str]]]:
     names = [job.user or batch.user for job in batch.jobs]
     actors = {name: await _actor(context, patron, name) for name in dict.fromkeys(names)}
-    await _claim(context, patron, batch, [*actors.values()])
+    uids = frozenset(one[0].uid for one in actors.values() if not isinstance(one, RotaError))
+    async with context.bulk.turn(len(batch.jobs), uids) as turn:
+        await _claim(context, patron, batch, [*actors.values()])
+        return await _accept(context, patron, batch, [actors[name] for name in names], turn)
+
+
+async def _accept(
+    context: Context,
+    patron: Patron,
+    batch: v1.SubmitBatch,
+    actors: list[_Actor | RotaError],
+    turn: Turn,
+) -> list[tuple[int | RotaError, list[str]]]:
     translator = Translator(batch.origin if isinstance(batch, v1.LocalBatch) else None, patron.name)
     applications: list[Application | RotaError] = []
     marks: list[jobs.Mark] = []
     warnings: list[list[str]] = []
-    for place, (job, name) in enumerate(zip(batch.jobs, names, strict=True)):
+    for place, (job, actor) in enumerate(zip(batch.jobs, actors, strict=True)):
         warnings.append([])
-        if isinstance(actor := actors[name], RotaError):
+        if isinstance(actor, RotaError):
             applications.append(actor)
             marks.append("")
             continue
@@ -70,7 +82,7 @@ async def _submit(
             applications.append(Application(caller, user, body, parts))
         except RotaError as error:
             applications.append(error)
-    answers = await intake.accept(context, applications, marks)
+    answers = await intake.accept(context, applications, marks, turn)
     return [*zip(answers, warnings, strict=True)]
 
 
