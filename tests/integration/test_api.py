@@ -7,10 +7,12 @@ import pickle
 import re
 import shutil
 import signal
+import sqlite3
 import sys
+import time
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -25,6 +27,7 @@ from rota.bus import subjects
 
 DOCS = Path(__file__).parents[2] / "docs"
 EXAMPLES = re.findall(r"```python\n(.*?)```", (DOCS / "api.md").read_text(), re.DOTALL)
+THROTTLED = b'{"error": {"code": "throttled", "message": "too fast", "retryable": true}}\n'
 PUBLISHERS = '{portal=["daemon","bin","root","no-such-user"], rival=["nobody","daemon"]}'
 HELD = {"script": "#!/bin/sh\ntrue\n", "options": {"hold": True}, "user": "daemon"}
 
@@ -106,6 +109,33 @@ def over_nats(cluster, users):
     return lambda scenario: asyncio.run(run(scenario))
 
 
+@pytest.fixture
+def meddled(cluster):
+    """Runs `scenario(client)`. Each request is answered by `meddle(body, forward)`."""
+
+    async def run(scenario, meddle, **settings):
+        async def relay(reader, writer):
+            async def forward():
+                answers, questions = await asyncio.open_unix_connection(cluster.env["ROTA_SOCKET"])
+                with closing(questions):
+                    questions.write(line)
+                    return await answers.read()
+
+            with closing(writer):
+                line = await reader.readline()
+                writer.write(await meddle(json.loads(line)["body"], forward))
+
+        path = cluster.cwd / "relay.sock"
+        async with (
+            await asyncio.start_unix_server(relay, path, limit=1 << 20),
+            rota.AsyncClient(socket=path, **settings) as client,
+            asyncio.timeout(60),
+        ):
+            return await scenario(client)
+
+    return lambda *args, **settings: asyncio.run(run(*args, **settings))
+
+
 def refusal(call, *args, **kwargs):
     with pytest.raises(rota.RotaError) as caught:
         call(*args, **kwargs)
@@ -174,6 +204,116 @@ def test_now_is_when_events_is_called(client):
     job_id = client.submit(wrap="true", hold=True)
     client.cancel(job_id)
     assert next(event.kind for event in events if event.job_id == job_id) == "submitted"
+
+
+def test_now_does_not_move_when_a_request_is_repeated(cluster, meddled):
+    job_ids = []
+
+    async def meddle(body, forward):
+        if body.get("wait_s") and not job_ids:
+            job_ids.append(cluster.submit("-H"))
+            return b""
+        return await forward()
+
+    async def scenario(client):
+        async for event in client.events("now", timeout=3):
+            if event.job_id in job_ids:
+                return event.kind
+        return None
+
+    assert meddled(scenario, meddle) == "submitted"
+
+
+def test_events_do_not_end_while_history_is_behind(cluster):
+    with rota.Client(socket=cluster.env["ROTA_SOCKET"], patience=0) as client:
+        cursor = client.cursor()
+        with closing(sqlite3.connect(cluster.settings.database_url.partition("///")[2])) as writer:
+            writer.execute("BEGIN IMMEDIATE")
+            cluster.submit("-H")
+            assert refusal(list, client.events(cursor, timeout=0.6)) == "unavailable"
+
+
+def test_a_job_that_may_exist_is_not_reported_as_throttled(cluster, meddled):
+    async def meddle(_, forward):
+        if cluster.unfinished():
+            return THROTTLED
+        await forward()
+        return b""
+
+    async def scenario(client):
+        await client.submit(wrap="true", hold=True)
+
+    assert refusal(meddled, scenario, meddle, patience=0.5) == "unavailable"
+
+
+def test_jobs_that_travel_together_are_settled_and_withdrawn_singly(cluster, meddled):
+    """Of three, one is accepted while the others are throttled, and one of those is given up."""
+    tasks, asked = [], []
+
+    async def meddle(body, forward):
+        asked.append(body)
+        if len(asked) == 1:
+            alone = {"job_id": cluster.submit("-H"), "error": None, "warnings": []}
+            refused = {"job_id": None, "warnings": []} | json.loads(THROTTLED)
+            return json.dumps({"result": {"jobs": [alone, refused, refused]}}).encode() + b"\n"
+        if len(asked) == 2:
+            tasks[1].cancel()
+            return THROTTLED
+        return await forward()
+
+    async def scenario(client):
+        tasks.extend(asyncio.create_task(client.submit(wrap="true", hold=True)) for _ in "abc")
+        return [await tasks[0], await tasks[2]]
+
+    assert meddled(scenario, meddle) == cluster.unfinished()
+
+
+def test_a_patience_that_outlasts_a_request_id_doubles_no_job(cluster, meddled):
+    async def meddle(_, forward):
+        if cluster.unfinished():
+            return await forward()
+        await forward()
+        store = cluster.redis()
+        for name in store.keys("rota:idempotency:*"):
+            if store.ttl(name) < 3000:
+                store.delete(name)
+        return b""
+
+    async def scenario(client):
+        return [await client.submit(wrap="true", hold=True)]
+
+    assert meddled(scenario, meddle, patience=3600) == cluster.unfinished()
+
+
+def test_a_wait_can_be_cancelled_at_any_moment(cluster, users):
+    job_id = cluster.submit("-H", user=users[0])
+
+    async def scenario(**address):
+        async with rota.AsyncClient(**address) as client:
+            for rounds in 2 * [*range(1, 18)]:
+                waiting = asyncio.create_task(client.wait(job_id, timeout=10))
+                for _ in range(rounds):
+                    await asyncio.sleep(0)
+                    # Blocks the loop, so that a reply takes only a few of its rounds.
+                    time.sleep(0.002)  # noqa: ASYNC251
+                waiting.cancel()
+                with pytest.raises(asyncio.CancelledError):
+                    await waiting
+
+    asyncio.run(scenario(socket=cluster.env["ROTA_SOCKET"]))
+    asyncio.run(scenario(config=login(cluster)))
+
+
+def test_arguments_may_be_generators_that_use_the_client(cluster):
+    program = """if True:
+        import rota
+        client = rota.Client()
+        def two():
+            return (client.submit(wrap="true", hold=True) for _ in "ab")
+        client.cancel(two())
+        print(len(client.jobs(two())), len(list(client.events(job_ids=two(), timeout=0))))
+    """
+    assert cluster.out([sys.executable, "-c", program], timeout=20) == "2 2\n"
 
 
 def test_an_async_client_outlives_its_first_event_loop(cluster, users):

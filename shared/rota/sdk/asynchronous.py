@@ -80,7 +80,8 @@ class AsyncClient:
         try:
             while True:
                 left = max(deadline - time.monotonic(), _LAST_LOOK_S)
-                job = await asyncio.wait_for(self.job(job_id), None if left == math.inf else left)
+                async with asyncio.timeout(None if left == math.inf else left):
+                    job = await self.job(job_id)
                 if job.ended:
                     return job
                 state = f"{job.state} ({job.reason})" if job.reason else job.state
@@ -141,12 +142,14 @@ class AsyncClient:
         """
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         cursor, wanted = after, None if job_ids is None else listed(job_ids)
+        if cursor == v1.NOW:  # Or it would move on whenever a request is repeated.
+            cursor = await self.cursor()
         while wanted != []:
             wait_s = min(max(deadline - time.monotonic(), 0), _LONG_POLL_S)
             body = checked(v1.ListEvents, after=cursor, job_ids=wanted, user=user, wait_s=wait_s)
             page = await self._session.ask("events", body, v1.Events)
             for event in page.events:
                 yield event
-            if not page.more and time.monotonic() >= deadline:
+            if not (page.more or wait_s):  # One that waits may be answered from a lagging history.
                 return
             cursor = page.cursor

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar, Unpack
 
 from rota.api import v1
 from rota.sdk.asynchronous import PATIENCE_S, AsyncClient
-from rota.sdk.requests import JobId, Option, Script, Variables, job_request
+from rota.sdk.requests import JobId, Option, Script, Variables, job_request, listed
 from rota.sdk.session import accepted
 from rota.sdk.transports import Address, StrPath
 
@@ -101,7 +101,7 @@ class Client:
 
     def cancel(self, job_id: JobId | Iterable[JobId], *more: JobId) -> None:
         """Cancels all that it can, and raises for the first that is unknown or another's."""
-        self._run(self._run.client.cancel(job_id, *more))
+        self._run(self._run.client.cancel(listed(job_id), *more))
 
     def jobs(
         self,
@@ -112,6 +112,7 @@ class Client:
         user: str | None = None,
     ) -> list[v1.Job]:
         """Your jobs that wait, run, or have ended within MinJobAge."""
+        job_ids, states, names = _read(job_ids), _read(states), _read(names)
         return self._run(self._run.client.jobs(job_ids, states=states, names=names, user=user))
 
     def cursor(self) -> str:
@@ -131,7 +132,7 @@ class Client:
         It ends only if `timeout` seconds have passed and it has reached the present.
         """
         after = self.cursor() if after == v1.NOW else after
-        events = self._run.client.events(after, job_ids=job_ids, user=user, timeout=timeout)
+        events = self._run.client.events(after, job_ids=_read(job_ids), user=user, timeout=timeout)
         return self._each(events)
 
     def _each(self, events: AsyncIterator[v1.Event]) -> Iterator[v1.Event]:
@@ -150,6 +151,11 @@ class Client:
         self._runner = _Runner(self._new())
         self._stop = weakref.finalize(self, self._runner.stop)
         self._stop.atexit = False
+
+
+def _read(items: Iterable[Any] | None) -> list[Any] | None:
+    """In the caller's thread: a generator may block, or call this client and so wait for itself."""
+    return None if items is None else listed(items)
 
 
 async def _next(events: AsyncIterator[v1.Event]) -> v1.Event | None:

@@ -1,8 +1,9 @@
 """One attempt at one request, over the local socket or over NATS."""
 
 import asyncio
+import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypedDict, TypeVar, Unpack
 
 import msgspec
@@ -82,14 +83,29 @@ class NatsTransport:
         async with self._connecting:
             if not self._bus or self._bus.closed:
                 bus = Bus(self._settings, self._settings.nats_user)
-                await bus.connect_once()
-                self._bus = bus
-        return await self._bus.ask("submit", verb, body, into, _ATTEMPT_S)
+                with _cancellable():
+                    await bus.connect_once()
+                    self._bus = bus
+        with _cancellable():
+            return await self._bus.ask("submit", verb, body, into, _ATTEMPT_S)
 
     async def close(self) -> None:
         if bus := self._bus:
             self._bus = None
             await bus.close()
+
+
+@contextlib.contextmanager
+def _cancellable() -> Iterator[None]:
+    """The library loses a cancellation that comes as it connects, or together with a reply."""
+    task = asyncio.current_task()
+    assert task
+    before = task.cancelling()
+    try:
+        yield
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError
 
 
 def transport_to(**address: Unpack[Address]) -> LocalTransport | NatsTransport:
