@@ -15,6 +15,7 @@ from rota.service.process import Outage, together
 from rota.service.settings import Settings
 from rota.store import jobs, nodes, sites, steps
 from rota.store.connection import Store
+from rota_tracker.brief import Brief
 from rota_tracker.fitness import shortfall
 from rota_tracker.translate import to_beat, to_orders
 
@@ -43,12 +44,12 @@ class Tracker:
     async def sync(self, sender: str, body: bytes) -> Orders:
         node, heartbeat = _node_of(sender), msgspec.json.decode(body, type=Heartbeat)
         lacking = await self._shortfall(node, heartbeat.hardware) if heartbeat.hardware else ""
-        difference = await self.beats(to_beat(node, heartbeat, lacking))
+        difference, briefs = await self.beats(to_beat(node, heartbeat, lacking))
         if difference is None:
             raise RotaError("not_found", f"the site has no node named {node}")
         for report in heartbeat.ended if log.isEnabledFor(logging.DEBUG) else ():
             log.debug("%s reports an end: %s", node, report.cause, extra={"job": report.job})
-        return to_orders(node, heartbeat, difference, self._site)
+        return to_orders(node, heartbeat, difference, briefs, self._site)
 
     async def _shortfall(self, name: str, hardware: Hardware) -> str:
         node = self._site.nodes.get(name)
@@ -78,12 +79,15 @@ class Tracker:
             return await jobs.read_part(self._store, jobs.part_name(spec.owner.uid, query.digest))
         return None
 
-    async def _write(self, beats: list[nodes.Beat]) -> list[nodes.Difference | None]:
+    async def _write(
+        self, beats: list[nodes.Beat]
+    ) -> list[tuple[nodes.Difference | None, dict[int, Brief]]]:
         synced = await nodes.sync(self._store, beats)
         await self._bus.wake(set(synced.woken))
         if synced.site_version != self._site_version:
             self._site_version, self._site = await sites.load(self._store)
-        return synced.nodes
+        briefs = {job.id: Brief(job, self._site) for job in synced.jobs}
+        return [(difference, briefs) for difference in synced.nodes]
 
     async def keep_house(self) -> None:
         outage = Outage("watching the nodes")

@@ -1,15 +1,14 @@
 """Between what agents say and what the store records."""
 
+from collections.abc import Mapping
+
 import msgspec
 
-from rota.bus.messages import Cause, EndReport, Heartbeat, Orders, Run, StepRun
-from rota.limits import UNLIMITED
-from rota.model.job import Job
+from rota.bus.messages import Cause, EndReport, Heartbeat, Orders
 from rota.model.site import RLIMITS, Site
 from rota.model.states import State
-from rota.store.nodes import Beat, Difference, Ending, Posted, Seat
-from rota.syntax import hostlist
-from rota_tracker.fitness import is_default_memory
+from rota.store.nodes import Beat, Difference, Ending, Seat
+from rota_tracker.brief import Brief
 
 _OUTCOMES: dict[Cause, tuple[State, str]] = {
     "exited": (State.FAILED, "NonZeroExitCode"),
@@ -57,64 +56,17 @@ def _ending(report: EndReport) -> Ending:
     )
 
 
-def to_orders(node: str, heartbeat: Heartbeat, difference: Difference, site: Site) -> Orders:
+def to_orders(
+    node: str, heartbeat: Heartbeat, difference: Difference, briefs: Mapping[int, Brief], site: Site
+) -> Orders:
     strays = set(difference.strays)
     return Orders(
         cluster=site.cluster,
         kill_wait=site.kill_wait,
         propagate_rlimits=RLIMITS if site.propagate_rlimits is None else site.propagate_rlimits,
-        runs=tuple(_run(node, posted, site) for posted in difference.runs),
+        runs=tuple(briefs[posted.job].run_on(node, posted.done) for posted in difference.runs),
         strays=tuple(one for one in heartbeat.held if one.job in strays),
         more=difference.more,
         node=site.nodes.get(node),
         hooks=site.hooks,
-    )
-
-
-def _run(node: str, posted: Posted, site: Site) -> Run:
-    spec, status = posted.spec, posted.status
-    job = Job(spec, status)
-    allocation, request = status.allocation, spec.request
-    assert allocation, "only active jobs are posted to nodes"
-    # Told no number of tasks, Slurm advertises as many as the CPUs hold; mpirun relies on it.
-    counted = request.tasks or request.tasks_per_node or request.tasks_per_gpu or request.overcommit
-    per_task = request.cpus_per_task or 1
-    return Run(
-        job=job.id,
-        attempt=status.attempt,
-        version=status.version,
-        spec=spec,
-        partition=allocation.partition,
-        time_limit=spec.time_limit or allocation.time_limit,
-        nodelist=hostlist.compress(allocation.nodes),
-        tasks_per_node=tuple(
-            share.tasks if counted else max(share.cpus // per_task, 1)
-            for share in allocation.shares
-        ),
-        cpus_per_node=tuple(share.cpus for share in allocation.shares),
-        share=next(share for share in allocation.shares if share.node == node),
-        restarts=status.restarts,
-        array_id=status.array_id,
-        task=job.task,
-        signals=status.signals,
-        stop=status.stop,
-        has_script=not status.client and allocation.shares[0].node == node,
-        seating=status.seating,
-        interactive=bool(status.client),
-        default_memory=is_default_memory(request, spec.partitions[0], site),
-        steps=tuple(
-            StepRun(
-                step.id,
-                share,
-                index,
-                step.client,
-                step.time_limit or UNLIMITED,
-                step.signals,
-                step.stop,
-            )
-            for step in status.steps
-            if step.state is State.RUNNING and step.id not in posted.done
-            for index, share in enumerate(step.shares)
-            if share.node == node
-        ),
     )

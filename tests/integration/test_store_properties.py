@@ -352,6 +352,20 @@ def test_the_commit_refuses_a_start_on_a_node_held_since_the_plan(world):
     assert outcomes == [(1, 1), (1, 0)]
 
 
+def test_a_batch_of_heartbeats_gets_one_record_of_a_job_as_they_all_left_it(world):
+    one = world()
+    one.submit({"workdir": "Lw==", "min_nodes": 2}, {}, None, "", 0, 1)
+    one.cycle(1)
+    one.do(one.front.catch_up())
+    job = one.some(0)
+    first, second = (nodes.Beat(name, "boot", 0, {}, []) for name in job.status.allocation.nodes)
+    seated = replace(second, seated=(nodes.Seat(job.id, job.status.attempt),))
+    synced = one.do(nodes.sync(one.store, [first, seated]))
+    one.teardown()
+    assert [[posted.job for posted in node.runs] for node in synced.nodes] == 2 * [[job.id]]
+    assert [job.status.seating for job in (job, *synced.jobs)] == [True, False]
+
+
 @pytest.mark.parametrize(("state", "immediate"), [(State.TIMEOUT, False), (State.FAILED, True)])
 def test_after_a_time_limit_other_nodes_get_their_grace(world, state, immediate):
     one = world()

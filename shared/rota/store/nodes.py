@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from rota.model.job import Spec, Status, Usage
+from rota.model.job import Job, Spec, Usage
 from rota.model.node import NodeStatus
 from rota.model.record import Record
 from rota.model.states import State
@@ -46,8 +46,7 @@ class Beat(Record, frozen=True):
 
 
 class Posted(Record, frozen=True):
-    status: Status
-    spec: Spec
+    job: int
     done: dict[str, bool]  # Running steps that this node has finished with.
 
 
@@ -62,6 +61,7 @@ class Difference(Record, frozen=True):
 class Synced(Record, frozen=True):
     site_version: int
     nodes: list[Difference | None]  # None: the site has no such node.
+    jobs: list[Job]  # Those that the differences name.
     woken: list[str]  # Nodes for which these beats have made news.
 
 

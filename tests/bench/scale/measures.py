@@ -73,6 +73,19 @@ def turnover(nodes, count):
             yield "Alerts, restarts and changes of leader", _troubles(rig)
 
 
+def wide(*widths):
+    """One job on that many nodes, from its submission until every one of them has let it go."""
+    with Rig(max(widths) * 5 // 4) as rig:
+        rig.end_jobs("inf")
+        for count, width in enumerate(widths, 1):
+            with _cpu(rig) as spent:
+                rig.submit(min_nodes=width)
+                until(lambda: _ended(rig), count, PATIENCE_S, 0.05)
+            yield f"One job on {width:,} nodes, started and ended", f"{spent.wall_s:.1f} s"
+            yield "CPU", spent.per(1, "ms")
+        yield "Alerts, restarts and changes of leader", _troubles(rig)
+
+
 def growth(nodes, count, rounds=4):
     """Each figure is taken once a round's jobs have been purged, and the log trimmed."""
     sizes, jobs = [], ({**job, "idempotency_key": None} for job in workload.jobs())

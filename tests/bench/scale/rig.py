@@ -175,12 +175,15 @@ class Rig:
 
         asyncio.run(send_all())
 
+    def submit(self, **options):
+        options |= {"account": "root", "workdir": encode(b"/")}
+        body = {"options": options, "script": self.client.parts(workload.SCRIPT.encode())}
+        return self.client.call("submit", body)["job_id"]
+
     def time_a_start(self):
         """From before a submission until its node has the launch."""
-        options = {"partition": workload.PROBE, "account": "root", "workdir": encode(b"/")}
-        body = {"options": options, "script": self.client.parts(workload.SCRIPT.encode())}
         began = time.monotonic()
-        job = self.client.call("submit", body)["job_id"]
+        job = self.submit(partition=workload.PROBE)
         while int(self._agents.stdout.readline()) != job:
             pass
         return time.monotonic() - began

@@ -77,7 +77,10 @@ local function define(name, flag, body)
     callback = function(_, args)
       local time = redis.call('TIME')
       local now = time[1] * 1000 + math.floor(time[2] / 1000)
-      call = { now = now, events = {}, tallies = {}, booked = {}, offered = {}, spent = {}, woken = {} }
+      call = {
+        now = now, events = {}, tallies = {}, booked = {}, offered = {}, spent = {}, woken = {},
+        jobs = {}, nodes_of = {},
+      }
       local ok, result = pcall(body, cjson.decode(args[1]), args)
       -- Even after an error: whatever was written must be in the log.
       if flag ~= 'no-writes' then flush(time[1] .. '.' .. time[2]) end

@@ -15,13 +15,13 @@ end
 
 local function lose_jobs(name, spared)
   for _, id in ipairs(redis.call('HKEYS', KEY.ON_NODE .. name)) do
-    if not spared[id] then lose_node(load_job(id), name) end
+    if not spared[id] then lose_node(shared_job(id), name) end
   end
 end
 
 local function record_ends(name, endings)
   for _, ending in ipairs(endings) do
-    local job = load_job(ending.job)
+    local job = shared_job(ending.job)
     local current = job and ACTIVE[job.state] and job.attempt == ending.attempt
     if current then (ending.step and leave_step or leave)(job, name, ending) end
   end
@@ -34,7 +34,7 @@ local function record_seats(name, seated)
     local key, id = KEY.DONE .. int(seat.job), int(seat.job)
     local is_news = redis.call('HEXISTS', KEY.ON_NODE .. name, id) == 1
       and redis.call('HEXISTS', key, 'seat ' .. name) == 0
-    local job = is_news and load_job(id)
+    local job = is_news and shared_job(id)
     if job and job.seating and not job.stop and job.attempt == seat.attempt then
       redis.call('HSET', key, 'seat ' .. name, 1)
       if redis.call('HINCRBY', key, 'seats', 1) >= #job.allocation.shares - 1 then
@@ -46,8 +46,30 @@ local function record_seats(name, seated)
   end
 end
 
+local function hear(node, beat)
+  local changed = set_hold(node, beat.hold) or not node.responding
+  record_sample(beat)
+  node.responding = true
+  record_ends(node.name, beat.endings)
+  if node.incarnation ~= beat.incarnation then
+    -- The agent may have started these and forgotten it, so they must not be sent again.
+    lose_jobs(node.name, beat.held)
+    node.incarnation, node.booted_at, changed = beat.incarnation, beat.booted_at, true
+  end
+  record_seats(node.name, beat.seated or {})
+  if beat.fault and not node.drain then
+    node.drain, changed = true, true
+    set_reason(node, beat.fault)
+  end
+  if beat.containment and beat.containment ~= node.containment then
+    node.containment, changed = beat.containment, true
+  end
+  if changed then save_node(node) end
+end
+
 -- The jobs that the node does not have as it should, and the ids of those that it should not have.
-local function compare(name, held)
+-- `records` gathers each of the former once, for however many nodes.
+local function compare(name, held, records)
   local runs, strays, wanted, size, more = {}, {}, {}, 0, false
   local posted = redis.call('HGETALL', KEY.ON_NODE .. name)
   for position = 1, #posted, 2 do
@@ -56,9 +78,10 @@ local function compare(name, held)
     if held[id] ~= version then
       more = size > MOST_RUN_BYTES
       if not more then
-        runs[#runs + 1] = '{"status":' .. redis.call('HGET', KEY.STATUS, id)
-          .. ',"spec":' .. redis.call('HGET', KEY.SPEC, id) .. ',"done":' .. steps_done_on(id, name) .. '}'
-        size = size + #runs[#runs]
+        records[id] = records[id] or '{"status":' .. redis.call('HGET', KEY.STATUS, id)
+          .. ',"spec":' .. redis.call('HGET', KEY.SPEC, id) .. '}'
+        runs[#runs + 1] = '{"job":' .. id .. ',"done":' .. steps_done_on(id, name) .. '}'
+        size = size + #records[id]
       end
     end
   end
@@ -68,42 +91,34 @@ local function compare(name, held)
   return runs, strays, more
 end
 
-local function sync(beat)
-  local node = fetch(KEY.NODES, beat.node)
-  if not node then return 'null' end
-  local changed = set_hold(node, beat.hold) or not node.responding
-  record_sample(beat)
-  node.responding = true
-  redis.call('ZADD', KEY.HEARD, int(call.now), node.name)
-  record_ends(node.name, beat.endings)
-  if node.incarnation ~= beat.incarnation then
-    -- The agent may have started these and forgotten it, so they must not be sent again.
-    lose_jobs(node.name, beat.held)
-    node.incarnation, node.booted_at, changed = beat.incarnation, beat.booted_at, true
-  end
-  record_seats(node.name, beat.seated or {})
-  local runs, strays, more = compare(node.name, beat.held)
+local function answer(node, beat, records)
+  local runs, strays, more = compare(node.name, beat.held, records)
   if node.silenced and #strays == 0 and meta('return_to_service') > 0 then
-    node.down, node.silenced, changed = nil, nil, true
+    node.down, node.silenced = nil, nil
     if not node.drain then set_reason(node) end
+    save_node(node)
   end
-  if beat.fault and not node.drain then
-    node.drain, changed = true, true
-    set_reason(node, beat.fault)
-  end
-  if beat.containment and beat.containment ~= node.containment then
-    node.containment, changed = beat.containment, true
-  end
-  if changed then save_node(node) end
   return '{"runs":' .. list(runs) .. ',"strays":' .. list(strays) .. ',"more":' .. tostring(more) .. '}'
 end
 
+-- All are heard before any is answered, so that one copy of a job's record is right for them all.
 define('sync', 'allow-oom', function(beats)
-  local replies = {}
-  redis.call('HSET', KEY.META, 'synced_at', int(call.now))
-  for position, beat in ipairs(beats) do replies[position] = sync(beat) end
+  local now, nodes, heard, records, replies, jobs = int(call.now), {}, {}, {}, {}, {}
+  redis.call('HSET', KEY.META, 'synced_at', now)
+  for _, beat in ipairs(beats) do
+    nodes[beat.node] = nodes[beat.node] or fetch(KEY.NODES, beat.node)
+    if nodes[beat.node] then
+      hear(nodes[beat.node], beat)
+      heard[#heard + 1], heard[#heard + 2] = now, beat.node
+    end
+  end
+  if #heard > 0 then redis.call('ZADD', KEY.HEARD, unpack(heard)) end
+  for position, beat in ipairs(beats) do
+    replies[position] = nodes[beat.node] and answer(nodes[beat.node], beat, records) or 'null'
+  end
+  for _, record in pairs(records) do jobs[#jobs + 1] = record end
   return '{"site_version":' .. int(meta('site_version')) .. ',"nodes":' .. list(replies)
-    .. ',"woken":' .. woken() .. '}'
+    .. ',"jobs":' .. list(jobs) .. ',"woken":' .. woken() .. '}'
 end)
 
 -- Returns the nodes whose state changed.

@@ -7,6 +7,13 @@ local function load_job(id)
   return fetch(KEY.STATUS, int(id))
 end
 
+-- One table for the whole call. A wide job's record is large, and each of its nodes reports on it.
+local function shared_job(id)
+  id = tonumber(id)
+  call.jobs[id] = call.jobs[id] or load_job(id)
+  return call.jobs[id]
+end
+
 local function spec_text(job)
   return redis.call('HGET', KEY.SPEC, int(job.id))
 end

@@ -55,12 +55,19 @@ local function steps_done_on(job_id, node)
   return redis.call('HGET', KEY.DONE .. job_id, 'on ' .. node) or '{}'
 end
 
+local function runs_on(step, node)
+  if not call.nodes_of[step] then
+    call.nodes_of[step] = {}
+    for _, share in ipairs(step.shares or {}) do call.nodes_of[step][share.node] = true end
+  end
+  return call.nodes_of[step][node]
+end
+
 -- One node has nothing left of a step.
 local function leave_step(job, node, ending)
   local step, key = running_step(job, ending.step), KEY.DONE .. int(job.id)
-  local done, has_share = cjson.decode(steps_done_on(int(job.id), node)), false
-  for _, share in ipairs(step and step.shares or {}) do has_share = has_share or share.node == node end
-  if not has_share or done[step.id] then return end
+  local done = cjson.decode(steps_done_on(int(job.id), node))
+  if not (step and runs_on(step, node)) or done[step.id] then return end
   -- Its keeper died. On the first node, the job's own report will say so.
   if ending.state == 'NODE_FAIL' and not job.stop and job.allocation.shares[1].node ~= node then
     fail_for_node(job, node)

@@ -1,0 +1,80 @@
+"""What a job's nodes are told of it. All that grows with its width is worked out only once."""
+
+from collections.abc import Container
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from rota.bus.messages import Run, StepRun
+from rota.limits import UNLIMITED
+from rota.model.job import Job, Step
+from rota.model.resources import Allocation
+from rota.model.site import Site
+from rota.model.states import State
+from rota.syntax import hostlist
+from rota_tracker.fitness import is_default_memory
+
+
+class Brief:
+    def __init__(self, job: Job, site: Site) -> None:
+        allocation = job.status.allocation
+        assert allocation, "only active jobs are posted to nodes"
+        self._first = _first_run(job, allocation, site)
+        self._shares = {share.node: share for share in allocation.shares}
+        self._steps = [
+            (step, {share.node: index for index, share in enumerate(step.shares)})
+            for step in job.status.steps
+            if step.state is State.RUNNING and step.shares
+        ]
+
+    def run_on(self, node: str, done: Container[str]) -> Run:
+        """`done` has the steps that this node has finished with."""
+        first = self._first
+        steps = tuple(
+            _step_run(step, indices[node])
+            for step, indices in self._steps
+            if node in indices and step.id not in done
+        )
+        has_script = first.has_script and node == first.share.node
+        return replace(first, share=self._shares[node], has_script=has_script, steps=steps)
+
+
+def _first_run(job: Job, allocation: Allocation, site: Site) -> Run:
+    spec, status, request = job.spec, job.status, job.spec.request
+    # Told no number of tasks, Slurm advertises as many as the CPUs hold; mpirun relies on it.
+    counted = request.tasks or request.tasks_per_node or request.tasks_per_gpu or request.overcommit
+    per_task = request.cpus_per_task or 1
+    return Run(
+        job=job.id,
+        attempt=status.attempt,
+        version=status.version,
+        spec=spec,
+        partition=allocation.partition,
+        time_limit=spec.time_limit or allocation.time_limit,
+        nodelist=_nodelist(*allocation.nodes),
+        tasks_per_node=tuple(
+            share.tasks if counted else max(share.cpus // per_task, 1)
+            for share in allocation.shares
+        ),
+        cpus_per_node=tuple(share.cpus for share in allocation.shares),
+        share=allocation.shares[0],
+        restarts=status.restarts,
+        array_id=status.array_id,
+        task=job.task,
+        signals=status.signals,
+        stop=status.stop,
+        has_script=not status.client,
+        seating=status.seating,
+        interactive=bool(status.client),
+        default_memory=is_default_memory(request, spec.partitions[0], site),
+    )
+
+
+@lru_cache(maxsize=32)  # A wide job's nodes come in many batches.
+def _nodelist(*nodes: str) -> str:
+    return hostlist.compress(nodes)
+
+
+def _step_run(step: Step, index: int) -> StepRun:
+    limit = step.time_limit or UNLIMITED
+    return StepRun(step.id, step.shares[index], index, step.client, limit, step.signals, step.stop)
