@@ -55,8 +55,7 @@ def node_state(
 
 
 def _shares(node: Node, cluster: Cluster) -> list[Share]:
-    given = (cluster.jobs[job].status.allocation for job in cluster.on_node.get(node.name, ()))
-    return [share for one in given if one for share in one.shares if share.node == node.name]
+    return list(cluster.on_node.get(node.name, {}).values())
 
 
 def _node(node: Node, cluster: Catalog, reservations: list[Reservation]) -> NodeView:
@@ -114,7 +113,7 @@ def _gres(node: Node, shares: list[Share]) -> list[GresView]:
 async def site(context: Context, caller: Caller, _: object) -> SiteView:
     cluster, used = context.cluster, Counter[str]()
     if cluster.site.pools:
-        for job_id in set().union(*cluster.on_node.values()):
+        for job_id in cluster.active:
             if allocation := cluster.jobs[job_id].status.allocation:
                 used.update(dict(allocation.pools))
     return {

@@ -1,5 +1,6 @@
 """The verbs node_use and job_use: the nodes' latest samples, beside the bookings."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -54,8 +55,9 @@ async def node_use(context: Context, caller: Caller, query: NodeQuery) -> Page[N
     first = names.index(query["after"]) + 1 if query.get("after") in names else 0
     batch = names[first : first + _NODES_PER_PAGE]
     latest, cluster = await samples.read(context.store, batch), context.cluster
+    tenancy, known = _Tenancy(cluster), (name for name in batch if name in cluster.site.nodes)
     return {
-        "rows": [_node(n, cluster, latest.get(n)) for n in batch if n in cluster.site.nodes],
+        "rows": [_node(name, cluster, tenancy, latest.get(name)) for name in known],
         "next": batch[-1] if first + len(batch) < len(names) else None,
     }
 
@@ -74,11 +76,11 @@ async def job_use(context: Context, caller: Caller, query: JobUseQuery) -> Page[
     names = [name for name, row in rows.items() if row >= after[0]]
     batch = names[:_NODES_PER_PAGE]
     latest, cluster = await samples.read(context.store, batch), context.cluster
-    visible = visibility(caller, cluster, now_ms())
+    visible, tenancy = visibility(caller, cluster, now_ms()), _Tenancy(cluster)
     result = page(
         (f"{name}:{tenant.job.id}", _job(tenant, latest.get(name)))
         for name in batch
-        for tenant in _tenants(name, cluster, latest.get(name))
+        for tenant in tenancy.on(name, latest.get(name))
         if (rows[name], tenant.job.id) > after
         if visible(tenant.job) and (wanted is None or tenant.job.id in wanted)
     )
@@ -97,30 +99,40 @@ def _chosen(cluster: Cluster, expression: str | None) -> list[str]:
     return [name for name in cluster.site.nodes if name in wanted]
 
 
-def _tenants(node: str, cluster: Cluster, latest: Latest | None) -> Iterator[Tenant]:
-    """A stale sample says nothing about a job."""
-    seen = latest.sample.steps if latest and not latest.sample.is_stale(latest.age_ms) else ()
-    by_key = {(s.job, s.attempt, BATCH if s.step is None else str(s.step)): s for s in seen}
-    for job in map(cluster.jobs.__getitem__, sorted(cluster.on_node.get(node, ()))):
-        if allocation := job.status.allocation:
+class _Tenancy:
+    """Who is on which node. It goes through a wide job's steps once, for however many nodes."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._tasks: dict[int, dict[str, dict[str, int]]] = {}  # By job, node and step.
+
+    def on(self, node: str, latest: Latest | None) -> Iterator[Tenant]:
+        """A stale sample says nothing about a job."""
+        seen = latest.sample.steps if latest and not latest.sample.is_stale(latest.age_ms) else ()
+        by_key = {(s.job, s.attempt, BATCH if s.step is None else str(s.step)): s for s in seen}
+        for job_id, share in sorted(self._cluster.on_node.get(node, {}).items()):
+            job = self._cluster.jobs[job_id]
+            if job_id not in self._tasks:
+                self._tasks[job_id] = _tasks_by_node(job)
             steps = [
-                Running(step, tasks, by_key.get((job.id, job.status.attempt, step)))
-                for step, tasks in _steps_on(node, job, allocation.shares[0].node)
+                Running(step, tasks, by_key.get((job_id, job.status.attempt, step)))
+                for step, tasks in self._tasks[job_id].get(node, {}).items()
             ]
-            yield Tenant(job, next(one for one in allocation.shares if one.node == node), steps)
+            yield Tenant(job, share, steps)
 
 
-def _steps_on(node: str, job: Job, first_node: str) -> Iterator[tuple[str, int]]:
-    for step in job.status.steps:
-        if step.state in ENDED:
-            continue
-        if step.id == BATCH and node == first_node:
-            yield BATCH, 1
-        yield from ((step.id, share.tasks) for share in step.shares if share.node == node)
+def _tasks_by_node(job: Job) -> dict[str, dict[str, int]]:
+    found, allocation = defaultdict[str, dict[str, int]](dict), job.status.allocation
+    for step in (step for step in job.status.steps if step.state not in ENDED):
+        if step.id == BATCH and allocation:
+            found[allocation.shares[0].node][BATCH] = 1
+        for share in step.shares:
+            found[share.node][step.id] = share.tasks
+    return found
 
 
-def _node(name: str, cluster: Cluster, latest: Latest | None) -> NodeUse:
-    node, tenants = cluster.site.nodes[name], list(_tenants(name, cluster, latest))
+def _node(name: str, cluster: Cluster, tenancy: _Tenancy, latest: Latest | None) -> NodeUse:
+    node, tenants = cluster.site.nodes[name], list(tenancy.on(name, latest))
     cpu = _unmeasured(node.cpus, sum(tenant.share.cpus for tenant in tenants))
     memory = _unmeasured(node.memory, sum(tenant.share.memory for tenant in tenants))
     if latest:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from planning import MINUTE, USERS, Bench, account, granting, site_of
 from rota.limits import UNLIMITED
 from rota.model.events import JobChanged, SiteChanged
+from rota.model.job import Stop
 from rota.model.policy import Qos, Reservation
 from rota.model.states import ACTIVE, State
 from rota.planner.plan import Budget, plan
@@ -112,6 +113,12 @@ def retime(rng, bench):
         bench.emit(JobChanged(job.status, replace(job.spec, time_limit=rng.choice([30, 300]))))
 
 
+def wind_down(rng, bench):
+    if found := bench.jobs(State.RUNNING):
+        stop = Stop(State.CANCELLED, bench.now)
+        bench.change(rng.choice(found).id, state=State.COMPLETING, stop=stop)
+
+
 def drain(rng, bench):
     bench.node(rng.choice(list(bench.cluster.site.nodes)), drain=rng.random() < 0.4)
 
@@ -133,11 +140,17 @@ def reserve(rng, bench):
     bench.put(Reservation("r", start, start + 40 * MINUTE, ("a2", "b1", "spare"), cpus))
 
 
+def bookings(state):
+    ends = {job: set(state.releases.table[2, at]) for job, at in state.releases.places.items()}
+    return state.free.amounts.tolist(), ends
+
+
 def check_against_a_fresh_planner(bench):
     fresh = PlannerState()
     for event in bench.events:
         fresh.apply(event)
     assert fresh.advance(bench.now)
+    assert bookings(fresh) == bookings(bench.state)
     fresh.queues.reprioritise(0)
     fresh.queues.priorities = bench.state.queues.priorities  # They may be a second old.
     fresh.queues.refresh(0, budget=1000)
@@ -173,6 +186,7 @@ def test_any_churn(seed):
         end: 3,
         wait: 3,
         retime: 1,
+        wind_down: 1,
         drain: 1,
         reconfigure: 1,
         revise: 1,

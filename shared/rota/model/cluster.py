@@ -24,6 +24,7 @@ from rota.model.job import Job, Spec
 from rota.model.ledger import Ask, Ledger
 from rota.model.node import NodeStatus
 from rota.model.policy import Charge, Policy
+from rota.model.resources import Share
 from rota.model.sharing import Sharing
 from rota.model.site import Site
 from rota.model.states import ACTIVE, UNFINISHED, State
@@ -59,7 +60,7 @@ class Cluster:
         self.policy = Policy()
         self.spent: dict[Charge, Spent] = {}  # By jobs that have ended.
         self.active: set[int] = set()
-        self.on_node: dict[str, set[int]] = {}  # Active jobs.
+        self.on_node: dict[str, dict[int, Share]] = {}  # By active job.
         self.unfinished = Counter[Charge]()  # Pending and active.
         self.census = Counter[State]()  # Array tasks count singly.
         self.routes: dict[object, Route] = {}  # These two are what access.route remembers.
@@ -158,23 +159,29 @@ class Cluster:
         self.barriers.clear()
 
     def _replace(self, old: Job | None, new: Job) -> None:
+        index = self._index_state if old and new.holds_as(old) else self._index
         if old:
-            self._index(old, -1)
+            index(old, -1)
         self.jobs[new.id] = new
-        self._index(new, +1)
+        index(new, +1)
 
     def _array(self, array_id: int) -> ArrayState:
         if array_id not in self.arrays:
             self.arrays[array_id] = ArrayState()
         return self.arrays[array_id]
 
-    def _index(self, job: Job, sign: int) -> None:
-        status, state = job.status, job.status.state
+    def _index_state(self, job: Job, sign: int) -> int:
+        """Returns the change in the number of jobs."""
+        status = job.status
         count = sign * tasks.count(status.tasks) if status.tasks else sign
-        self.census[state] += count
+        self.census[status.state] += count
         if status.array_id:
             array = self._array(status.array_id)
             (array.add if sign > 0 else array.remove)(job)
+        return count
+
+    def _index(self, job: Job, sign: int) -> None:
+        status, state, count = job.status, job.status.state, self._index_state(job, sign)
         if state not in UNFINISHED:
             return
         self._index_name(job, sign)
@@ -183,8 +190,10 @@ class Cluster:
             (self.active.add if sign > 0 else self.active.discard)(status.id)
             self._count_running(job, charge, sign)
             for share in status.allocation.shares:
-                here = self.on_node.setdefault(share.node, set())
-                (here.add if sign > 0 else here.discard)(status.id)
+                if sign > 0:
+                    self.on_node.setdefault(share.node, {})[status.id] = share
+                else:
+                    self.on_node[share.node].pop(status.id, None)
 
     def _count_unfinished(self, charge: Charge, count: int) -> None:
         self.unfinished[charge] += count

@@ -5,7 +5,7 @@ from typing import Literal
 from rota.model.policy import Charge
 from rota.model.record import Record
 from rota.model.resources import Allocation, Request, Share
-from rota.model.states import State
+from rota.model.states import ACTIVE, State
 from rota.model.tasks import Ranges
 
 BATCH = "batch"
@@ -194,3 +194,13 @@ class Job(Record, frozen=True):
         """A waiting job counts against its first partition."""
         allocation = self.status.allocation
         return self.spec.charge(allocation.partition if allocation else self.spec.partitions[0])
+
+    def holds_as(self, earlier: "Job") -> bool:
+        """Whether the two records book the same. A step or a signal need not book a job anew."""
+        now, then = self.status, earlier.status
+        return (
+            now.state in ACTIVE
+            and then.state in ACTIVE
+            and self.spec is earlier.spec
+            and (now.started_at, now.allocation) == (then.started_at, then.allocation)
+        )

@@ -101,9 +101,7 @@ class PlannerState:
             return
         match event:
             case JobChanged(status) if status.id in jobs:
-                if old:
-                    self._note(old, -1)
-                self._note(jobs[status.id], +1)
+                self._replace(old, jobs[status.id])
             case NodeChanged(node) if node.name in self.fleet.row:
                 row = self.fleet.row[node.name]
                 if self.available[row] != node.available:
@@ -201,8 +199,19 @@ class PlannerState:
             budget -= len(order)
         return not self._to_route
 
-    def _note(self, job: Job, sign: int) -> None:
-        """Take a job's record into account, or out of it."""
+    def _replace(self, old: Job | None, new: Job) -> None:
+        self._mark(new)
+        # Within a reservation of some cores, an earlier end may make room before it comes.
+        if old and new.holds_as(old) and not self.fleet.reserved:
+            self.releases.move(new.id, self.cluster.latest_end(new))
+            return
+        if old:
+            self._mark(old)
+            self._index(old, -1)
+        self._index(new, +1)
+
+    def _mark(self, job: Job) -> None:
+        """Have the job, and those that depend on it, gated again."""
         self._to_gate.add(job.id)
         if _SINGLETON in self._dependents:
             self._to_gate.update(self.cluster.namesakes(job.spec).pending[:2])
@@ -210,7 +219,6 @@ class PlannerState:
             self._moved.add(job.id)
         if job.status.array_id:
             self._moved.add(job.status.array_id)
-        self._index(job, sign)
 
     def _index(self, job: Job, sign: int) -> None:
         status = job.status

@@ -36,6 +36,9 @@ class Releases:
         for place, (cell, amount) in zip(places, claim, strict=True):
             table[0, place], table[1, place], table[2, place] = cell, amount, end
 
+    def move(self, job: int, end: int) -> None:
+        self.table[2, self.places[job]] = end
+
     def remove(self, job: int) -> None:
         for place in self.places.pop(job):
             self.table[1, place] = self.table[2, place] = 0
