@@ -54,14 +54,13 @@ class Rig:
         enter = self._stack.enter_context
         self.home = home = Path(enter(tempfile.TemporaryDirectory(prefix="rota-scale-")))
         self.redis_url = f"redis://{enter(redis_server(home))}"
+        earlier = set(psutil.Process().children())
         self.nats_url = f"nats://{enter(nats_server(home))}"
+        (self.processes["nats"],) = set(psutil.Process().children()) - earlier
         self.redis = redis.Redis.from_url(self.redis_url)
         self.redis.config_set("appendfsync", "always")
         self.redis.config_set("appendonly", "yes")
         self.processes["redis"] = psutil.Process(self.redis.info()["process_id"])
-        (self.processes["nats"],) = (
-            child for child in psutil.Process().children() if child.name() == "nats-server"
-        )
         (home / "slurm.conf").write_text(workload.site(self.nodes, self._more))
         self.env = clean_environment() | self._settings()
         self.env["PYTHONPATH"] = str(Path(__file__).parents[2])
