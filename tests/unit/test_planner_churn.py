@@ -18,6 +18,7 @@ from rota.model.policy import Qos, Reservation
 from rota.model.states import ACTIVE, State
 from rota.planner.plan import Budget, plan
 from rota.planner.state import PlannerState
+from rota.planner.tenants import Holdings
 
 CAPS = {
     "GrpJobs": 3,
@@ -142,7 +143,10 @@ def reserve(rng, bench):
 
 def bookings(state):
     ends = {job: set(state.releases.table[2, at]) for job, at in state.releases.places.items()}
-    return state.free.amounts.tolist(), ends
+    table, places = state.tenants.table.copy(), state.tenants.places
+    Holdings(*table).kind[:] = 0  # Kinds are numbered as they are met.
+    tenants = {job: sorted(table[:, at].T.tolist()) for job, at in places.items()}
+    return state.free.amounts.tolist(), ends, tenants
 
 
 def check_against_a_fresh_planner(bench):

@@ -1,11 +1,14 @@
 """Who gives way to whom, and when."""
 
+from random import Random
+
 import pytest
 
 from planning import MINUTE, SITE, WHOLE, Bench, granting, reasons
 from rota.model.policy import Qos, Reservation
 from rota.model.states import State
 from rota.planner.plan import Budget
+from rota.planner.victims import MOST_RETRIED
 
 
 def preempting(grace_time=0, site=SITE, **high):
@@ -40,6 +43,85 @@ def test_as_few_victims_as_will_do(running, wanted, expected):
     bench.end(*expected)
     assert reasons(bench, job) == ["RUNNING"]
     assert victims(bench) == []
+
+
+def test_a_wide_victim_is_not_forgotten_for_being_first_on_another_node():
+    bench = preempting()
+    bench.start(nodelist="n2", cpus_per_task=6)
+    in_the_way = [
+        bench.start(qos="low", nodelist="n1", cpus_per_task=6),
+        bench.start(qos="low", nodelist="n[1-2]", cpus_per_task=2),
+    ]
+    bench.submit(qos="high", cpus_per_task=8)
+    assert victims(bench) == in_the_way
+
+
+def rack(nodes):
+    return f"""
+    Licenses=ansys:{8 * nodes}
+    DefMemPerCPU=100
+    NodeName=n[1-{nodes}] CPUs=8 RealMemory=16000
+    PartitionName=p Nodes=ALL Default=YES DefaultTime=60
+    """
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_the_victims_are_enough_and_none_is_needless(seed):
+    rng, bench = Random(seed), preempting(site=rack(5))
+    for _ in range(20):
+        sizes = {"min_nodes": rng.choice([1, 1, 2, 3]), "cpus_per_task": rng.randint(1, 4)}
+        bench.submit(qos=rng.choice(["low"] * 5 + ["normal"]), **sizes)
+    bench.settle()
+    bench.end(*(job.id for job in bench.jobs(State.PENDING)))
+    nodes, cpus = rng.randint(1, 4), rng.randint(3, 8)
+    running = {job.id: job.status.allocation.shares for job in bench.jobs(State.RUNNING)}
+    prey = {job for job in running if bench.cluster.jobs[job].spec.qos == "low"}
+
+    def fits_without(gone):
+        free = dict.fromkeys(bench.cluster.site.nodes, 8)
+        for share in (share for job in running.keys() - gone for share in running[job]):
+            free[share.node] -= share.cpus
+        return sum(count >= cpus for count in free.values()) >= nodes
+
+    bench.submit(qos="high", min_nodes=nodes, cpus_per_task=cpus)
+    chosen = set(victims(bench))
+    assert chosen <= prey
+    assert fits_without(chosen) if fits_without(prey) else not chosen
+    assert not any(fits_without(chosen - {one}) for one in chosen)
+
+
+def crowded(nodes=100):
+    """Every CPU has a job, but for two on each of the first ten nodes."""
+    bench = preempting(site=rack(nodes))
+    for _ in range(8 * nodes):
+        bench.submit(qos="low", licenses="ansys:1")
+    bench.settle()
+    first = (job for number in range(1, 11) for job in [*bench.cluster.on_node[f"n{number}"]][:2])
+    bench.end(*first)
+    return bench
+
+
+@pytest.mark.parametrize(
+    ("wanted", "expected"),
+    [
+        ({"min_nodes": 50, "exclusive": True}, 50 * 8 - 20),
+        ({"min_nodes": 50, "max_nodes": 90, "exclusive": True}, 50 * 8 - 20),
+        ({"min_nodes": 60, "cpus_per_task": 5}, 60 * 5 - 20),
+        ({"tasks": 333}, 333 - 20),
+        ({"licenses": "ansys:400"}, 400 - 20),
+        ({"licenses": "ansys:400", "min_nodes": 100, "exclusive": True}, 800 - 20),
+    ],
+)
+@pytest.mark.parametrize("budget", [Budget(), Budget(evictions=150)])
+def test_hundreds_of_victims(wanted, expected, budget):
+    bench = crowded()
+    job = bench.submit(qos="high", **wanted)
+    assert len(bench.cycle(budget).evictions) == min(expected, budget.evictions)
+    bench.settle(budget)
+    chosen = victims(bench)
+    assert len(chosen) == expected > 2 * MOST_RETRIED
+    bench.end(*chosen)
+    assert reasons(bench, job) == ["RUNNING"]
 
 
 def test_a_wave_preempts_over_several_cycles():

@@ -7,7 +7,6 @@ that outranks it has taken it: what is backfilled never moves it.
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
-from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -15,9 +14,8 @@ import numpy as np
 
 from rota.model.cluster import span_ms
 from rota.model.events import Slot, Verdict
-from rota.model.resources import Allocation
-from rota.planner.fleet import Mask, within
-from rota.planner.placement import Cost, Placer
+from rota.planner.fleet import Free, Mask, within
+from rota.planner.placement import Placer
 from rota.planner.queues import Group
 from rota.planner.timeline import Timeline
 
@@ -39,20 +37,28 @@ def find_slot(
     group, best = leader.group, None
     before = min(before, group.reservation.end) if group.reservation else before
     for placer in leader.placers:
-        # Nodes that are busy until then go first, which leaves the free ones to backfill.
-        cost = placer.fits(timeline.free).astype(np.float64)
-        fit = partial(_fit, group, placer, timeline, available, cost)
-        if found := timeline.earliest(fit, span_ms(placer.time_limit), since, before):
-            before, allocation = found
-            best = Slot(leader.job, before, group.end(placer, before), allocation)
+        if slot := _slot_in(placer, leader, timeline, available, since, before):
+            best, before = slot, slot.start
     return best
 
 
-def _fit(
-    group: Group, placer: Placer, timeline: Timeline, available: Mask, cost: Cost, start: int
-) -> Allocation | None:
-    free = timeline.window(start, group.end(placer, start), group.spec.reservation)
-    return placer.place(free, available, cost)
+def _slot_in(
+    placer: Placer, leader: Leader, timeline: Timeline, available: Mask, since: int, before: int
+) -> Slot | None:
+    group = leader.group
+    # Nodes that are busy until then go first, which leaves the free ones to backfill.
+    cost = placer.fits(timeline.free).astype(np.float64)
+
+    def free(start: int) -> Free:
+        return timeline.window(start, group.end(placer, start), group.spec.reservation)
+
+    def fits(start: int) -> bool:
+        return placer.has_room(free(start), available, cost)
+
+    start = timeline.earliest(fits, span_ms(placer.time_limit), since, before)
+    if start is None or not (allocation := placer.place(free(start), available, cost)):
+        return None
+    return Slot(leader.job, start, group.end(placer, start), allocation)
 
 
 class Backfill:

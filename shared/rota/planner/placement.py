@@ -104,12 +104,22 @@ class Placer:
         self, free: Free, usable: Mask, cost: Cost | None = None, enough: int = UNLIMITED
     ) -> tuple[Share, ...]:
         """As `place`, for the nodes alone. Empty if it does not fit."""
+        rows = self._rows(free, usable, cost, enough)
+        return tuple(self._shares(sorted(rows), free)) if rows else ()
+
+    def has_room(self, free: Free, usable: Mask, cost: Cost | None = None) -> bool:
+        """Whether `place` would succeed, without the cost of dealing out a wide job."""
+        return not free.short_of(self._request.pools) and bool(self._rows(free, usable, cost))
+
+    def _rows(
+        self, free: Free, usable: Mask, cost: Cost | None, enough: int = UNLIMITED
+    ) -> list[int]:
         fitting = self.fits(free) & usable
         for allowed in self._alternatives:
             (rows,) = (fitting & allowed).nonzero()
             if len(rows) >= self.min_nodes and (chosen := self._choose(rows, free, cost, enough)):
-                return tuple(self._shares(sorted(chosen), free))
-        return ()
+                return chosen
+        return []
 
     def may_fit(self, free: Free, usable: Mask) -> bool:
         """Quick, and never wrong when it says no."""

@@ -39,6 +39,7 @@ class Budget(NamedTuple):
     starts: int = 500
     judgements: int = 400
     searches: int = 3  # For victims. Each looks at every job that could be one.
+    evictions: int = 2000  # Redis serves nobody else while it commits them.
 
 
 @dataclass(slots=True)
@@ -84,7 +85,9 @@ class _Cycle:
         )
         self.backfill = Backfill(timeline, state.available, depth, self.cluster.verdicts)
         self.quota = Quota(self.cluster.ledger, state.fleet, now, self.backfill.has_slot)
-        self.preemptor = Preemptor(state.running, self.cluster, self.backfill, self.quota)
+        self.preemptor = Preemptor(
+            state.tenants, self.cluster, self.backfill, self.quota, budget.evictions
+        )
         self.verdicts: dict[str, Verdict] = {}
         self.parked = state.parking.parked.copy()
         self.no_room: set[Group] = set()
@@ -222,8 +225,12 @@ class _Cycle:
         self.served_count[job.status.array_id or job.id] += 1
 
     def _try(self, job: Job, task: int, lane: Lane, rank: Rank) -> _Next:
-        group, budget = lane.group, self.budget
-        if len(self.plan.starts) >= budget.starts or self.preemptor.searches >= budget.searches:
+        group, budget, preemptor = lane.group, self.budget, self.preemptor
+        if (
+            len(self.plan.starts) >= budget.starts
+            or preemptor.searches >= budget.searches
+            or len(preemptor.evictions) >= budget.evictions
+        ):
             return _Next.CYCLE
         if self.judgements >= budget.judgements:
             self.found.mid_pass = True

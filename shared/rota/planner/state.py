@@ -5,7 +5,6 @@ records a committed plan. None of them costs more than what changed, but for a c
 or of a reservation.
 """
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
@@ -19,9 +18,9 @@ from rota.model.reasons import blockers
 from rota.model.states import ACTIVE, State
 from rota.planner.fleet import Fleet
 from rota.planner.parking import Parking
-from rota.planner.preemption import Class
 from rota.planner.queues import Group, Lane, Queues, Rest, Toll
 from rota.planner.quota import Standing
+from rota.planner.tenants import Tenants
 from rota.planner.timeline import Releases
 
 ESTIMATE_MS = 250  # How old an estimate of a start may get.
@@ -62,7 +61,7 @@ class PlannerState:
         self.releases = Releases()
         self.available = fleet.mask(name for name, node in cluster.nodes.items() if node.available)
         self.queues = Queues(cluster, fleet)
-        self.running = defaultdict[Class, set[int]](set)
+        self.tenants = Tenants(cluster, fleet)
         self.doomed: set[int] = set()  # To be cancelled: their dependencies can never be met.
         self.overdue: set[int] = set()  # To be ended: their grace time or reservation is over.
         self._news = True
@@ -204,6 +203,7 @@ class PlannerState:
         # Within a reservation of some cores, an earlier end may make room before it comes.
         if old and new.holds_as(old) and not self.fleet.reserved:
             self.releases.move(new.id, self.cluster.latest_end(new))
+            self.tenants.update(new)
             return
         if old:
             self._mark(old)
@@ -229,16 +229,13 @@ class PlannerState:
                 del self._dependents[term.job]
         if not (status.state in ACTIVE and (allocation := status.allocation)):
             return
-        claim, running = (
-            self.free.book(allocation, sign),
-            self.running[job.spec.qos, allocation.partition],
-        )
+        claim = self.free.book(allocation, sign)
         if sign > 0:
             self.releases.add(job.id, claim, self.cluster.latest_end(job))
-            running.add(job.id)
+            self.tenants.add(job, allocation)
             return
         self.releases.remove(job.id)
-        running.discard(job.id)
+        self.tenants.remove(job.id)
         self._freed_pools |= bool(allocation.pools)
         for share in allocation.shares:
             if (row := self.fleet.row.get(share.node)) is not None:

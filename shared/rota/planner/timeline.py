@@ -4,6 +4,7 @@ Running jobs give resources back, backfill's slots take them for a while, and so
 from all jobs but their own.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import chain, pairwise
@@ -13,36 +14,28 @@ import numpy as np
 
 from rota.model.events import Slot
 from rota.model.resources import Allocation
+from rota.planner.columns import JobTable
 from rota.planner.fleet import Claim, Column, Fleet, Free, Reserved
 
 _OVERDUE_MS = 5000  # A job past its end is expected to go at the next multiple of this.
 
 
-class Releases:
-    """The claims of running jobs and when they end, in columns that can be summed at once."""
+class Releases(JobTable):
+    """The claims of running jobs and when they end: cells, amounts and ends."""
 
     def __init__(self) -> None:
-        self.table = np.zeros((3, 0), dtype=np.int64)  # Cells, amounts and ends.
-        self.places: dict[int, list[int]] = {}  # By job.
-        self._vacant: list[int] = []
+        super().__init__(3)
 
     def add(self, job: int, claim: Claim, end: int) -> None:
-        while len(self._vacant) < len(claim):
-            size = self.table.shape[1]
-            self.table = np.pad(self.table, ((0, 0), (0, size + 64)))
-            self._vacant += range(size, 2 * size + 64)
-        places = self.places[job] = [self._vacant.pop() for _ in claim]
-        table = self.table
+        places, table = self._allot(job, len(claim)), self.table
         for place, (cell, amount) in zip(places, claim, strict=True):
             table[0, place], table[1, place], table[2, place] = cell, amount, end
 
     def move(self, job: int, end: int) -> None:
         self.table[2, self.places[job]] = end
 
-    def remove(self, job: int) -> None:
-        for place in self.places.pop(job):
-            self.table[1, place] = self.table[2, place] = 0
-            self._vacant.append(place)
+    def places_of(self, jobs: Iterable[int]) -> Column:
+        return np.fromiter(chain.from_iterable(map(self.places.__getitem__, jobs)), np.int64)
 
 
 class _Taken(NamedTuple):
@@ -100,9 +93,9 @@ class Timeline:
     def _ends(self) -> Column:
         ends: Column = self._releases.table[2].copy()
         if self._hastened:
-            each = [self._releases.places[job] for job in self._hastened]
-            places = np.fromiter(chain.from_iterable(each), np.int64)
-            sooner = np.repeat([*self._hastened.values()], [*map(len, each)])
+            places = self._releases.places_of(self._hastened)
+            counts = [len(self._releases.places[job]) for job in self._hastened]
+            sooner = np.repeat([*self._hastened.values()], counts)
             ends[places] = np.minimum(ends[places], sooner)
         ends[ends <= self.now] = self.soon
         return ends
@@ -126,10 +119,18 @@ class Timeline:
                     known[slot.cells] -= slot.amounts
         return self._known[instant]
 
-    def window(self, start: int, end: int, reservation: str, slots: bool = True) -> Free:
+    def window(
+        self,
+        start: int,
+        end: int,
+        reservation: str,
+        slots: bool = True,
+        relief: "Relief | None" = None,
+    ) -> Free:
         """What stays free throughout, for a job of that reservation or of none.
 
         Without `slots`, the window must start now, and backfill's promises are disregarded.
+        With `relief`, it must start later.
         """
         fleet = self._fleet
         dips = self._dips if slots else [one.terms.start for one in fleet.reserved.values()]
@@ -138,7 +139,7 @@ class Timeline:
             return self.free
         key = start, len(instants), reservation, slots
         if (found := self._windows.get(key)) is None:
-            at = self._at if slots else self._unpromised
+            at = relief.at if relief else self._at if slots else self._unpromised
             least = seen_from(reservation, at(start), start, fleet).copy()
             for instant in instants:
                 np.minimum(least, seen_from(reservation, at(instant), instant, fleet), out=least)
@@ -157,23 +158,17 @@ class Timeline:
         return amounts
 
     def earliest(
-        self, fit: Callable[[int], Allocation | None], span: int, since: int, before: int
-    ) -> tuple[int, Allocation] | None:
-        """The first start, from `since` and up to `before`, at which `fit` finds room for `span`.
+        self, fits: Callable[[int], bool], span: int, since: int, before: int
+    ) -> int | None:
+        """The first start, from `since` and up to `before`, at which a job of that `span` fits.
 
         A later start can only do better, until its window reaches the next slot or reservation.
         So each such stretch takes one try at its end, and the first that succeeds a bisection.
         """
         for stretch in self._stretches(span, since, before):
-            low, high = 0, len(stretch) - 1
-            if found := fit(int(stretch[high])):
-                while low < high:
-                    middle = (low + high) // 2
-                    if better := fit(int(stretch[middle])):
-                        found, high = better, middle
-                    else:
-                        low = middle + 1
-                return int(stretch[high]), found
+            if fits(int(stretch[-1])):
+                first = bisect_left(stretch, True, hi=len(stretch) - 1, key=lambda t: fits(int(t)))
+                return int(stretch[first])
         return None
 
     def _stretches(self, span: int, since: int, before: int) -> Iterator[Column]:
@@ -184,6 +179,54 @@ class Timeline:
         starts = np.insert(ends, ends.searchsorted(others), others)
         edges = starts.searchsorted(sorted(dip - span for dip in self._dips), side="right").tolist()
         return (starts[a:b] for a, b in pairwise([0, *edges, len(starts)]) if a < b)
+
+
+class Relief:
+    """Some running jobs, and what a timeline would have free if they were gone."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        self.jobs: dict[int, None] = {}  # In order.
+        self._timeline, self._releases = timeline, timeline._releases
+        self._gone = np.zeros(self._releases.table.shape[1], np.bool_)  # By place.
+        self._known: dict[int, Column] = {}  # By instant: what they would still have held.
+
+    def add(self, jobs: Iterable[int]) -> None:
+        new = {job: None for job in jobs if job not in self.jobs}
+        self.jobs |= new
+        self._shift(new, +1)
+
+    def remove(self, jobs: list[int]) -> None:
+        for job in jobs:
+            del self.jobs[job]
+        self._shift(jobs, -1)
+
+    def keep(self, jobs: Iterable[int]) -> None:
+        """Only those that are among these, and in their order."""
+        kept = {job: None for job in jobs if job in self.jobs}
+        self._shift(self.jobs.keys() - kept, -1)
+        self.jobs = kept
+
+    def claims(self) -> dict[int, Claim]:
+        cells, amounts = self._releases.table[:2].tolist()
+        places = self._releases.places
+        return {job: [(cells[at], amounts[at]) for at in places[job]] for job in self.jobs}
+
+    def at(self, instant: int) -> Column:
+        amounts = self._timeline._at(instant)
+        if instant not in self._known:
+            self._known[instant] = np.zeros_like(amounts)
+            self._count(np.flatnonzero(self._gone), +1, [instant])
+        return amounts + self._known[instant]
+
+    def _shift(self, jobs: Iterable[int], sign: int) -> None:
+        places = self._releases.places_of(jobs)
+        self._gone[places] = sign > 0
+        self._count(places, sign, self._known)
+
+    def _count(self, places: Column, sign: int, instants: Iterable[int]) -> None:
+        (cells, amounts), ends = self._releases.table[:2, places], self._timeline._ends[places]
+        for instant in instants:
+            np.add.at(self._known[instant], cells, np.where(ends > instant, sign * amounts, 0))
 
 
 def seen_from(reservation: str, amounts: Column, instant: int, fleet: Fleet) -> Column:

@@ -1,0 +1,79 @@
+"""The active jobs as preemption sees them. There may be far too many to loop over in a cycle."""
+
+from typing import NamedTuple
+
+from rota.model.cluster import Cluster
+from rota.model.job import Job
+from rota.model.resources import Allocation
+from rota.model.states import State
+from rota.planner.columns import JobTable
+from rota.planner.fleet import Column, Fleet, Mask
+
+
+class Kind(NamedTuple):
+    """All that decides who may preempt a job."""
+
+    qos: str
+    partition: str
+    reserved: bool
+
+    @classmethod
+    def of(cls, job: Job, allocation: Allocation) -> "Kind":
+        return cls(job.spec.qos, allocation.partition, bool(job.spec.reservation))
+
+
+class Holdings(NamedTuple):
+    """An entry for each node and each pool of each job."""
+
+    cell: Column  # The fleet's: of the node's CPUs, which is also its row, or of the pool.
+    amount: Column  # Of that cell.
+    memory: Column
+    gpus: Column
+    job: Column
+    kind: Column
+    nodes: Column  # These four are the whole job's.
+    cpus: Column
+    priority: Column
+    started_at: Column
+    leaves_by: Column  # 0 unless it is ending, or has been given notice.
+
+    def select(self, which: Mask | Column) -> "Holdings":
+        return Holdings(*(column[which] for column in self))
+
+
+class Tenants(JobTable):
+    """Stays empty on a site without preemption."""
+
+    def __init__(self, cluster: Cluster, fleet: Fleet) -> None:
+        super().__init__(len(Holdings._fields))
+        self.kinds: dict[Kind, int] = {}  # Numbered from 1.
+        self._cluster, self._fleet = cluster, fleet
+
+    @property
+    def holdings(self) -> Holdings:
+        return Holdings(*self.table)
+
+    def add(self, job: Job, held: Allocation) -> None:
+        if self._cluster.site.preempt_by == "none":
+            return
+        rows, pools = self._fleet.row, self._fleet.pools
+        parts = [
+            (rows[share.node], share.cpus, share.memory, len(share.gpus))
+            for share in held.shares
+            if share.node in rows
+        ]
+        parts += ((pools[name], count, 0, 0) for name, count in held.pools if name in pools)
+        kind = self.kinds.setdefault(Kind.of(job, held), len(self.kinds) + 1)
+        whole = job.id, kind, len(held.shares), held.cpus, held.priority, job.status.started_at
+        leaves_by = self._leaves_by(job)
+        for place, part in zip(self._allot(job.id, len(parts)), parts, strict=True):
+            self.table[:, place] = *part, *whole, leaves_by
+
+    def update(self, job: Job) -> None:
+        """It holds what it did."""
+        if places := self.places.get(job.id):
+            self.holdings.leaves_by[places] = self._leaves_by(job)
+
+    def _leaves_by(self, job: Job) -> int:
+        leaving = job.status.state is State.COMPLETING or job.status.preemption
+        return self._cluster.latest_end(job) if leaving else 0

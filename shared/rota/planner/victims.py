@@ -1,0 +1,114 @@
+"""Choosing which running jobs give way to one that may preempt them.
+
+Victims are tried largest first, one more per node in each round, until the job fits. Then every
+one that can be spared is. No victim is needless, though a cleverer choice might now and then do
+with fewer.
+"""
+
+from bisect import bisect_left
+from itertools import islice
+
+import numpy as np
+
+from rota.model.resources import Allocation
+from rota.model.sizing import requested
+from rota.planner.fleet import Column, Free, Mask
+from rota.planner.placement import Cost, Placer
+from rota.planner.queues import Group
+from rota.planner.tenants import Holdings
+from rota.planner.timeline import Relief, Timeline
+
+# So many victims are each tried by placing the job anew. Others are needed only where it was put.
+MOST_RETRIED = 100
+
+
+class Search:
+    """For the victims of one job, which would start at `start` in one partition."""
+
+    def __init__(
+        self, group: Group, placer: Placer, available: Mask, timeline: Timeline, start: int
+    ) -> None:
+        self._spec, self._placer, self._fleet = group.spec, placer, placer.fleet
+        self._available, self._timeline = available, timeline
+        self._start, self._end = start, group.end(placer, start)
+
+    def free(self, relief: Relief | None) -> Free:
+        return self._timeline.window(self._start, self._end, self._spec.reservation, relief=relief)
+
+    def has_hope(self, relief: Relief) -> bool:
+        """Quick, and never wrong when it says no."""
+        start, reservation = self._start, self._spec.reservation
+        at_first = self._timeline.window(start, start + 1, reservation, relief=relief)
+        return self._placer.may_fit(at_first, self._available)
+
+    def run(self, candidates: Holdings) -> Relief:
+        """The job must fit without all of them."""
+        # Of victims that would do as well: the lowest in priority, the smallest, the newest.
+        keys = -candidates.job, -candidates.started_at, candidates.cpus, candidates.priority
+        by_loss, victims = candidates.select(np.lexsort(keys)), Relief(self._timeline)
+        for name, count in self._spec.request.pools:
+            self._for_pool(by_loss, name, count, victims)
+        found = self._for_nodes(by_loss.select(by_loss.cell < len(self._fleet.nodes)), victims)
+        if found and len(victims.jobs) > MOST_RETRIED:
+            self._spare(self._beside(found, victims), victims)
+        for job in list(islice(reversed(victims.jobs), MOST_RETRIED)):
+            self._spare([job], victims)
+        return victims
+
+    def _spare(self, jobs: list[int], victims: Relief) -> None:
+        """All of them, or none."""
+        victims.remove(jobs)
+        if not self._placer.has_room(self.free(victims), self._available):
+            victims.add(jobs)
+
+    def _for_pool(self, by_loss: Holdings, name: str, count: int, victims: Relief) -> None:
+        held = by_loss.select(by_loss.cell == self._fleet.pools[name])
+        missing = count - self.free(victims).in_pool(name)
+        ranked = held.job[(-np.minimum(held.amount, missing)).argsort(stable=True)].tolist()
+        holders = [job for job in ranked if job not in victims.jobs]
+
+        def would_do(first: int) -> bool:
+            victims.add(holders[:first])
+            enough = self.free(victims).in_pool(name) >= count
+            victims.remove(holders[:first])
+            return enough
+
+        victims.add(holders[: bisect_left(range(len(holders)), True, key=would_do)])
+
+    def _for_nodes(self, by_loss: Holdings, victims: Relief) -> Allocation | None:
+        placer, certain = self._placer, list(victims.jobs)
+        # Per node, since a wide victim frees several at once. Ties go to the least loss.
+        price = 1 / np.minimum(by_loss.nodes, placer.min_nodes) + np.arange(len(by_loss.job)) / 1e12
+        order = np.lexsort((price, -self._gain(by_loss), by_loss.cell))
+        rows, jobs, price = by_loss.cell[order], by_loss.job[order], price[order]
+        turn: Column = np.arange(len(rows)) - rows.searchsorted(rows)
+        cost: Cost = np.zeros(len(self._fleet.nodes))
+        for round_ in range(int(turn.max(initial=-1)) + 2):
+            free = self.free(victims)
+            if found := placer.place(free, self._available, cost, placer.min_nodes):
+                # A wide one counts on every node, on whichever its turn came.
+                there = jobs[self._fleet.mask(found.nodes)[rows]].tolist()
+                victims.keep([*certain, *there])
+                return found
+            (due,) = (turn == round_).nonzero()
+            cost[rows[due]] += np.where(placer.fits(free)[rows[due]], 0, price[due])
+            victims.add(jobs[due].tolist())
+        return None
+
+    def _gain(self, held: Holdings) -> Cost:
+        """How much of the job's need on one node each would meet."""
+        size = requested(self._spec.request)
+        pairs = (held.amount, size.cpus), (held.memory, size.memory), (held.gpus, size.gpus)
+        parts = (np.minimum(has * size.nodes / wants, 1) for has, wants in pairs if wants)
+        return sum(parts, np.zeros(len(held.job)))
+
+    def _beside(self, found: Allocation, victims: Relief) -> list[int]:
+        """Victims that can all stay beside this very allocation."""
+        free = self.free(victims).amounts.tolist()
+        slack = {cell: free[cell] - amount for cell, amount in self._fleet.claim(found)}
+        spared = []
+        for job, claim in reversed(victims.claims().items()):
+            if all(slack.get(cell, amount) >= amount for cell, amount in claim):
+                spared.append(job)
+                slack |= {cell: slack[cell] - amount for cell, amount in claim if cell in slack}
+        return spared
