@@ -24,6 +24,7 @@ BENCHMARKS = {
     "queue": (table(measures.large_queue), [(1000, 72_000), (10_000, 1_000_000)]),
     "turnover": (table(measures.turnover), [(1000, 20_000), (10_000, 200_000)]),
     "wide": (table(measures.wide), [(100, 1000, 10_000)]),
+    "preemption": (table(measures.preemption), [(10_000, 1, 100, 1000, 8000)]),
     "growth": (table(measures.growth), [(100, 100_000)]),
     "schedules": (schedules.main, [()]),
     "recovery": (recovery.main, [(20, 5)]),

@@ -14,23 +14,19 @@ def rig():
         yield rig
 
 
-def states(rig, job):
-    return [row["state"] for row in rig.client.rows("jobs", {"filter": {"jobs": [{"id": job}]}})]
-
-
 def test_every_node_takes_it_and_lets_it_go(rig):
     rig.end_jobs("inf")
     job = rig.submit(min_nodes=WIDTH)
-    until(lambda: states(rig, job), ["COMPLETED"], timeout=60)
+    until(lambda: rig.state(job), "COMPLETED", timeout=60)
     assert rig.client.call("audit")["breaches"] == []
 
 
 def test_half_of_its_nodes_fail_at_once(rig):
     rig.end_jobs(0)
     job = rig.submit(min_nodes=WIDTH, requeue=False)
-    until(lambda: states(rig, job), ["RUNNING"], timeout=60)
+    until(lambda: rig.state(job), "RUNNING", timeout=60)
     booked = [row["cpu"]["booked"] for row in rig.client.rows("job_use", {"jobs": [{"id": job}]})]
     assert booked == WIDTH * [1]
     rig.client.call("update_nodes", {"nodes": f"c[2-{WIDTH // 2}]", "state": "DOWN", "reason": "x"})
-    until(lambda: states(rig, job), ["NODE_FAIL"], timeout=60)
+    until(lambda: rig.state(job), "NODE_FAIL", timeout=60)
     assert rig.client.call("audit")["breaches"] == []

@@ -8,18 +8,21 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from bench.scale import workload
 from bench.scale.rig import Rig
 from harness import until
+from rota.model.policy import NORMAL, ROOT, Association, Qos
 from rota.store import keys, totals
 
 MB = 1 << 20
 PATIENCE_S = 600
 CHURN_S = 60
 ENDS_PER_NODE_S = 0.02  # With a job or two to a node, a mean run of about a minute.
+PREEMPTION = "PreemptType=preempt/qos PreemptMode=REQUEUE"
 QUICK_PURGE = "MinJobAge=2"
 
 
@@ -83,6 +86,27 @@ def wide(*widths):
                 until(lambda: _ended(rig), count, PATIENCE_S, 0.05)
             yield f"One job on {width:,} nodes, started and ended", f"{spent.wall_s:.1f} s"
             yield "CPU", spent.per(1, "ms")
+        yield "Alerts, restarts and changes of leader", _troubles(rig)
+
+
+def preemption(nodes, *widths):
+    """Four small jobs to a node give way. The clock stops when the wide job has its nodes."""
+    low, high = Qos("low"), Qos("high", preempts=("low",))
+    granted = Association(ROOT, qos=(NORMAL, low.name, high.name))
+    with Rig(nodes, PREEMPTION, [low, high, granted]) as rig:
+        small = {"qos": low.name, "cpus_per_task": workload.CPUS // 4, "time": 600}
+        jobs, most = ({**job, "options": small} for job in workload.jobs()), nodes * 4 // 5
+        rig.publish(islice(jobs, 4 * most))
+        _settle(rig)
+        for width in widths:
+            with _cpu(rig) as spent:
+                job = rig.submit(qos=high.name, min_nodes=width, exclusive=True)
+                until(partial(rig.state, job), "RUNNING", PATIENCE_S, 0.05)
+            yield f"A job on {width:,} of {most:,} full nodes starts", f"{spent.wall_s:.1f} s"
+            yield "CPU", spent.per(1, "ms")
+            rig.client.call("change", {"action": "cancel", "filter": {"jobs": [{"id": job}]}})
+            until(partial(rig.state, job), "CANCELLED", PATIENCE_S, 0.5)
+            _settle(rig)
         yield "Alerts, restarts and changes of leader", _troubles(rig)
 
 

@@ -33,8 +33,8 @@ SUBMIT = subjects.request("submit", subjects.publisher(PUBLISHER), "submit_batch
 
 
 class Rig:
-    def __init__(self, nodes, more=""):
-        self.nodes, self._more = nodes, more
+    def __init__(self, nodes, more="", clauses=()):
+        self.nodes, self._more, self._clauses = nodes, more, clauses
         self._heartbeat_s = max(Settings().heartbeat_s, nodes / HEARTBEATS_PER_S)
         self.processes = {}
 
@@ -72,7 +72,7 @@ class Rig:
         self.client = LocalClient(self.env["ROTA_SOCKET"])
         until(Path(self.env["ROTA_SOCKET"]).exists, timeout=60)
         until(lambda: self.diag()["nodes"]["total"], timeout=60)
-        revision = policies.Revision(list(workload.policy(self.nodes)))
+        revision = policies.Revision([*workload.policy(self.nodes), *self._clauses])
         assert self._in_store(policies.revise, 0, revision, "policy", None)
         arguments = self.nats_url, home / "slurm.conf", str(self._heartbeat_s)
         self._agents = self._spawn("agents", ["bench.scale.agents", *arguments])
@@ -178,6 +178,10 @@ class Rig:
         options |= {"account": "root", "workdir": encode(b"/")}
         body = {"options": options, "script": self.client.parts(workload.SCRIPT.encode())}
         return self.client.call("submit", body)["job_id"]
+
+    def state(self, job):
+        (row,) = self.client.rows("jobs", {"filter": {"jobs": [{"id": job}]}})
+        return row["state"]
 
     def time_a_start(self):
         """From before a submission until its node has the launch."""
