@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import random
 import time
 from pathlib import Path
 
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 
 _SYNC_TIMEOUT_S = 2
 _SYNC_RETRY_S = 0.2
+_THROTTLED_S = 1, 3  # At random, so that those turned away together do not return together.
 _SYNC_GAP_S = 0.01  # From one sync to the next, at least: a busy node reports in batches.
 
 
@@ -75,7 +77,7 @@ async def _keep_in_sync(settings: Settings, bus: Bus, node: Node) -> None:
             if not trouble or (lasting and str(error) != trouble):
                 log.warning("out of touch with the tracker: %s", error)
             trouble = str(error)
-            await asyncio.sleep(settings.heartbeat_s if lasting else _SYNC_RETRY_S)
+            await asyncio.sleep(settings.heartbeat_s if lasting else _pause_after(error))
             continue
         if trouble:
             log.info("in touch with the tracker")
@@ -85,3 +87,8 @@ async def _keep_in_sync(settings: Settings, bus: Bus, node: Node) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(began + settings.heartbeat_s - time.monotonic()):
                 await node.news.wait()
+
+
+def _pause_after(error: Exception) -> float:
+    throttled = isinstance(error, RotaError) and error.code == "throttled"
+    return random.uniform(*_THROTTLED_S) if throttled else _SYNC_RETRY_S

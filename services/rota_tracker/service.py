@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import time
 
 import msgspec
 
@@ -22,6 +24,8 @@ from rota_tracker.translate import to_beat, to_orders
 log = logging.getLogger(__name__)
 
 SWEEP_S = 0.5
+WARN_S = 10
+PATIENCE_S = 0.75  # Of a heartbeat in the queue. Its agent waits 2 s for the answer.
 
 
 async def serve(settings: Settings) -> None:
@@ -39,12 +43,21 @@ class Tracker:
         self._store = store
         self._bus = bus
         self._site_version, self._site = 0, Site()
-        self.beats = Batcher(self._write, size=128)
+        self.beats = Batcher(self._write, size=128, patience_s=PATIENCE_S)
+        self._turned_away: set[str] = (
+            set()
+        )  # Since the last sweep. Our overload is not their silence.
+        self._warned_at = -math.inf
 
     async def sync(self, sender: str, body: bytes) -> Orders:
         node, heartbeat = _node_of(sender), msgspec.json.decode(body, type=Heartbeat)
         lacking = await self._shortfall(node, heartbeat.hardware) if heartbeat.hardware else ""
-        difference, briefs = await self.beats(to_beat(node, heartbeat, lacking))
+        try:
+            difference, briefs = await self.beats(to_beat(node, heartbeat, lacking))
+        except RotaError as error:
+            if error.code == "throttled":
+                self._turned_away.add(node)
+            raise
         if difference is None:
             raise RotaError("not_found", f"the site has no node named {node}")
         for report in heartbeat.ended if log.isEnabledFor(logging.DEBUG) else ():
@@ -96,11 +109,17 @@ class Tracker:
             with outage:
                 # Silence means nothing while we cannot hear. A gap in sweeps restarts the clocks.
                 if self._bus.steady_for():
-                    for node in await nodes.sweep(self._store, self._settings.silence_s):
-                        state = "down" if node.down else "not responding"
-                        log.warning("node %s is %s", node.name, state)
+                    await self._sweep()
                 backlog = await jobs.purge(self._store)
             await asyncio.sleep(0.02 if backlog else SWEEP_S)
+
+    async def _sweep(self) -> None:
+        alive, self._turned_away = self._turned_away, set()
+        if alive and time.monotonic() - self._warned_at > WARN_S:
+            self._warned_at = time.monotonic()
+            log.warning("overloaded: %d nodes were told to come back later", len(alive))
+        for node in await nodes.sweep(self._store, self._settings.silence_s, alive):
+            log.warning("node %s is %s", node.name, "down" if node.down else "not responding")
 
 
 def _node_of(sender: str) -> str:

@@ -16,6 +16,7 @@ from hypothesis.stateful import (
 )
 from msgspec.structs import replace
 
+from harness import until
 from planning import MINUTE, granting
 from rota.errors import RotaError
 from rota.model import tasks
@@ -350,6 +351,18 @@ def test_the_commit_refuses_a_start_on_a_node_held_since_the_plan(world):
         outcomes.append((len(decided.starts), one.commit(decided).stale))
     one.teardown()
     assert outcomes == [(1, 1), (1, 0)]
+
+
+def test_a_node_that_was_turned_away_is_not_silent(world):
+    one = world()
+    silent = set()
+
+    def sweep():
+        silent.update(node.name for node in one.do(nodes.sweep(one.store, 0.1, ["cpu1", "none"])))
+        return silent
+
+    until(sweep, SITE.nodes.keys() - {"cpu1"})
+    one.teardown()
 
 
 def test_a_batch_of_heartbeats_gets_one_record_of_a_job_as_they_all_left_it(world):

@@ -30,3 +30,15 @@ def test_half_of_its_nodes_fail_at_once(rig):
     rig.client.call("update_nodes", {"nodes": f"c[2-{WIDTH // 2}]", "state": "DOWN", "reason": "x"})
     until(lambda: rig.state(job), "NODE_FAIL", timeout=60)
     assert rig.client.call("audit")["breaches"] == []
+
+
+def test_a_tracker_that_falls_behind_turns_heartbeats_away_and_recovers(rig):
+    def is_overloaded():
+        rig.redis.client_pause(1000)
+        rig.redis.ping()
+        return "nodes were told to come back later" in rig.logs()
+
+    until(is_overloaded, timeout=60, interval=0.5)
+    rig.end_jobs("inf")
+    job = rig.submit(min_nodes=WIDTH // 4)
+    until(lambda: rig.state(job), "COMPLETED", timeout=60)

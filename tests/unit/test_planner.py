@@ -276,3 +276,10 @@ def test_a_small_budget_reaches_the_end_of_the_queue():
 def test_slurms_spellings(name, tres, of_qos, of_association):
     assert reason_for(name, tres, True) == of_qos
     assert LIMITS[name].of == "qos" or reason_for(name, tres, False) == of_association
+
+
+def test_a_cycle_starts_wide_jobs_on_only_so_many_nodes():
+    bench = Bench(SITE)
+    jobs = [bench.submit(min_nodes=2) for _ in range(5)]
+    cycles = (bench.cycle(Budget(shares=4)) for _ in range(3))
+    assert [[start.id for start in one.starts] for one in cycles] == [jobs[:2], jobs[2:4], jobs[4:]]

@@ -39,6 +39,7 @@ class Budget(NamedTuple):
     starts: int = 500
     judgements: int = 400
     searches: int = 3  # For victims. Each looks at every job that could be one.
+    shares: int = 10_000  # Of the jobs that start: one for each node of each.
     evictions: int = 2000  # Redis serves nobody else while it commits them.
 
 
@@ -98,7 +99,7 @@ class _Cycle:
         # The tasks that have been started, or for which room is being made.
         self.served = defaultdict[int, int](int)  # By job, as a mask.
         self.served_count = Counter[int]()  # By array.
-        self.judgements = 0
+        self.judgements = self.shares = 0
 
     def run(self) -> Plan:
         self._walk()
@@ -228,6 +229,7 @@ class _Cycle:
         group, budget, preemptor = lane.group, self.budget, self.preemptor
         if (
             len(self.plan.starts) >= budget.starts
+            or self.shares >= budget.shares
             or preemptor.searches >= budget.searches
             or len(preemptor.evictions) >= budget.evictions
         ):
@@ -296,6 +298,7 @@ class _Cycle:
         self.quota.charge(job.spec, allocation)
         self._serve(job, task)
         self.hopeful.clear()
+        self.shares += len(allocation.shares)
         allocation = replace(allocation, usage_factor=qos.usage_factor)
         self.plan.starts.append(
             Start(job.id, status.version, allocation, task if status.array_id else None)

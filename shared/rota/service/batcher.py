@@ -1,7 +1,10 @@
 """Group commit: what arrives during one write goes into the next."""
 
 import asyncio
+import math
+import time
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from rota.errors import RotaError
@@ -15,38 +18,66 @@ _LONGEST_LINGER_S = 0.01
 _FEW = 4
 
 
+@dataclass(slots=True)
+class _Waiting(Generic[Item, Result]):
+    item: Item
+    future: asyncio.Future[Result]
+    since: float
+
+
 class Batcher(Generic[Item, Result]):
-    """`write` returns one result per item. Keep `run()` running."""
+    """`write` returns one result per item. Keep `run()` running.
+
+    An item that has waited for `patience_s` is refused. Otherwise, once a queue is longer than its
+    senders' timeout, every answer comes too late and their retries keep the queue that long.
+    """
 
     def __init__(
-        self, write: Callable[[list[Item]], Awaitable[Sequence[Result]]], size: int
+        self,
+        write: Callable[[list[Item]], Awaitable[Sequence[Result]]],
+        size: int,
+        patience_s: float = math.inf,
     ) -> None:
         self._write = write
-        self._size = size
-        self._queue = asyncio.Queue[tuple[Item, asyncio.Future[Result]]](maxsize=32 * size)
+        self._size, self._patience_s = size, patience_s
+        self._queue = asyncio.Queue[_Waiting[Item, Result]](maxsize=32 * size)
 
     async def __call__(self, item: Item) -> Result:
         if self._queue.full():
             raise RotaError("unavailable", "too many requests are waiting for the store")
-        future = asyncio.get_running_loop().create_future()
-        self._queue.put_nowait((item, future))
-        result: Result = await future
-        return result
+        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        self._queue.put_nowait(_Waiting(item, future, time.monotonic()))
+        return await future
 
     async def run(self) -> None:
+        failure: RotaError | None = None
         while True:
-            batch = [await self._queue.get()]
-            while len(batch) < self._size and not self._queue.empty():
-                batch.append(self._queue.get_nowait())
+            batch = await self._take(failure)
             try:
-                results = await self._write([item for item, _ in batch])
+                results, failure = await self._write([one.item for one in batch]), None
             except RotaError as error:
-                for _, future in batch:
-                    if not future.done():
-                        future.set_exception(error)
+                failure = error
+                for one in batch:
+                    _refuse(one.future, error)
             else:
-                for (_, future), result in zip(batch, results, strict=True):
-                    if not future.done():
-                        future.set_result(result)
+                for one, result in zip(batch, results, strict=True):
+                    if not one.future.done():
+                        one.future.set_result(result)
             if len(batch) > _FEW and self._queue.qsize() < self._size // 2:
                 await asyncio.sleep(min(len(batch) * _LINGER_PER_ITEM_S, _LONGEST_LINGER_S))
+
+    async def _take(self, failure: RotaError | None) -> list[_Waiting[Item, Result]]:
+        """Those that waited behind a failed write hear of that: it is an outage, not load."""
+        batch: list[_Waiting[Item, Result]] = []
+        while not batch or (len(batch) < self._size and not self._queue.empty()):
+            one = await self._queue.get()
+            if time.monotonic() - one.since < self._patience_s:
+                batch.append(one)
+            else:
+                _refuse(one.future, failure or RotaError("throttled", "the store is overloaded"))
+        return batch
+
+
+def _refuse(future: asyncio.Future[Result], error: RotaError) -> None:
+    if not future.done():
+        future.set_exception(error)

@@ -1,6 +1,6 @@
 """Writing what agents and administrators say about nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import msgspec
@@ -77,9 +77,13 @@ async def sync(store: Store, beats: Sequence[Beat]) -> Synced:
     return await store.write("sync", beats, Synced)
 
 
-async def sweep(store: Store, silence_s: float) -> list[NodeStatus]:
-    """Close nodes that are silent, and fail those that stay so. Call it every second."""
-    return await store.write("sweep", {"silence_ms": int(1000 * silence_s)}, list[NodeStatus])
+async def sweep(store: Store, silence_s: float, alive: Iterable[str] = ()) -> list[NodeStatus]:
+    """Close nodes that are silent, and fail those that stay so. Call it every second.
+
+    Those in `alive` sent heartbeats for which there was no time.
+    """
+    arguments = {"silence_ms": int(1000 * silence_s), "alive": list(alive)}
+    return await store.write("sweep", arguments, list[NodeStatus])
 
 
 async def update(store: Store, change: Update) -> None:

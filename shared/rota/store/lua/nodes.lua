@@ -127,6 +127,7 @@ define('sweep', 'allow-oom', function(args)
     redis.call('HSET', KEY.META, 'listening_since', int(call.now))
   end
   redis.call('HSET', KEY.META, 'swept_at', int(call.now))
+  for _, name in ipairs(args.alive) do redis.call('ZADD', KEY.HEARD, 'XX', int(call.now), name) end
   local timeout, since, changed = meta('node_timeout_ms'), meta('listening_since'), {}
   local patience = timeout > 0 and math.min(timeout, args.silence_ms) or args.silence_ms
   local quiet = redis.call('ZRANGE', KEY.HEARD, '-inf', int(call.now - patience), 'BYSCORE', 'WITHSCORES')
