@@ -2,7 +2,11 @@
 
 import re
 
+from rota.model.access import Blocker
+
 _UPDATE = "scontrol update JobId={job}"
+_TOO_LARGE = "ask for less, or use another QOS or account"
+_SHARED_LIMIT = "wait for jobs under the same limit to end, ask for less, or use another QOS"
 # The first pattern that matches the start of the reason applies.
 _ADVICE = (
     ("JobHeldUser", "release it: scontrol release {job}"),
@@ -20,12 +24,9 @@ _ADVICE = (
     ("Reservation", f"wait, or take it out of the reservation: {_UPDATE} ReservationName="),
     ("SchedulingPaused", "wait until an administrator runs `rota resume`"),
     ("QOSMin", "ask for more, or use another QOS"),
-    (".*Per(Job|Node)", "ask for less, or use another QOS or account"),
+    (".*Per(Job|Node)", _TOO_LARGE),
     (".*Grp(.*(?<!Run)Minutes|Wall)", "ask for less time, or ask an administrator for more"),
-    (
-        "QOS|Assoc|Max",
-        "wait for jobs under the same limit to end, ask for less, or use another QOS",
-    ),
+    ("QOS|Assoc|Max", _SHARED_LIMIT),
     ("Licenses|BurstBuffer", "wait for the jobs that hold it to end, or ask for less"),
     ("BadConstraints", "change the request: no set of nodes can meet it"),
     ("ReqNodeNotAvail, Unavail", "wait for the nodes to return (sinfo -R), or allow other nodes"),
@@ -40,5 +41,6 @@ _ADVICE = (
 )
 
 
-def advice_for(reason: str, job: str) -> str:
-    return next(text for pattern, text in _ADVICE if re.match(pattern, reason)).format(job=job)
+def advice_for(blocker: Blocker, job: str) -> str:
+    text = next(text for pattern, text in _ADVICE if re.match(pattern, blocker.reason))
+    return _TOO_LARGE if blocker.alone and text == _SHARED_LIMIT else text.format(job=job)

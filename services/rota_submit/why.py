@@ -45,7 +45,7 @@ async def why(context: Context, caller: Caller, query: WhyQuery) -> Explanation:
             {
                 "reason": one.reason,
                 "detail": one.detail,
-                "advice": advice_for(one.reason, label(match)),
+                "advice": advice_for(one, label(match)),
             }
             for one in found
         ],

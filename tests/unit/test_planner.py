@@ -5,10 +5,12 @@ import pytest
 from planning import MINUTE, SITE, WHOLE, Bench, account, granting, reasons
 from rota.model.events import UsageChanged
 from rota.model.policy import Association, Charge, Qos, Reservation
+from rota.model.reasons import limit_blockers
 from rota.model.rules import LIMITS, reason_for
 from rota.model.states import State
 from rota.model.usage import Spent
 from rota.planner.plan import Budget
+from rota_submit.advice import advice_for
 
 
 def test_a_busy_gpu_site_in_one_cycle():
@@ -283,3 +285,12 @@ def test_a_cycle_starts_wide_jobs_on_only_so_many_nodes():
     jobs = [bench.submit(min_nodes=2) for _ in range(5)]
     cycles = (bench.cycle(Budget(shares=4)) for _ in range(3))
     assert [[start.id for start in one.starts] for one in cycles] == [jobs[:2], jobs[2:4], jobs[4:]]
+
+
+@pytest.mark.parametrize(("cpus", "advice"), [(4, "wait for jobs"), (5, "ask for less")])
+def test_a_job_that_exceeds_a_shared_limit_by_itself_is_not_told_to_wait(cpus, advice):
+    bench = Bench(SITE, Qos("normal", limits={"MaxTRESPerUser/cpu": 4}))
+    bench.start()
+    spec = bench.cluster.jobs[bench.submit(cpus_per_task=cpus)].spec
+    (blocker,) = limit_blockers(spec, bench.cluster, bench.now)
+    assert advice_for(blocker, "2").startswith(advice)

@@ -23,6 +23,7 @@ class Blocker(NamedTuple):
     reason: str  # Slurm's spelling.
     detail: str = ""
     until: int = 0  # When time alone may lift it.
+    alone: bool = False  # It is a limit that the job would exceed with no other under it.
 
 
 class Route(NamedTuple):

@@ -115,7 +115,7 @@ def limit_blockers(spec: Spec, cluster: Cluster, now: int) -> list[Blocker]:
         for partition in route(spec, cluster).partitions
     ]
     found = sorted(each[0], key=lambda one: not one.alone) if each and all(each) else ()
-    return [Blocker(excess.rule.reason, str(excess)) for excess in found]
+    return [Blocker(one.rule.reason, str(one), alone=one.alone) for one in found]
 
 
 def expected_slot(job: Job, cluster: Cluster, now: int) -> Slot | None:
