@@ -34,6 +34,7 @@ class Assessor:
         self.vitals = Vitals(0)
         self.connected = False
         self._now = self._connected_at = self._cycled_at = self._started_at = now
+        self._elected_at = now
         self._store_seen_at = self._bus_seen_at = now + STARTUP_S - AWAY_S
         self._store_error = ""
         self._heads = deque[tuple[float, int]]()  # When each unaccounted head was first seen.
@@ -50,6 +51,11 @@ class Assessor:
     def stalled_s(self) -> float:
         """Since the cycle counter moved."""
         return min(self._now - self._cycled_at, self.connected_s)
+
+    @property
+    def leader_stalled_s(self) -> float:
+        """The part of that which is the present leader's fault."""
+        return min(self.stalled_s, self._now - self._elected_at)
 
     @property
     def idle_s(self) -> float:
@@ -70,6 +76,8 @@ class Assessor:
         self.vitals, self._store_seen_at = vitals, now
         if vitals.cycles != before.cycles:
             self._cycled_at = now
+        if vitals.epoch != before.epoch:
+            self._elected_at = now
         if vitals.last_start_at != before.last_start_at or vitals.paused:
             self._started_at = now
         heads = self._heads

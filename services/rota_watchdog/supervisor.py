@@ -95,10 +95,10 @@ class Supervisor:
         if child.job and silent_s > SPIN_S and child.spun_s() > SPIN_S:
             return Failure("SchedulerStalled", f"hung on job {child.job}", child.job)
         if min(silent_s, self._assessor.connected_s) > (stall_s if child.ready_at else STARTUP_S):
-            if child.is_frozen():
-                return Failure("SchedulerStalled", f"was frozen for {silent_s:.1f} s")
-            return Failure("SchedulerStalled", f"made no progress for {silent_s:.1f} s", child.job)
-        if silent_s < 1 and self.leads and self._assessor.stalled_s > stall_s:
+            # No job is to blame: the planner waits for nothing, so a hang in it would have spun.
+            what = "was frozen" if child.is_frozen() else "made no progress"
+            return Failure("SchedulerStalled", f"{what} for {silent_s:.1f} s")
+        if silent_s < 1 and self.leads and self._assessor.leader_stalled_s > stall_s:
             return Failure("SchedulerStalled", "held the lease without finishing a cycle")
         return None
 

@@ -75,6 +75,13 @@ def test_a_counter_that_stands_still_is_a_stall():
     assert watch.run(1) == set()
 
 
+def test_a_new_leader_is_not_blamed_for_the_stall_before_it():
+    watch = Watch()
+    watch.run(10, cycles=1, epoch=1)
+    assert watch.run(3, cycles=1, epoch=2) == {"SchedulerStalled"}
+    assert (watch.assessor.stalled_s, watch.assessor.leader_stalled_s) == (12, 2)
+
+
 def test_clocks_restart_after_an_outage():
     watch, stuck = Watch(), {"cycles": 1, "swept_at": 0}
     assert watch.run(60, store=False) == {"StoreUnreachable"}
