@@ -32,7 +32,7 @@ async def serve(settings: Settings) -> None:
     async with Store(settings) as store, Bus(settings, subjects.service("tracker")) as bus:
         tracker = Tracker(settings, store, bus)
         verbs = {"sync": tracker.sync, "part": tracker.part, "attend": tracker.attend}
-        await bus.serve("tracker", verbs)
+        await bus.serve("tracker", verbs, throttle=tracker.turn_away)
         log.info("ready")
         await together(bus.run(), tracker.beats.run(), tracker.keep_house())
 
@@ -44,9 +44,7 @@ class Tracker:
         self._bus = bus
         self._site_version, self._site = 0, Site()
         self.beats = Batcher(self._write, size=128, patience_s=PATIENCE_S)
-        self._turned_away: set[str] = (
-            set()
-        )  # Since the last sweep. Our overload is not their silence.
+        self._turned_away: set[str] = set()  # Since the last sweep.
         self._warned_at = -math.inf
 
     async def sync(self, sender: str, body: bytes) -> Orders:
@@ -56,13 +54,18 @@ class Tracker:
             difference, briefs = await self.beats(to_beat(node, heartbeat, lacking))
         except RotaError as error:
             if error.code == "throttled":
-                self._turned_away.add(node)
+                self.turn_away(sender)
             raise
         if difference is None:
             raise RotaError("not_found", f"the site has no node named {node}")
         for report in heartbeat.ended if log.isEnabledFor(logging.DEBUG) else ():
             log.debug("%s reports an end: %s", node, report.cause, extra={"job": report.job})
         return to_orders(node, heartbeat, difference, briefs, self._site)
+
+    def turn_away(self, sender: str) -> None:
+        """Our overload is not a node's silence."""
+        if node := subjects.host_name(sender):
+            self._turned_away.add(node)
 
     async def _shortfall(self, name: str, hardware: Hardware) -> str:
         node = self._site.nodes.get(name)

@@ -38,6 +38,7 @@ _WARY_S = 60  # For this long after a request went unanswered, the next are not 
 _LONG_WAIT_S = 5  # Nor is one that would take longer than this to time out.
 _REFUSED = "authorization violation"
 _UNAVAILABLE = b'{"error":{"code":"unavailable"'  # How `refusal` begins such a Reply.
+_THROTTLED = b'{"error":{"code":"throttled"'
 
 
 class _Client(Client):
@@ -192,7 +193,7 @@ class Bus:
             raise
         if reply.startswith(_UNAVAILABLE):
             await self._on_unavailable()
-        else:
+        elif not reply.startswith(_THROTTLED):  # A stranded service's queue may overflow too.
             self._roaming.served()
         return reply
 
@@ -226,9 +227,16 @@ class Bus:
         return result_of(await self.relay(service, verb, body, timeout), into)
 
     async def serve(
-        self, service: str, handlers: Mapping[str, Handler], senders: str = "*"
+        self,
+        service: str,
+        handlers: Mapping[str, Handler],
+        senders: str = "*",
+        throttle: Callable[[str], None] | None = None,
     ) -> None:
-        """Answer a share of the service's requests from now on."""
+        """Answer a share of the service's requests from now on.
+
+        With `throttle`, those beyond IN_FLIGHT are told to slow down, and it hears who sent them.
+        """
         name = os.urandom(8).hex()
 
         async def accept(message: Msg) -> None:
@@ -242,7 +250,10 @@ class Bus:
             elif verb not in handlers:
                 await self.publish(message.reply, refusal("invalid", f"unknown request {verb!r}"))
             elif len(self._answering) >= IN_FLIGHT:
-                await self.publish(message.reply, refusal("unavailable", f"{service} is busy"))
+                if throttle:
+                    throttle(sender)
+                code: Code = "throttled" if throttle else "unavailable"
+                await self.publish(message.reply, refusal(code, f"{service} is busy"))
             else:
                 task = asyncio.create_task(self._answer(verb, handlers[verb], sender, message))
                 self._answering.add(task)
