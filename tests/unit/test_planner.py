@@ -9,7 +9,7 @@ from rota.model.reasons import limit_blockers
 from rota.model.rules import LIMITS, reason_for
 from rota.model.states import State
 from rota.model.usage import Spent
-from rota.planner.plan import Budget
+from rota.planner.plan import Budget, plan
 from rota_submit.advice import advice_for
 
 
@@ -294,3 +294,13 @@ def test_a_job_that_exceeds_a_shared_limit_by_itself_is_not_told_to_wait(cpus, a
     spec = bench.cluster.jobs[bench.submit(cpus_per_task=cpus)].spec
     (blocker,) = limit_blockers(spec, bench.cluster, bench.now)
     assert advice_for(blocker, "2").startswith(advice)
+
+
+def test_the_search_for_a_slot_is_blamed_on_its_own_job():
+    bench = Bench(SITE)
+    bench.start(time_limit=10)
+    wide, later, heard = bench.submit(**WHOLE), bench.submit(time_limit=5), []
+    assert bench.state.advance(bench.now)
+    bench.state.focus = heard.append
+    plan(bench.state, bench.now)
+    assert heard == [wide, later, wide, later, 0]

@@ -12,8 +12,9 @@ from rota.planner.victims import MOST_RETRIED
 
 
 def preempting(grace_time=0, site=SITE, **high):
-    low, high = Qos("low", grace_time=grace_time), Qos("high", preempts=("low",), **high)
-    return Bench(site + "PreemptType=preempt/qos PreemptMode=REQUEUE", *granting(low, high))
+    low, high = Qos("low", grace_time=grace_time), Qos("high", preempts=("low", "slow"), **high)
+    granted = granting(low, Qos("slow", grace_time=3600), high)
+    return Bench(site + "PreemptType=preempt/qos PreemptMode=REQUEUE", *granted)
 
 
 def victims(bench):
@@ -124,6 +125,72 @@ def test_hundreds_of_victims(wanted, expected, budget):
     assert reasons(bench, job) == ["RUNNING"]
 
 
+def test_prey_with_a_long_grace_time_delays_nothing():
+    bench = preempting(site=rack(3))
+    bench.start(exclusive=True, time_limit=55)
+    quick, _ = (bench.start(qos=qos, exclusive=True, time_limit=600) for qos in ("low", "slow"))
+    bench.submit(qos="high", exclusive=True)
+    assert victims(bench) == [quick]
+
+
+def test_prey_with_a_long_grace_time_goes_if_it_must():
+    bench = preempting()
+    both = [bench.start(qos=qos, exclusive=True, time_limit=600) for qos in ("low", "slow")]
+    bench.submit(qos="high", **WHOLE)
+    assert victims(bench) == both
+
+
+def test_a_job_that_waits_for_its_victim_takes_no_other_as_a_reservation_nears():
+    bench = preempting(grace_time=600)
+    bench.put(Reservation("r", bench.now + 75 * MINUTE, bench.now + 200 * MINUTE, ("n2",)))
+    low = [bench.start(qos="low", nodelist=n, exclusive=True, time_limit=70) for n in ("n1", "n2")]
+    bench.submit(qos="high", exclusive=True)
+    assert victims(bench) == low[1:]
+    bench.wait(6)
+    assert victims(bench) == low[1:]
+
+
+def test_a_job_that_waits_for_its_victim_takes_no_other_in_its_other_partition():
+    bench = preempting(600, SITE + "PartitionName=a Nodes=n1\nPartitionName=b Nodes=n2\n")
+    safe = bench.start(nodelist="n1")
+    low = [bench.start(qos="low", nodelist=node) for node in ("n1", "n2")]
+    bench.submit(qos="high", exclusive=True, partition="a,b")
+    assert victims(bench) == low[1:]
+    bench.end(safe)
+    assert victims(bench) == low[1:]
+
+
+@pytest.mark.parametrize(
+    ("running", "wanted"),
+    [
+        (
+            [("low", "n1", 6), ("low", "n1", 2), ("normal", "n2", 2), ("low", "n2", 6)],
+            [{"cpus_per_task": cpus} for cpus in (2, 6, 5)],
+        ),
+        (
+            [("low", f"n{number}", 8) for number in (1, 2, 3)],
+            [{"min_nodes": 1, "max_nodes": 3, "exclusive": True}, {"exclusive": True}],
+        ),
+        (
+            [
+                *[("normal", "n1", 1), ("low", "n1", 1), ("low", "n[1-2]", 3), ("low", "n3", 6)],
+                *[("low", "n1", 3), ("low", "n2", 4), ("low", "n3", 2), ("low", "n2", 1)],
+            ],
+            [{"cpus_per_task": 5}, {"tasks": 4, "cpus_per_task": 2}, {"cpus_per_task": 5}],
+        ),
+    ],
+)
+def test_each_job_of_a_wave_takes_the_room_that_was_made_for_it(running, wanted):
+    bench = preempting(120, rack(len({nodes for _, nodes, _ in running} - {"n[1-2]"})))
+    for qos, nodes, cpus in running:
+        bench.start(qos=qos, nodelist=nodes, cpus_per_task=cpus, time_limit=600)
+    wave = [bench.submit(qos="high", **one) for one in wanted]
+    chosen = victims(bench)
+    bench.wait(2)
+    bench.end(*chosen)
+    assert (reasons(bench, *wave), victims(bench)) == (["RUNNING"] * len(wave), [])
+
+
 def test_a_wave_preempts_over_several_cycles():
     bench = preempting(grace_time=60)
     for _ in range(16):
@@ -221,6 +288,16 @@ def test_nobody_gives_up_a_node_that_is_too_large_for_a_limit():
     bench.start(nodelist="n[1-2]"), bench.start(qos="low", nodelist="big")
     bench.submit(qos="high", exclusive=True)
     assert victims(bench) == []
+
+
+def test_the_victim_is_on_a_node_that_a_limit_allows():
+    bench = preempting(
+        site=SITE + "NodeName=big CPUs=64 RealMemory=16000 Weight=9\n", limits={"MaxTRES/cpu": 8}
+    )
+    bench.start(nodelist="n1")
+    small, _ = (bench.start(qos="low", nodelist=node) for node in ("n2", "big"))
+    bench.submit(qos="high", exclusive=True)
+    assert victims(bench) == [small]
 
 
 OWNERS = (

@@ -6,7 +6,8 @@ that outranks it has taken it: what is backfilled never moves it.
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from itertools import islice
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ import numpy as np
 
 from rota.model.cluster import span_ms
 from rota.model.events import Slot, Verdict
-from rota.planner.fleet import Free, Mask, within
+from rota.model.resources import Allocation
+from rota.planner.fleet import Column, Free, Mask, within
 from rota.planner.placement import Placer
 from rota.planner.queues import Group
 from rota.planner.timeline import Timeline
@@ -28,6 +30,7 @@ class Leader(NamedTuple):
     group: Group
     placers: list[Placer]
     previous: Slot | None = None
+    cleared: Allocation | None = None  # Where preemption is making room for it.
 
 
 def find_slot(
@@ -48,9 +51,12 @@ def _slot_in(
     group = leader.group
     # Nodes that are busy until then go first, which leaves the free ones to backfill.
     cost = placer.fits(timeline.free).astype(np.float64)
+    # Any other room may be what is being cleared for a later job.
+    own = placer.fleet.total([leader.cleared]) if leader.cleared else None
 
     def free(start: int) -> Free:
-        return timeline.window(start, group.end(placer, start), group.spec.reservation)
+        window = timeline.window(start, group.end(placer, start), group.spec.reservation)
+        return window if own is None else window.at_most(own)
 
     def fits(start: int) -> bool:
         return placer.has_room(free(start), available, cost)
@@ -63,13 +69,18 @@ def _slot_in(
 
 class Backfill:
     def __init__(
-        self, timeline: Timeline, available: Mask, depth: int, verdicts: Mapping[str, Verdict]
+        self,
+        timeline: Timeline,
+        available: Mask,
+        depth: int,
+        verdicts: Mapping[str, Verdict],
+        blame: Callable[[int], AbstractContextManager[None]],
     ) -> None:
         self.timeline = timeline
         self.slots = defaultdict[str, list[Slot]](list)  # By shape.
         self.unplaced = deque[Leader]()
-        self._available = available
-        self._verdicts = verdicts
+        self.available = available
+        self._verdicts, self._blame = verdicts, blame
         self._admitted = Counter[tuple[str, int]]()  # By shape and job: an array may have several.
         self._count = 0
         # For each kind of wait, the nodes that at least 1, 2, ... of its leaders could use.
@@ -96,9 +107,17 @@ class Backfill:
         had_slots = verdict and verdict.slots
         return self.is_full or (not had_slots and within(group.bits, self._layers[kind][-1]))
 
+    def promised(self, job: int, group: Group) -> Column | None:
+        """What its slots held before this cycle."""
+        allocations = [slot.allocation for slot in self._had(job, group)]
+        return self.timeline.free.fleet.total(allocations) if allocations else None
+
+    def _had(self, job: int, group: Group) -> Iterator[Slot]:
+        verdict = self._verdicts.get(group.shape)
+        return (slot for slot in (verdict.slots if verdict else ()) if slot.job == job)
+
     def _previous(self, leader: Leader) -> Slot | None:
-        verdict = self._verdicts.get(leader.group.shape)
-        own = (slot for slot in verdict.slots if slot.job == leader.job) if verdict else iter(())
+        own = self._had(leader.job, leader.group)
         return next(islice(own, self._admitted[leader.group.shape, leader.job], None), None)
 
     def admit(self, leader: Leader, kind: object) -> None:
@@ -120,17 +139,18 @@ class Backfill:
         return bool(group.bits & self._nodes) or any(name in self._pools for name, _ in pools)
 
     def place_all(self) -> None:
-        timeline = self.timeline
         while self.unplaced:
             leader = self.unplaced.popleft()
-            kept = leader.previous if self._still_good(leader) else None
-            before = kept.start if kept else NEVER
-            if (
-                slot := find_slot(leader, timeline, self._available, timeline.now + 1, before)
-                or kept
-            ):
-                timeline.hold(slot)
-                self.slots[leader.group.shape].append(slot)
+            with self._blame(leader.job):
+                self._place(leader)
+
+    def _place(self, leader: Leader) -> None:
+        timeline = self.timeline
+        kept = leader.previous if self._still_good(leader) else None
+        before = kept.start if kept else NEVER
+        if slot := find_slot(leader, timeline, self.available, timeline.now + 1, before) or kept:
+            timeline.hold(slot)
+            self.slots[leader.group.shape].append(slot)
 
     def has_slot(self, job: int) -> bool:
         self.place_all()
@@ -146,12 +166,14 @@ class Backfill:
         slot, group, fleet = leader.previous, leader.group, self.timeline.free.fleet
         if slot is None or slot.start <= self.timeline.now:
             return False
+        if leader.cleared and leader.cleared.shares != slot.allocation.shares:
+            return False
         placer = next(
             (p for p in leader.placers if p.partition.name == slot.allocation.partition), None
         )
         if placer is None or slot.end != group.end(placer, slot.start):
             return False
-        usable, rows = self._available & placer.capable, map(fleet.row.get, slot.allocation.nodes)
+        usable, rows = self.available & placer.capable, map(fleet.row.get, slot.allocation.nodes)
         if not all(row is not None and usable[row] for row in rows):
             return False
         free = self.timeline.window(slot.start, slot.end, group.spec.reservation)

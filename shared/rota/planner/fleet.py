@@ -123,6 +123,14 @@ class Fleet:
                 claim += ((self.gres[one.name, one.type] + row, one.count) for one in known)
         return claim
 
+    def total(self, allocations: Iterable[Allocation]) -> Column:
+        """Their claims, by cell."""
+        amounts = np.zeros_like(self.idle.amounts)
+        for allocation in allocations:
+            for cell, amount in self.claim(allocation):
+                amounts[cell] += amount
+        return amounts
+
 
 @dataclass(slots=True)
 class Free:
@@ -139,6 +147,9 @@ class Free:
 
     def copy(self) -> "Free":
         return Free(self.fleet, self.amounts.copy(), self.gpus_in_use.copy())
+
+    def at_most(self, amounts: Column) -> "Free":
+        return Free(self.fleet, np.minimum(self.amounts, amounts), self.gpus_in_use)
 
     def column(self, first_cell: int) -> Column:
         return self.amounts[first_cell : first_cell + len(self.fleet.nodes)]

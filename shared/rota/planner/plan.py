@@ -8,6 +8,7 @@ most groups have none of these to hope for, which is seen without looking at the
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from heapq import heapify, heappop, heappush
@@ -24,7 +25,7 @@ from rota.model.reasons import own_verdict_key, throttle_room
 from rota.model.resources import Allocation
 from rota.planner import obstacles
 from rota.planner.backfill import NEVER, Backfill, Leader
-from rota.planner.fleet import Free, within
+from rota.planner.fleet import Column, Free, within
 from rota.planner.placement import Placer
 from rota.planner.preemption import Preemptor
 from rota.planner.queues import Group, Lane, Outlook, Rank, Rest, Ticket
@@ -84,7 +85,9 @@ class _Cycle:
             Timeline(state.free, state.releases, now),
             self.cluster.site.backfill_depth,
         )
-        self.backfill = Backfill(timeline, state.available, depth, self.cluster.verdicts)
+        self.backfill = Backfill(
+            timeline, state.available, depth, self.cluster.verdicts, self._blame
+        )
         self.quota = Quota(self.cluster.ledger, state.fleet, now, self.backfill.has_slot)
         self.preemptor = Preemptor(
             state.tenants, self.cluster, self.backfill, self.quota, budget.evictions
@@ -100,10 +103,11 @@ class _Cycle:
         self.served = defaultdict[int, int](int)  # By job, as a mask.
         self.served_count = Counter[int]()  # By array.
         self.judgements = self.shares = 0
+        self.in_focus = 0
 
     def run(self) -> Plan:
         self._walk()
-        self.state.focus(0)
+        self._focus(0)
         self._publish()
         self.found.no_room, self.found.held_back = list(self.no_room), list(self.held_back)
         most, jobs = self.budget.starts, self.cluster.jobs
@@ -112,6 +116,18 @@ class _Cycle:
         for status in (jobs[id_].status for id_ in islice(self.state.overdue, most)):
             self.plan.evictions.append(Evict(status.id, status.attempt, status.preemption))
         return self.plan
+
+    def _focus(self, job: int) -> None:
+        self.in_focus = job
+        self.state.focus(job)
+
+    @contextmanager
+    def _blame(self, job: int) -> Iterator[None]:
+        """For work that was put off. After a fault the focus stays on that job."""
+        interrupted = self.in_focus
+        self._focus(job)
+        yield
+        self._focus(interrupted)
 
     def _walk(self) -> None:
         heads = [head for group in self.state.groups.values() if (head := self._first(group, 0))]
@@ -122,7 +138,7 @@ class _Cycle:
             if group in closed:
                 continue
             lane = group.order[index]
-            self.state.focus(rank.ticket.job)
+            self._focus(rank.ticket.job)
             step = self._consider(lane, rank)
             if step is _Next.CYCLE:
                 self.found.unfinished = True
@@ -238,9 +254,8 @@ class _Cycle:
             self.found.mid_pass = True
             return _Next.CYCLE
         limits = self.quota.standing(lane.spec, group.placers)
-        placed = (
-            self._place(lane, limits.open) if limits.open and not self._blocked(group) else None
-        )
+        hopeful = limits.open and not self._blocked(group)
+        placed = self._place(job, lane, limits.open) if hopeful else None
         if isinstance(placed, Allocation):
             self._start(job, task, group, replace(placed, priority=-rank.minus_priority))
             return _Next.JOB
@@ -268,24 +283,27 @@ class _Cycle:
     def _is_held_back(self, group: Group) -> bool:
         return group in self.held_back or group.held_back_in == self.state.pass_number
 
-    def _place(self, lane: Lane, placers: list[Placer]) -> Allocation | Verdict | None:
+    def _place(self, job: Job, lane: Lane, placers: list[Placer]) -> Allocation | Verdict | None:
         """First as if no slot were promised: if that fails, none needs to be worked out."""
         group, backfill = lane.group, self.backfill
-        placed, obstacle = self._fit(lane, placers, slots=False), self.no_room
+        claimed = self.preemptor.claimed(job.id, group)
+        placed, obstacle = self._fit(lane, placers, claimed, slots=False), self.no_room
         if isinstance(placed, Allocation) and backfill.concerns(group):
             backfill.place_all()
-            placed, obstacle = self._fit(lane, placers, slots=True), self.held_back
+            placed, obstacle = self._fit(lane, placers, claimed, slots=True), self.held_back
         if placed is None and len(placers) == len(group.placers):
             obstacle.add(group)
             self.judgements += 1
         self.judgements += _PLACED_IN_VAIN * isinstance(placed, Verdict)
         return placed
 
-    def _fit(self, lane: Lane, placers: list[Placer], slots: bool) -> Allocation | Verdict | None:
+    def _fit(
+        self, lane: Lane, placers: list[Placer], claimed: Column | None, slots: bool
+    ) -> Allocation | Verdict | None:
         limit = None
         for placer in placers:
             free = self._free(lane.group, placer, slots)
-            placed = self.quota.place(lane.spec, placer, free, self.state.available)
+            placed = self.quota.place(lane.spec, placer, free, self.state.available, claimed)
             if isinstance(placed, Allocation):
                 return placed
             limit = limit or placed
@@ -327,7 +345,8 @@ class _Cycle:
             self.verdicts[group.shape] = self._obstacle(group, outlook) or self._turn(job, group)
         least, kind = outlook.least, _kind(group, self.verdicts[group.shape])
         leader = Leader(job.id, group, placers)
-        if least and self.preemptor.make_room(job, leader, self.state.available):
+        if least and (cleared := self.preemptor.make_room(job, leader)):
+            leader = leader._replace(cleared=cleared)
             self._serve(job, task)
         elif not (least and self.backfill.has_depth_for(leader, kind)):
             return _Next.GROUP

@@ -1,5 +1,6 @@
 """Which running jobs a waiting one may preempt, and giving them notice."""
 
+from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -19,6 +20,9 @@ from rota.planner.quota import Quota
 from rota.planner.tenants import Kind, Tenants
 from rota.planner.timeline import Relief
 from rota.planner.victims import Search
+
+# By the number of a kind: when a job that was given notice now would be gone, or 0 if it is spared.
+Prey = tuple[int, ...]
 
 
 class Terms(NamedTuple):
@@ -43,7 +47,7 @@ def terms_for(victim: Kind, spec: Spec, partition: Partition, cluster: Cluster) 
 
 
 class Preemptor:
-    """One cycle's. Jobs with the same terms for every kind have the same *prey*."""
+    """One cycle's."""
 
     def __init__(
         self, tenants: Tenants, cluster: Cluster, backfill: Backfill, quota: Quota, most: int
@@ -52,46 +56,82 @@ class Preemptor:
         self.searches = 0  # Those that found victims.
         self._tenants, self._holdings, self._most = tenants, tenants.holdings, most
         self._cluster, self._backfill, self._quota = cluster, backfill, quota
-        self._dues: dict[object, tuple[int, ...]] = {}
+        self._prey: dict[object, Prey] = {}
         self._horizons: dict[object, int] = {}
-        self._all_gone: dict[tuple[int, ...], Relief] = {}
+        self._all_gone: dict[Prey, Relief] = {}
 
     def has_prey(self, group: Group) -> bool:
-        preempts = self._cluster.site.preempt_by != "none"
-        return preempts and any(self._horizon(group.spec, one) for one in group.placers)
-
-    def make_room(self, job: Job, leader: Leader, available: Mask) -> bool:
-        """True if enough jobs are leaving now, and its limits will let it take their place."""
-        if self._cluster.site.preempt_by == "none" or self._backfill.is_full:
+        if self._cluster.site.preempt_by == "none":
             return False
-        return any(self._clear(job, leader.group, one, available) for one in leader.placers)
+        spec = group.spec
+        return any(self._horizon(spec, one, self._prey_of(spec, one)) for one in group.placers)
 
-    def _clear(self, job: Job, group: Group, placer: Placer, available: Mask) -> bool:
-        spec, timeline = job.spec, self._backfill.timeline
-        if not (horizon := self._horizon(spec, placer)):
-            return False
-        start = max(horizon, timeline.soon)
+    def claimed(self, job: int, group: Group) -> Column | None:
+        """Its slot, if that may have been cleared for it. It should leave other room to others."""
+        if self._cluster.site.preempt_by == "none":
+            return None
+        preempts = any(any(self._prey_of(group.spec, one)) for one in group.placers)
+        return self._backfill.promised(job, group) if preempts else None
+
+    def make_room(self, job: Job, leader: Leader) -> Allocation | None:
+        """Where it will start, if enough jobs are leaving now and its limits will let it."""
+        if self._backfill.is_full or not self.has_prey(leader.group):
+            return None
+        placed = next(filter(None, self._attempts(job, leader)), None)
+        if placed:
+            self._quota.expect(job.spec, placed)
+        return placed
+
+    def _attempts(self, job: Job, leader: Leader) -> Iterator[Allocation | None]:
+        """First with the victims that it has, then with prey of ever longer grace times."""
+        holdings, claimed = self._holdings, self.claimed(job.id, leader.group)
+        if cleared_by := int(holdings.leaves_by[holdings.yields_to == job.id].max(initial=0)):
+            for placer in leader.placers:
+                if search := self._search(leader.group, placer, cleared_by):
+                    yield self._allowed(job, search, None, claimed)
+        each = {placer: self._prey_of(job.spec, placer) for placer in leader.placers}
+        for due in sorted({due for prey in each.values() for due in prey if due}):
+            for placer, prey in each.items():
+                quickest = tuple(one if one <= due else 0 for one in prey)
+                horizon = self._horizon(job.spec, placer, quickest) if due in prey else 0
+                if horizon and (search := self._search(leader.group, placer, horizon)):
+                    yield self._clear(job, search, quickest, claimed)
+
+    def _search(self, group: Group, placer: Placer, horizon: int) -> Search | None:
+        backfill = self._backfill
+        start = max(horizon, backfill.timeline.soon)
         if group.end(placer, start) <= start:
-            return False  # Its reservation would be over.
-        self._backfill.place_all()
-        search, dues = Search(group, placer, available, timeline, start), self._due(spec, placer)
+            return None  # Its reservation would be over.
+        backfill.place_all()
+        return Search(group, placer, backfill.available, backfill.timeline, start)
 
-        def allowed(relief: Relief | None) -> Allocation | None:
-            placed = self._quota.place(spec, placer, search.free(relief), available)
-            return placed if isinstance(placed, Allocation) else None
+    def _allowed(
+        self, job: Job, search: Search, relief: Relief | None, rather: Column | None = None
+    ) -> Allocation | None:
+        free = search.free(relief)
+        placed = self._quota.place(job.spec, search.placer, free, search.usable, rather)
+        return placed if isinstance(placed, Allocation) else None
 
-        if not search.has_hope(all_gone := self._relief(dues)):
-            return False
-        if not (placed := allowed(None)):
-            if not allowed(all_gone):
-                return False
-            candidates = self._candidates(dues) & self._in_the_way(spec, placer)
-            victims = search.run(self._holdings.select(candidates))
-            if not (placed := allowed(victims)):
-                return False
-            self._give_notice(job, placer, victims)
-        self._quota.expect(spec, placed)
-        return True
+    def _clear(
+        self, job: Job, search: Search, prey: Prey, claimed: Column | None
+    ) -> Allocation | None:
+        if not search.has_hope(all_gone := self._relief(prey)):
+            return None
+        if placed := self._allowed(job, search, None, claimed):
+            return placed
+        if not (possible := self._allowed(job, search, all_gone)):
+            return None
+        placer = search.placer
+        candidates = self._holdings.select(
+            self._candidates(prey) & self._in_the_way(job.spec, placer)
+        )
+        # The search knows nothing of limits, which may rule out the nodes that it likes best.
+        for attempt in (search, search.within(possible)):
+            victims = attempt.run(candidates)
+            if placed := self._allowed(job, attempt, victims):
+                self._give_notice(job, placer, victims)
+                break
+        return placed
 
     def _give_notice(self, job: Job, placer: Placer, victims: Relief) -> None:
         """Those beyond the cycle's budget are left to the search of a later one."""
@@ -108,49 +148,45 @@ class Preemptor:
         self.searches += 1
         self._all_gone.clear()
 
-    def _due(self, spec: Spec, placer: Placer) -> tuple[int, ...]:
-        """By kind: when a job that was given notice now would be gone, or 0 if it is no prey."""
+    def _prey_of(self, spec: Spec, placer: Placer) -> Prey:
         key = spec.qos, bool(spec.reservation), placer.partition.name
-        if key not in self._dues:
+        if key not in self._prey:
             now, kinds = self._backfill.timeline.now, self._tenants.kinds
             each = (terms_for(kind, spec, placer.partition, self._cluster) for kind in kinds)
-            self._dues[key] = (
-                0,
-                *(0 if t.mode == "OFF" else now + 1000 * t.grace_time for t in each),
-            )
-        return self._dues[key]
+            dues = (0 if mode == "OFF" else now + 1000 * grace for mode, grace in each)
+            self._prey[key] = 0, *dues  # Kind 0 is that of a vacant place.
+        return self._prey[key]
 
-    def _horizon(self, spec: Spec, placer: Placer) -> int:
-        """When all the prey in the job's way could be gone. 0 if there is none."""
-        if not any(dues := self._due(spec, placer)):
+    def _horizon(self, spec: Spec, placer: Placer, prey: Prey) -> int:
+        """When all of the prey that is in the job's way could be gone. 0 if there is none."""
+        if not any(prey):
             return 0
-        key = dues, frozenset(name for name, _ in spec.request.pools), bits(placer.capable)
+        key = prey, frozenset(name for name, _ in spec.request.pools), bits(placer.capable)
         if key not in self._horizons:
-            due, leaves_by = self._by_holding(dues), self._holdings.leaves_by
+            due, leaves_by = self._due(prey), self._holdings.leaves_by
+            counted = (due > 0) & self._in_the_way(spec, placer)
             gone = np.where(leaves_by > 0, leaves_by, due)
-            self._horizons[key] = int(
-                gone[(due > 0) & self._in_the_way(spec, placer)].max(initial=0)
-            )
+            self._horizons[key] = int(gone[counted].max(initial=0))
         return self._horizons[key]
 
-    def _relief(self, dues: tuple[int, ...]) -> Relief:
-        if dues not in self._all_gone:
-            relief = self._all_gone[dues] = Relief(self._backfill.timeline)
-            relief.add(self._holdings.job[self._candidates(dues)].tolist())
-        return self._all_gone[dues]
+    def _relief(self, prey: Prey) -> Relief:
+        if prey not in self._all_gone:
+            relief = self._all_gone[prey] = Relief(self._backfill.timeline)
+            relief.add(self._holdings.job[self._candidates(prey)].tolist())
+        return self._all_gone[prey]
 
-    def _by_holding(self, dues: tuple[int, ...]) -> Column:
-        return np.array(dues, np.int64)[self._holdings.kind]
+    def _due(self, prey: Prey) -> Column:
+        return np.array(prey, np.int64)[self._holdings.kind]
 
-    def _candidates(self, dues: tuple[int, ...]) -> Mask:
+    def _candidates(self, prey: Prey) -> Mask:
         """The holdings of the prey that is not leaving already."""
         staying = (self._holdings.leaves_by == 0) & ~np.isin(self._holdings.job, [*self.evictions])
-        candidates: Mask = staying & (self._by_holding(dues) > 0)
+        candidates: Mask = staying & (self._due(prey) > 0)
         return candidates
 
     def _in_the_way(self, spec: Spec, placer: Placer) -> Mask:
         fleet = placer.fleet
         wanted = np.zeros(len(fleet.idle.amounts), np.bool_)
-        wanted[: len(fleet.nodes)] = placer.capable
+        wanted[: len(fleet.nodes)] = placer.capable & self._backfill.available
         wanted[[fleet.pools[name] for name, _ in spec.request.pools if name in fleet.pools]] = True
         return wanted[self._holdings.cell]

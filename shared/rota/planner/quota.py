@@ -20,7 +20,7 @@ from rota.model.reasons import excesses, least_ask
 from rota.model.resources import Allocation
 from rota.model.rules import Meter
 from rota.model.sizing import demand
-from rota.planner.fleet import Fleet, Free, Mask
+from rota.planner.fleet import Column, Fleet, Free, Mask
 from rota.planner.placement import Placer
 
 
@@ -83,9 +83,13 @@ class Quota:
         return standing(spec, placers, self._ledger, self._now)
 
     def place(
-        self, spec: Spec, placer: Placer, free: Free, usable: Mask
+        self, spec: Spec, placer: Placer, free: Free, usable: Mask, rather: Column | None = None
     ) -> Allocation | Verdict | None:
-        """A verdict if there is room, but a limit is in the way."""
+        """Out of `rather`, if that will do. A verdict if only a limit is in the way."""
+        if rather is not None:
+            placed = self.place(spec, placer, free.at_most(rather), usable)
+            if isinstance(placed, Allocation):
+                return placed
         charge = spec.charge(placer.partition.name)
         if not (self._ledger.rules(charge) or self._ledger.meters(charge)):
             return placer.place(free, usable)

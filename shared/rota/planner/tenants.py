@@ -36,6 +36,7 @@ class Holdings(NamedTuple):
     priority: Column
     started_at: Column
     leaves_by: Column  # 0 unless it is ending, or has been given notice.
+    yields_to: Column  # The job for which it was, or 0.
 
     def select(self, which: Mask | Column) -> "Holdings":
         return Holdings(*(column[which] for column in self))
@@ -65,15 +66,17 @@ class Tenants(JobTable):
         parts += ((pools[name], count, 0, 0) for name, count in held.pools if name in pools)
         kind = self.kinds.setdefault(Kind.of(job, held), len(self.kinds) + 1)
         whole = job.id, kind, len(held.shares), held.cpus, held.priority, job.status.started_at
-        leaves_by = self._leaves_by(job)
+        departure = self._departure(job)
         for place, part in zip(self._allot(job.id, len(parts)), parts, strict=True):
-            self.table[:, place] = *part, *whole, leaves_by
+            self.table[:, place] = *part, *whole, *departure
 
     def update(self, job: Job) -> None:
         """It holds what it did."""
         if places := self.places.get(job.id):
-            self.holdings.leaves_by[places] = self._leaves_by(job)
+            holdings = self.holdings
+            holdings.leaves_by[places], holdings.yields_to[places] = self._departure(job)
 
-    def _leaves_by(self, job: Job) -> int:
-        leaving = job.status.state is State.COMPLETING or job.status.preemption
-        return self._cluster.latest_end(job) if leaving else 0
+    def _departure(self, job: Job) -> tuple[int, int]:
+        notice = job.status.preemption
+        leaving = notice or job.status.state is State.COMPLETING
+        return self._cluster.latest_end(job) if leaving else 0, notice.by if notice else 0

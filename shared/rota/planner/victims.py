@@ -26,11 +26,16 @@ class Search:
     """For the victims of one job, which would start at `start` in one partition."""
 
     def __init__(
-        self, group: Group, placer: Placer, available: Mask, timeline: Timeline, start: int
+        self, group: Group, placer: Placer, usable: Mask, timeline: Timeline, start: int
     ) -> None:
-        self._spec, self._placer, self._fleet = group.spec, placer, placer.fleet
-        self._available, self._timeline = available, timeline
+        self.placer, self.usable = placer, usable
+        self._group, self._spec, self._fleet = group, group.spec, placer.fleet
+        self._timeline = timeline
         self._start, self._end = start, group.end(placer, start)
+
+    def within(self, allocation: Allocation) -> "Search":
+        nodes = self._fleet.mask(allocation.nodes)
+        return Search(self._group, self.placer, nodes, self._timeline, self._start)
 
     def free(self, relief: Relief | None) -> Free:
         return self._timeline.window(self._start, self._end, self._spec.reservation, relief=relief)
@@ -39,7 +44,7 @@ class Search:
         """Quick, and never wrong when it says no."""
         start, reservation = self._start, self._spec.reservation
         at_first = self._timeline.window(start, start + 1, reservation, relief=relief)
-        return self._placer.may_fit(at_first, self._available)
+        return self.placer.may_fit(at_first, self.usable)
 
     def run(self, candidates: Holdings) -> Relief:
         """The job must fit without all of them."""
@@ -58,7 +63,7 @@ class Search:
     def _spare(self, jobs: list[int], victims: Relief) -> None:
         """All of them, or none."""
         victims.remove(jobs)
-        if not self._placer.has_room(self.free(victims), self._available):
+        if not self.placer.has_room(self.free(victims), self.usable):
             victims.add(jobs)
 
     def _for_pool(self, by_loss: Holdings, name: str, count: int, victims: Relief) -> None:
@@ -76,16 +81,16 @@ class Search:
         victims.add(holders[: bisect_left(range(len(holders)), True, key=would_do)])
 
     def _for_nodes(self, by_loss: Holdings, victims: Relief) -> Allocation | None:
-        placer, certain = self._placer, list(victims.jobs)
-        # Per node, since a wide victim frees several at once. Ties go to the least loss.
+        placer, certain = self.placer, list(victims.jobs)
+        # Per node, since a wide victim frees several at once. The tiny part breaks ties by loss.
         price = 1 / np.minimum(by_loss.nodes, placer.min_nodes) + np.arange(len(by_loss.job)) / 1e12
         order = np.lexsort((price, -self._gain(by_loss), by_loss.cell))
         rows, jobs, price = by_loss.cell[order], by_loss.job[order], price[order]
-        turn: Column = np.arange(len(rows)) - rows.searchsorted(rows)
+        turn: Column = np.arange(len(rows)) - rows.searchsorted(rows)  # Among those on its node.
         cost: Cost = np.zeros(len(self._fleet.nodes))
-        for round_ in range(int(turn.max(initial=-1)) + 2):
+        for round_ in range(int(turn.max(initial=-1)) + 2):  # The last has everybody gone.
             free = self.free(victims)
-            if found := placer.place(free, self._available, cost, placer.min_nodes):
+            if found := placer.place(free, self.usable, cost, placer.min_nodes):
                 # A wide one counts on every node, on whichever its turn came.
                 there = jobs[self._fleet.mask(found.nodes)[rows]].tolist()
                 victims.keep([*certain, *there])
