@@ -1,5 +1,7 @@
 """Backfill and limits, case by case."""
 
+import gc
+
 import pytest
 
 from planning import MINUTE, SITE, WHOLE, Bench, account, granting, reasons
@@ -10,6 +12,7 @@ from rota.model.rules import LIMITS, reason_for
 from rota.model.states import State
 from rota.model.usage import Spent
 from rota.planner.plan import Budget, plan
+from rota.planner.timeline import Timeline
 from rota_submit.advice import advice_for
 
 
@@ -304,3 +307,15 @@ def test_the_search_for_a_slot_is_blamed_on_its_own_job():
     bench.state.focus = heard.append
     plan(bench.state, bench.now)
     assert heard == [wide, later, wide, later, 0]
+
+
+def test_a_cycle_leaves_no_timeline_to_the_garbage_collector():
+    bench = Bench(SITE)
+    bench.start(time_limit=10), bench.submit(**WHOLE), bench.submit(time_limit=5)
+    gc.collect(), gc.disable()
+    try:
+        bench.cycle()
+        timelines = (one for one in gc.get_objects() if type(one) is Timeline)
+        assert not any(one.free.fleet is bench.state.fleet for one in timelines)
+    finally:
+        gc.enable()

@@ -7,7 +7,7 @@ most groups have none of these to hope for, which is seen without looking at the
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -76,17 +76,38 @@ def plan(state: PlannerState, now: int, budget: Budget = Budget()) -> Plan:  # n
     return _Cycle(state, now, budget).run() if state.changed else Plan()
 
 
+class _Focus:
+    """Says which job is being worked on."""
+
+    def __init__(self, tell: Callable[[int], None]) -> None:
+        self._tell, self._job = tell, 0
+
+    def __call__(self, job: int) -> None:
+        self._job = job
+        self._tell(job)
+
+    @contextmanager
+    def aside(self, job: int) -> Iterator[None]:
+        """For work that was put off. After a fault the focus stays on that job."""
+        interrupted = self._job
+        self(job)
+        yield
+        self(interrupted)
+
+
 class _Cycle:
+    """Its parts must not refer back to it: their arrays would wait for the garbage collector."""
+
     def __init__(self, state: PlannerState, now: int, budget: Budget) -> None:
         self.state, self.cluster, self.now, self.budget = state, state.cluster, now, budget
-        self.found = Findings()
+        self.found, self.focus = Findings(), _Focus(state.focus)
         self.plan = Plan(findings=self.found)
         timeline, depth = (
             Timeline(state.free, state.releases, now),
             self.cluster.site.backfill_depth,
         )
         self.backfill = Backfill(
-            timeline, state.available, depth, self.cluster.verdicts, self._blame
+            timeline, state.available, depth, self.cluster.verdicts, self.focus.aside
         )
         self.quota = Quota(self.cluster.ledger, state.fleet, now, self.backfill.has_slot)
         self.preemptor = Preemptor(
@@ -103,11 +124,10 @@ class _Cycle:
         self.served = defaultdict[int, int](int)  # By job, as a mask.
         self.served_count = Counter[int]()  # By array.
         self.judgements = self.shares = 0
-        self.in_focus = 0
 
     def run(self) -> Plan:
         self._walk()
-        self._focus(0)
+        self.focus(0)
         self._publish()
         self.found.no_room, self.found.held_back = list(self.no_room), list(self.held_back)
         most, jobs = self.budget.starts, self.cluster.jobs
@@ -116,18 +136,6 @@ class _Cycle:
         for status in (jobs[id_].status for id_ in islice(self.state.overdue, most)):
             self.plan.evictions.append(Evict(status.id, status.attempt, status.preemption))
         return self.plan
-
-    def _focus(self, job: int) -> None:
-        self.in_focus = job
-        self.state.focus(job)
-
-    @contextmanager
-    def _blame(self, job: int) -> Iterator[None]:
-        """For work that was put off. After a fault the focus stays on that job."""
-        interrupted = self.in_focus
-        self._focus(job)
-        yield
-        self._focus(interrupted)
 
     def _walk(self) -> None:
         heads = [head for group in self.state.groups.values() if (head := self._first(group, 0))]
@@ -138,7 +146,7 @@ class _Cycle:
             if group in closed:
                 continue
             lane = group.order[index]
-            self._focus(rank.ticket.job)
+            self.focus(rank.ticket.job)
             step = self._consider(lane, rank)
             if step is _Next.CYCLE:
                 self.found.unfinished = True
