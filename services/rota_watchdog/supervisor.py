@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 TICK_S = 0.1
 STARTUP_S = 30  # For the first report: imports may come over a slow network file system.
 SPIN_S = 1  # Of CPU time on one job.
+STARVED_S = 0.1  # With less CPU time than this in a whole stall, no job is to blame.
 HEALTHY_S = 2  # A scheduler that has reported for this long has recovered.
 MOST_BACKOFF_S = 10
 _CAUSES = {"SchedulerStalled": "stalled", "SchedulerCrashed": "crashed"}
@@ -95,9 +96,10 @@ class Supervisor:
         if child.job and silent_s > SPIN_S and child.spun_s() > SPIN_S:
             return Failure("SchedulerStalled", f"hung on job {child.job}", child.job)
         if min(silent_s, self._assessor.connected_s) > (stall_s if child.ready_at else STARTUP_S):
-            # No job is to blame: the planner waits for nothing, so a hang in it would have spun.
-            what = "was frozen" if child.is_frozen() else "made no progress"
-            return Failure("SchedulerStalled", f"{what} for {silent_s:.1f} s")
+            if child.is_frozen():
+                return Failure("SchedulerStalled", f"was frozen for {silent_s:.1f} s")
+            culprit = child.job if child.spun_s() > STARVED_S else 0
+            return Failure("SchedulerStalled", f"made no progress for {silent_s:.1f} s", culprit)
         if silent_s < 1 and self.leads and self._assessor.leader_stalled_s > stall_s:
             return Failure("SchedulerStalled", "held the lease without finishing a cycle")
         return None
