@@ -120,7 +120,7 @@ class Admission:
             return _BLOCKERS.get(blocker.reason, "its partition is not up")
         placers = Group(spec, state.cluster, state.fleet).placers
         for usable, cause in ((state.available, ""), (~state.fleet.mask(), _DOWN)):
-            if any(placer.shares(state.fleet.idle, usable) for placer in placers):
+            if any(placer.has_nodes(state.fleet.idle, usable) for placer in placers):
                 return cause
         return _TOO_LARGE
 

@@ -43,7 +43,8 @@ class Forecast:
         return self.timeline.window(now, group.end(placer, now), group.spec.reservation, slots)
 
     def has_nodes(self, slots: bool) -> bool:
-        return any(p.shares(self.free_for(p, slots), self.available) for p in self.group.placers)
+        placers = self.group.placers
+        return any(one.has_nodes(self.free_for(one, slots), self.available) for one in placers)
 
     def earliest(self) -> Slot | None:
         group, timeline = self.group, self.timeline

@@ -35,7 +35,7 @@ def shortage(wanted: Pools, free: Free) -> Verdict | None:
 
 def outlook(group: Group, fleet: Fleet, available: Mask, now: int) -> Outlook:
     def fits(free: Free, usable: Mask) -> bool:
-        return any(placer.shares(free, usable) for placer in group.placers)
+        return any(placer.has_nodes(free, usable) for placer in group.placers)
 
     name, idle = group.spec.reservation, fleet.idle
     # At instant 0 no other reservation is in force.
@@ -55,7 +55,7 @@ def outlook(group: Group, fleet: Fleet, available: Mask, now: int) -> Outlook:
         return hopeful
     calendar, ends = Timeline(idle, Releases(), now), [group.end(p, now) for p in group.placers]
     for placer, end in zip(group.placers, ends, strict=True):
-        if placer.shares(calendar.window(now, end, name), available):
+        if placer.has_nodes(calendar.window(now, end, name), available):
             return hopeful
     others = [
         one.terms

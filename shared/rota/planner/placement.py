@@ -88,8 +88,9 @@ class Placer:
     ) -> Allocation | None:
         """Nodes of least `cost` are taken first. Of a range of node counts, `enough` will do."""
         request = self._request
-        if free.short_of(request.pools) or not (shares := self.shares(free, usable, cost, enough)):
+        if free.short_of(request.pools) or not (rows := self._rows(free, usable, cost, enough)):
             return None
+        shares = tuple(self._shares(sorted(rows), free))
         return Allocation(
             self.partition.name,
             self.time_limit,
@@ -100,16 +101,13 @@ class Placer:
             tres.given(shares, request, self.partition, self.fleet.site),
         )
 
-    def shares(
-        self, free: Free, usable: Mask, cost: Cost | None = None, enough: int = UNLIMITED
-    ) -> tuple[Share, ...]:
-        """As `place`, for the nodes alone. Empty if it does not fit."""
-        rows = self._rows(free, usable, cost, enough)
-        return tuple(self._shares(sorted(rows), free)) if rows else ()
-
     def has_room(self, free: Free, usable: Mask, cost: Cost | None = None) -> bool:
         """Whether `place` would succeed, without the cost of dealing out a wide job."""
-        return not free.short_of(self._request.pools) and bool(self._rows(free, usable, cost))
+        return not free.short_of(self._request.pools) and self.has_nodes(free, usable, cost)
+
+    def has_nodes(self, free: Free, usable: Mask, cost: Cost | None = None) -> bool:
+        """As `has_room`, whatever the pools have left."""
+        return bool(self._rows(free, usable, cost))
 
     def _rows(
         self, free: Free, usable: Mask, cost: Cost | None, enough: int = UNLIMITED

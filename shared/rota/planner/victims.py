@@ -1,8 +1,7 @@
 """Choosing which running jobs give way to one that may preempt them.
 
-Victims are tried largest first, one more per node in each round, until the job fits. Then every
-one that can be spared is. No victim is needless, though a cleverer choice might now and then do
-with fewer.
+Victims are tried largest first, one more per node in each round, until the job fits. Then those
+that can be spared are. A cleverer choice might now and then do with fewer.
 """
 
 from bisect import bisect_left
