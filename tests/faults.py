@@ -20,6 +20,9 @@ if sys.orig_argv[-1] == "scheduler":
             if (path := pathlib.Path(__file__).with_name(name)).exists():
                 return path.read_text()
 
+    while fault() == "dawdle":
+        time.sleep(0.1)
+
     real_commit, real_plan, real_start = lease.commit, planning.plan, planning._Cycle._start
 
     async def commit(store, cycle):
@@ -33,6 +36,8 @@ if sys.orig_argv[-1] == "scheduler":
         return planning.Plan() if fault() == "blind" else real_plan(state, now)
 
     def start(self, job, *rest):
+        if job.spec.name == "starved" and fault() == "starve":
+            time.sleep(600)
         if job.spec.name == "raises":
             raise KeyError("bad record")
         while job.spec.name == "hangs":

@@ -6,7 +6,6 @@ import ctypes
 import os
 import signal
 import socket
-import sys
 import time
 from collections.abc import AsyncIterator
 
@@ -15,8 +14,8 @@ import psutil
 from rota.service.progress import PROGRESS_FD, STACK_FD, STACK_SIGNAL, Gauge, map_gauge
 from rota.service.settings import Settings
 from rota.store.lease import Identity
+from rota_watchdog.offspring import run_module
 
-COMMAND = (sys.executable, "-P", "-m", "rota_cli.rota", "scheduler")
 _STACK_S = 0.15
 _STACK_BYTES = 16_000
 _EXIT_S = 2
@@ -101,8 +100,8 @@ async def spawn(settings: Settings) -> AsyncIterator[Child]:
         inherited = {name: text for name, text in os.environ.items() if name != "NOTIFY_SOCKET"}
         if settings.monitor_listen:
             inherited["ROTA_MONITOR_LISTEN"] = _next_port(settings.monitor_listen)
-        process = await asyncio.create_subprocess_exec(
-            *COMMAND,
+        process = await run_module(
+            *("rota_cli.rota", "scheduler"),
             pass_fds=tuple(shared.values()),
             env=inherited | {name: str(fd) for name, fd in shared.items()},
         )

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import os
-import sys
 import time
 from collections.abc import Callable
 
@@ -14,6 +13,7 @@ from rota.model.alerts import Finding, Opinion
 from rota.service.process import now_ms
 from rota.service.settings import Settings
 from rota_watchdog.checks import Assessor
+from rota_watchdog.offspring import run_module
 
 log = logging.getLogger(__name__)
 
@@ -24,10 +24,8 @@ _PROBE_STUCK = 1  # Its other statuses: through, and waiting behind other jobs.
 
 
 async def _run(module: str, *arguments: str, timeout: float, **variables: str) -> tuple[int, str]:
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", module, *arguments),
-        stdout=asyncio.subprocess.PIPE,
-        env=os.environ | variables,
+    process = await run_module(
+        module, *arguments, stdout=asyncio.subprocess.PIPE, env=os.environ | variables
     )
     try:
         output, _ = await asyncio.wait_for(process.communicate(), timeout)

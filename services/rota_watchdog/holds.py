@@ -15,7 +15,6 @@ from rota.model.tasks import count
 from rota.planner.fleet import Fleet
 from rota.planner.queues import Group
 from rota.service.process import now_ms, run_service
-from rota.service.progress import die_with_parent
 from rota.service.settings import Settings
 from rota.store.connection import Store
 from rota.store.mirror import Mirror
@@ -75,5 +74,4 @@ async def consult(settings: Settings) -> None:
 
 
 if __name__ == "__main__":
-    die_with_parent()
     raise SystemExit(run_service(consult))

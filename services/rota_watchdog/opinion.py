@@ -4,8 +4,7 @@ It runs as a process of its own, since the state may be large and the planner ma
 """
 
 import asyncio
-import os
-from contextlib import suppress
+import sys
 from time import process_time
 
 import msgspec
@@ -14,7 +13,6 @@ from rota.model.alerts import Opinion
 from rota.planner.plan import Budget, plan
 from rota.planner.state import PlannerState
 from rota.service.process import now_ms, run_service
-from rota.service.progress import die_with_parent
 from rota.service.settings import Settings
 from rota.store import lease
 from rota.store.connection import Store
@@ -35,8 +33,7 @@ async def consult(settings: Settings) -> None:
         due_at = due_at or mirror.state.next_timer() or 0
     doubt_ms = 2 * max(mirror.state.queues.refresh_ms - 1000 * _CONFIRM_S, 0)
     opinion = Opinion(stuck[0] if stuck else 0, due_at, int(1000 * process_time()), doubt_ms)
-    with suppress(BrokenPipeError):  # The watchdog that asked has been killed.
-        os.write(1, msgspec.json.encode(opinion))
+    sys.stdout.buffer.write(msgspec.json.encode(opinion))
 
 
 async def _keeps_cycling(store: Store, seconds: float) -> bool:
@@ -57,5 +54,4 @@ async def _first_start(mirror: Mirror[PlannerState]) -> tuple[int, int | None] |
 
 
 if __name__ == "__main__":
-    die_with_parent()
     raise SystemExit(run_service(consult))

@@ -8,6 +8,7 @@ import socket
 import time
 
 import nats
+import psutil
 import pytest
 
 from faults import Cable, Saboteur, Webhook
@@ -241,6 +242,25 @@ def test_a_job_that_breaks_the_planner_is_held(site, name):
     assert site.diag()["leader"]["epoch"] - epoch <= 2 * (name == "hangs")
     site.out(f"scancel {poison}")
     until(lambda: states(site.news("JobQuarantined")), [("JobQuarantined", "resolved")])
+
+
+def test_a_scheduler_that_gets_no_cpu_blames_no_job(site):
+    leader = site.leader()
+    site.saboteur.inject("starve", leader)
+    assert site.finish(site.submit("-J starved", "true"))[0] == "COMPLETED"
+    assert "made no progress" in until(lambda: site.news("SchedulerStalled"))[0]["summary"]
+    assert site.news("JobQuarantined") == []
+
+
+def test_a_scheduler_that_is_still_starting_dies_with_its_watchdog(site):
+    standby = psutil.Process(*set(site.pids("scheduler")) - {site.leader()})
+    watchdog = standby.parent()
+    site.saboteur.inject("dawdle")
+    standby.kill()
+    (child,) = until(lambda: set(watchdog.children()) - {standby})
+    until(lambda: child.cmdline()[-1], "scheduler")
+    watchdog.kill()
+    until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
 
 
 def test_pause_gives_a_reason_and_no_alert(site):

@@ -18,7 +18,6 @@ from typing import Any
 PROGRESS_FD = "ROTA_PROGRESS_FD"
 STACK_FD = "ROTA_STACK_FD"
 STACK_SIGNAL = signal.SIGUSR1
-_PR_SET_PDEATHSIG = 1
 
 
 class Gauge(ctypes.Structure):
@@ -33,10 +32,6 @@ def map_gauge(fd: int) -> Gauge:
     return Gauge.from_buffer(mmap.mmap(fd, ctypes.sizeof(Gauge)))
 
 
-def die_with_parent() -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-
-
 class Progress:
     def __init__(self) -> None:
         if PROGRESS_FD not in os.environ:
@@ -44,7 +39,6 @@ class Progress:
             return
         self._gauge = map_gauge(int(os.environ[PROGRESS_FD]))
         self._stacks = int(os.environ[STACK_FD])
-        die_with_parent()  # Without its watchdog, a stall would go unnoticed.
         # faulthandler shows a loop that is busy; one that is waiting must show its tasks itself.
         asyncio.get_running_loop().add_signal_handler(STACK_SIGNAL, self._dump_tasks)
         faulthandler.register(STACK_SIGNAL, self._stacks, chain=True)
