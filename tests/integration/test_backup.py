@@ -3,9 +3,7 @@
 import gzip
 import os
 import stat
-import subprocess
 from collections import Counter
-from pathlib import Path
 
 import msgspec
 import pytest
@@ -277,27 +275,3 @@ def test_on_a_site_the_settings_are_those_of_accounting(tmp_path, monkeypatch):
         target._configured()
     (tmp_path / "accounting.toml").write_text('redis_url = "redis://127.0.0.1:1"')
     assert target._configured()[1].redis_url == "redis://127.0.0.1:1"
-
-
-def test_a_backup_of_the_first_release_is_restored(one, tmp_path):
-    source = subprocess.run(
-        ["git", "archive", "008d6d5"], cwd=Path(__file__).parents[2], capture_output=True
-    )
-    if source.returncode:
-        pytest.skip("this checkout lacks the history")
-    subprocess.run(["tar", "-x"], cwd=tmp_path, input=source.stdout, check=True)
-    released = {"PYTHONPATH": f"{tmp_path}/shared:{tmp_path}/services"}
-    with Cluster(ONE_NODE, "--schedulers 1", env=released) as old:
-        old.finish(done := old.submit("-J released", "exit 3"))
-        held = old.submit(f"-H -J released -D {one.cwd}", "echo resumed")
-        old.out(f"rota backup {one.cwd}/backup", env=released)
-    assert b"job_events" not in gzip.decompress(
-        (one.cwd / "backup").read_bytes().split(b"\n", 1)[1]
-    )
-
-    one.out("rota restore backup")
-    cursor = one.sdk().cursor()
-    one.out(f"scontrol release {held}")
-    assert one.output(held) == ["resumed"]
-    assert history(one, "-X --name released") == [f"{done}|FAILED", f"{held}|COMPLETED"]
-    assert [event.kind for event in one.sdk().events(cursor, timeout=0)] == ["started", "ended"]

@@ -9,7 +9,6 @@ import sys
 import tomllib
 from pathlib import Path
 
-import msgspec
 import nats
 import psutil
 import pytest
@@ -17,7 +16,6 @@ import pytest
 from harness import SMALL_SITE, Cluster, until
 
 ROOT = Path(__file__).parents[2]
-RELEASED = "008d6d5"
 
 
 def processes_of(cluster):
@@ -107,37 +105,6 @@ def test_each_service_says_where_its_metrics_are(cluster):
     for row in rows:
         assert "process_cpu" in cluster.out(f"curl -sS --fail {row['monitor']}/metrics"), row
     assert len({row["monitor"] for row in rows}) == len(rows) > 10
-
-
-def test_a_directory_of_the_first_release_resumes_and_its_agent_works(tmp_path):
-    archive = subprocess.run(["git", "archive", RELEASED], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip("this checkout lacks the history")
-    subprocess.run(["tar", "-x"], cwd=tmp_path, input=archive.stdout, check=True)
-    released = {"PYTHONPATH": f"{tmp_path}/shared:{tmp_path}/services"}
-    site = "NodeName=n1 CPUs=1\nPartitionName=p Nodes=ALL Default=YES\n"
-    with Cluster(site, "--schedulers 1", env=released) as cluster:
-        assert not cluster.pids("web")
-        done, held = cluster.submit(wrap="true"), cluster.submit("-H", "echo resumed")
-        cluster.finish(done)
-        cluster.out("rota down")
-        cluster.out("rota up --detach")
-        cluster.out(f"scontrol release {held}")
-        assert cluster.output(held) == ["resumed"]
-        assert cluster.lines(f"sacct -nPX -o state -j {done}") == ["COMPLETED"]
-        cluster.out("rota doctor")
-
-        # The released agent takes n1 over, with the settings that it knows.
-        settings = tomllib.loads((cluster.dir / "etc" / "agent-n1.toml").read_text())
-        del settings["monitor_listen"]
-        (cluster.root / "old.toml").write_bytes(msgspec.toml.encode(settings))
-        old = released | {"ROTA_CONFIG": str(cluster.root / "old.toml")}
-        with (
-            cluster.frozen(*cluster.pids("agent", "n1")),
-            cluster.extra("agent", "agent-n1", old, spool=cluster.root / "spool") as agent,
-        ):
-            job = cluster.submit(wrap="ps -o ppid= -p $PPID; srun echo stepped")
-            assert [line.strip() for line in cluster.output(job)] == [str(agent.pid), "stepped"]
 
 
 def test_any_directory_will_do():

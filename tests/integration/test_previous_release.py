@@ -1,0 +1,186 @@
+"""What the previous release has written opens whole: a `rota up` directory, and a backup.
+
+The release is taken from this repository's history, and run.
+"""
+
+import sqlite3
+import subprocess
+import tomllib
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import pytest
+
+from harness import Cluster, until
+
+RELEASED = "eaff13d"
+RELEASED_SCHEMA = 2
+SITE = """\
+ClusterName=test
+KillWait=1
+DefMemPerCPU=10
+Licenses=matlab:2
+NodeName=n1 CPUs=16 RealMemory=16000 Gres=gpu:a100:4
+NodeName=n2 CPUs=2 RealMemory=100
+PartitionName=open Nodes=ALL Default=YES MaxTime=60
+PartitionName=closed Nodes=n1 MaxTime=60
+"""
+NOTE = 'echo "$SLURM_JOB_NAME$SLURM_ARRAY_TASK_ID $COLOUR" >>ran'
+STEPS = "srun -J first --gres=gpu:1 true; srun -J second false; exit 3"
+
+RUNS = "JobID,JobIDRaw,JobName,User,Account,QOS,Partition,Reservation,Comment,State,ExitCode,Submit"
+RUNS += ",Start,End,Elapsed,NodeList,NCPUS,ReqMem,Timelimit,TotalCPU,MaxRSS,WorkDir,Licenses"
+WAITING = "%i|%j|%u|%a|%q|%P|%T|%r|%E|%V|%l|%C|%m|%b|%W|%v|%k|%Z"
+VIEWS = (
+    f"sacct -nPD -j {','.join(map(str, range(1, 40)))} -o {RUNS}",
+    "sacct -nP -S 2020-01-01 --name steps -o JobID,AllocTRES,ReqTRES,Eligible,Planned",
+    f"squeue -hr -S i -o {WAITING}",
+    "sacctmgr -nP show assoc",
+    "sacctmgr -nP show qos",
+    "sshare -anP -o Account,User,RawShares",
+    "sinfo -hN -o %N|%P|%a|%E",
+    "sinfo -hT",
+    "sreport -nP -t seconds -T cpu,gres/gpu,billing user TopUsage start=2020-01-01 end=now",
+)
+# By name: the options of the jobs that still wait.
+LEFT = {
+    "queued": "-p closed -A physics -q high --gres=gpu:a100:2 -L matlab --comment=note",
+    "held": "-H",
+    "deferred": "--begin=now+2days",
+    "reserved": "--reservation=course -t 1",
+    "afterok": "-d afterok:{held}",
+    "either": "-d afternotok:{held}?afterany:{deferred}",
+    "met": "-p closed -d afternotok:{steps}",
+    "never": "-d afterok:{steps}",
+    "whole": "-d afterany:{array}",
+    "corr": "-a 2-4 -d aftercorr:{array}",
+    "single": "-J held -d singleton",
+}
+
+
+class Released(NamedTuple):
+    cluster: Cluster  # It is down.
+    env: dict  # Makes a command that of the release.
+    jobs: dict
+    views: dict
+    backup: Path
+
+
+def views(cluster, **kwargs):
+    return {command: cluster.lines(command, **kwargs) for command in VIEWS}
+
+
+def fill(cluster):
+    """Returns the jobs' ids by name."""
+    jobs = {}
+
+    def submit(name, options, script=NOTE):
+        options = f"-J {name} -o /dev/null {options.format(**jobs)}"
+        jobs[name] = cluster.submit(options, script, env={"COLOUR": "teal"})
+
+    for command in (
+        "sacctmgr -i add qos high Priority=10 MaxTRESPerUser=gres/gpu=3",
+        "sacctmgr -i add account physics Fairshare=10 GrpJobs=20",
+        f"sacctmgr -i add user {cluster.out('id -un')} Account=root,physics QOS=normal,high",
+        "scontrol update PartitionName=closed State=DOWN",
+        "scontrol update NodeName=n2 State=DRAIN Reason=fan",
+        "scontrol create reservation ReservationName=course StartTime=now+2days Duration=60"
+        " Nodes=n1 Accounts=root,physics",
+    ):
+        cluster.out(command)
+    submit("steps", "-A physics -c2 --gres=gpu:2", f"sleep 1; {STEPS}")
+    submit("again", "", "[ $SLURM_RESTART_COUNT ] || { scontrol requeue $SLURM_JOB_ID; sleep 60; }")
+    submit("array", "-H -a 0-4", f'{NOTE}; [ "$SLURM_ARRAY_TASK_ID" != 1 ]')
+    submit("cancelled", "-H")
+    cluster.out(f"scancel {jobs['cancelled']}")
+    cluster.out(f"scontrol release {jobs['array']}_[0-1]")
+    until(lambda: cluster.lines("squeue -h -o %i"), [f"{jobs['array']}_[2-4]"])
+    for name, options in LEFT.items():
+        submit(name, options)
+    return jobs
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    source = tmp_path_factory.mktemp("released")
+    checkout = Path(__file__).parents[2]
+    archive = subprocess.run(["git", "archive", RELEASED], cwd=checkout, capture_output=True)
+    if archive.returncode:
+        pytest.skip("this checkout lacks the history")
+    subprocess.run(["tar", "-x"], cwd=source, input=archive.stdout, check=True)
+    env = {"PYTHONPATH": f"{source}/shared:{source}/services"}
+    cluster = Cluster(SITE, "--schedulers 1")
+    today, cluster.env = cluster.env, cluster.env | env
+    with cluster:
+        jobs, backup = fill(cluster), cluster.root / "backup"
+        seen = views(cluster)
+        cluster.out(f"rota backup {backup}")
+        cluster.out("rota down")
+        cluster.env = today
+        with closing(sqlite3.connect(cluster.dir / "data" / "accounting.db")) as database:
+            assert database.execute("SELECT * FROM rota_schema").fetchall() == [(RELEASED_SCHEMA,)]
+        assert all(seen.values())
+        yield Released(cluster, env, jobs, seen, backup)
+
+
+def assert_opens_whole_and_goes_on(cluster, released):
+    jobs, ran = released.jobs, released.cluster.cwd / "ran"
+    until(lambda: views(cluster), released.views, timeout=60)
+    ran.write_text("")
+    cursor = cluster.sdk().cursor()
+    for command in (
+        "scontrol update PartitionName=closed State=UP",
+        "scontrol update ReservationName=course StartTime=now Flags=IGNORE_JOBS",
+        f"scontrol update JobId={jobs['deferred']} StartTime=now",
+        f"scontrol release {jobs['held']},{jobs['array']}",
+    ):
+        cluster.out(command)
+    cluster.finish(jobs["reserved"])
+    cluster.out("scontrol delete ReservationName=course")
+    until(lambda: cluster.lines("squeue -h -o %j|%r"), ["never|DependencyNeverSatisfied"], 60)
+
+    names = ["queued", "held", "deferred", "reserved", "afterok", "either", "met", "whole", "held"]
+    names += [f"{array}{task}" for array in ("array", "corr") for task in (2, 3, 4)]
+    order = [line.removesuffix(" teal") for line in ran.read_text().splitlines()]
+    assert sorted(order) == sorted(names)
+    assert ran.read_text().count(" teal\n") == len(names)
+    edges = [("held", "afterok"), ("deferred", "either")]
+    edges += [(f"array{n}", child) for n in (2, 3, 4) for child in ("whole", f"corr{n}")]
+    assert [edge for edge in edges if order.index(edge[0]) > order.index(edge[1])] == []
+
+    ids = ",".join(str(jobs[name]) for name in LEFT if name != "never")
+    assert set(cluster.lines(f"sacct -nPX -o State -j {ids}")) == {"COMPLETED"}
+    kinds = [event.kind for event in cluster.sdk().events(cursor, timeout=0)]
+    assert sorted(kinds) == ["ended"] * len(names) + ["started"] * len(names)
+    assert cluster.submit("-H") > max(jobs.values())
+    assert cluster.client.call("audit")["breaches"] == []
+    assert "Traceback" not in cluster.logs()
+
+
+def test_its_directory_resumes_and_its_agent_works(released):
+    cluster = released.cluster
+    settings = cluster.dir / "etc" / "agent-n1.toml"
+    known = tomllib.loads(settings.read_text()).keys() - {"monitor_listen"}
+    cluster.out("rota up --detach")
+    assert_opens_whole_and_goes_on(cluster, released)
+    cluster.out("rota doctor")
+
+    # The released agent takes n1 over, with the settings that it knows.
+    today = tomllib.loads(settings.read_text())
+    (cluster.root / "old.toml").write_bytes(msgspec.toml.encode({key: today[key] for key in known}))
+    old = released.env | {"ROTA_CONFIG": str(cluster.root / "old.toml")}
+    with (
+        cluster.frozen(*cluster.pids("agent", "n1")),
+        cluster.extra("agent", "agent-n1", old, spool=cluster.root / "spool") as agent,
+    ):
+        job = cluster.submit(wrap="ps -o ppid= -p $PPID; srun echo stepped")
+        assert [line.strip() for line in cluster.output(job)] == [str(agent.pid), "stepped"]
+    cluster.out("rota down")
+
+
+def test_its_backup_is_restored(released, make_cluster, new_database):
+    cluster = make_cluster(SITE, "--schedulers 1", database_url=new_database())
+    cluster.out(f"rota restore {released.backup}")
+    assert_opens_whole_and_goes_on(cluster, released)
