@@ -38,7 +38,7 @@ async def serve(settings: Settings) -> None:
                 "events": partial(_answer, desk.events, EventQuery),
             }
             await bus.serve("accounting", verbs)
-            loops = [bus.run(), follower.run(), Sender(store, database).run()]
+            loops = [bus.run(), store.keep_time(), follower.run(), Sender(store, database).run()]
             if settings.history_days:
                 loops.append(retention.keep(database, settings.history_days))
             await together(*loops)

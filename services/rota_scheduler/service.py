@@ -43,7 +43,7 @@ async def serve(settings: Settings) -> None:
         store, bus = connecting.result()
         scheduler = Scheduler(settings, store, bus, progress)
         stack.push_async_callback(scheduler.resign)
-        await together(bus.run(), scheduler.run(), scheduler.meter.run(store))
+        await together(bus.run(), store.keep_time(), scheduler.run(), scheduler.meter.run(store))
 
 
 async def _connect(settings: Settings, stack: contextlib.AsyncExitStack) -> tuple[Store, Bus]:

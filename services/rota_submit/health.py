@@ -66,9 +66,9 @@ async def _pulse(context: Context) -> tuple[Pulse, totals.Backlog | None]:
     except (RotaError, TimeoutError) as error:
         store_error = str(error) or "Redis does not answer"
     current, counted, cluster = context.last_lease, context.last_totals, context.cluster
-    now = now_ms() if store_error else current.now
+    now = context.store.clock.steady_ms() if store_error else current.now
     pulse: Pulse = {
-        "server_time": now // 1000,
+        "server_time": now_ms() // 1000,
         "stalled": now > current.expires_at,
         "store_error": store_error,
         "paused": cluster.site.paused or None,

@@ -135,7 +135,11 @@ async def serve(settings: Settings) -> None:
         published = {name: partial(public.answer_publisher, name, context) for name in v1.VERBS}
         await bus.serve("submit", published, senders=subjects.publisher("*"))
         await together(
-            bus.run(), follow(context), follow_settings(context), context.submissions.run()
+            bus.run(),
+            context.store.keep_time(),
+            follow(context),
+            follow_settings(context),
+            context.submissions.run(),
         )
 
 

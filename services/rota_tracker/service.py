@@ -34,7 +34,7 @@ async def serve(settings: Settings) -> None:
         verbs = {"sync": tracker.sync, "part": tracker.part, "attend": tracker.attend}
         await bus.serve("tracker", verbs, throttle=tracker.turn_away)
         log.info("ready")
-        await together(bus.run(), tracker.beats.run(), tracker.keep_house())
+        await together(bus.run(), store.keep_time(), tracker.beats.run(), tracker.keep_house())
 
 
 class Tracker:

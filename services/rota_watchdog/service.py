@@ -51,6 +51,7 @@ class Watchdog:
             await together(
                 self._supervisor.run(),
                 self._read(),
+                self._store.keep_time(),
                 self._announce(),
                 self._stay_connected(),
                 self._examiners.watch_starts(),

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import signal
-import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -12,13 +11,15 @@ import uvloop
 
 from rota.errors import RotaError
 from rota.service import logs, monitoring
+from rota.service.clock import cluster_date
 from rota.service.settings import Settings, load_settings
 
 log = logging.getLogger(__name__)
 
 
 def now_ms() -> int:
-    return time.time_ns() // 1_000_000
+    """The cluster's date, in a process that has heard it. Else this host's."""
+    return cluster_date.now()
 
 
 def run_service(

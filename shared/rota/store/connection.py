@@ -1,6 +1,7 @@
 """The one way to talk to Redis: functions of the library, durably, and plain reads."""
 
 import asyncio
+import contextlib
 import logging
 import secrets
 from typing import Any, TypeVar
@@ -9,9 +10,11 @@ import msgspec
 import redis.exceptions
 
 from rota.errors import RotaError
+from rota.service.clock import cluster_date, monotonic_ms
 from rota.service.process import Outage
 from rota.service.settings import Settings
 from rota.store import keys
+from rota.store.clock import Reading, StoreClock
 from rota.store.library import library
 from rota.store.link import Command, Link, as_dict
 from rota.store.sentinel import Replicated
@@ -20,11 +23,15 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+_CLOCK_S = 1
+_POSTMARKS = 3  # How often a call is sent, if the store finds it late.
+
 
 class Store:
     """Use as `async with Store(settings) as store`. An outage is a retryable RotaError."""
 
     def __init__(self, settings: Settings) -> None:
+        self.clock = StoreClock()
         self.replicated = bool(settings.redis_sentinels)
         self._server: Link | Replicated
         if self.replicated:
@@ -62,11 +69,27 @@ class Store:
                 f"the store has format {found}, and this Rota knows only {keys.FORMAT}: "
                 "run the release that wrote it, or a later one",
             )
+        await self._read_clock()
         if info["aof_enabled"] != "1" or await self._config("appendfsync") not in ("always", None):
             log.warning(
                 "Redis does not persist every write, so a crash could lose acknowledged jobs: "
                 "set appendonly yes and appendfsync always"
             )
+
+    async def keep_time(self) -> None:
+        """One of a service's loops: holds `clock` and `now_ms` to the store's clocks."""
+        while True:
+            await asyncio.sleep(_CLOCK_S)
+            with contextlib.suppress(RotaError):  # Both run on through an outage.
+                if self.clock.id:
+                    await self._read_clock()
+
+    async def _read_clock(self) -> None:
+        asked_at = monotonic_ms()
+        answer = await self._call(("FCALL", f"{library().name}_clock", 0, "{}"), self.execute)
+        reading = msgspec.json.decode(answer, type=Reading)
+        self.clock.observe(reading, asked_at)
+        cluster_date.observe(reading.now, asked_at)
 
     async def info(self, section: str) -> dict[str, str]:
         (text,) = await self.execute(("INFO", section))
@@ -88,6 +111,16 @@ class Store:
         return msgspec.json.decode(await self._call(command, self.execute), type=into)
 
     async def _call(self, command: tuple[Any, ...], send: Any) -> bytes:
+        """A call that reaches Redis late does nothing, and is answered with the clocks."""
+        for _ in range(_POSTMARKS):
+            asked_at = monotonic_ms()
+            answer = await self._send((*command, self.clock.postmark()), send)
+            if not answer.startswith(b"!"):
+                return answer
+            self.clock.observe(msgspec.json.decode(answer[1:], type=Reading), asked_at)
+        raise RotaError("unavailable", "calls reach Redis too late")
+
+    async def _send(self, command: tuple[Any, ...], send: Any) -> bytes:
         try:
             replies: list[bytes] = await send(command)
         except redis.exceptions.ResponseError as error:

@@ -20,7 +20,7 @@ class Identity(Record, frozen=True):
 
 
 class Lease(Record, frozen=True):
-    """Instants are by the store's clock."""
+    """Instants are by the store's steady clock."""
 
     now: int
     standbys: int
@@ -61,10 +61,10 @@ class Committed(Record, frozen=True):
 
 
 async def read(store: Store) -> Lease:
-    (seconds, microseconds), fields, standbys = await store.execute(
-        ("TIME",), ("HGETALL", keys.LEASE), ("ZRANGE", keys.STANDBYS, 0, -1, "WITHSCORES")
+    now = store.clock.steady_ms()
+    fields, standbys = await store.execute(
+        ("HGETALL", keys.LEASE), ("ZRANGE", keys.STANDBYS, 0, -1, "WITHSCORES")
     )
-    now = int(seconds) * 1000 + int(microseconds) // 1000
     reports = zip(standbys[::2], standbys[1::2], strict=True)
     warm = [name.decode().rpartition(":")[0] for name, at in reports if now - int(at) < _WARM_MS]
     derived = {"now": now, "standbys": len(warm), "standby_hosts": sorted(warm)}

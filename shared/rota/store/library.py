@@ -11,7 +11,7 @@ from rota.store import keys
 
 # Each file may use what those before it define.
 _FILES = """
-    core bookings records usage lifecycle submit change steps cycle samples nodes
+    clock core bookings records usage lifecycle submit change steps cycle samples nodes
     site policy purge snapshot watch
 """
 

@@ -7,7 +7,7 @@ from rota.store.connection import Store
 
 
 class Vitals(Record, frozen=True):
-    """Instants are by the store's clock."""
+    """Instants are by the store's steady clock."""
 
     now: int
     host: str = ""  # The leader's; empty while nobody leads.

@@ -65,8 +65,8 @@ local function flush(stamp)
     redis.call('XADD', KEY.LOG, int(seq) .. '-0',
       'stamp', stamp, 'previous', previous, 'events', list(call.events))
   end
-  -- On newer servers WAIT returns at once after a call that wrote nothing.
-  redis.call('HSET', KEY.META, 'written_at', int(call.now))
+  -- Also, on newer servers WAIT returns at once after a call that wrote nothing.
+  redis.call('HSET', KEY.META, 'clock', cjson.encode(call.clock))
 end
 
 -- `flag` is 'no-writes', or 'allow-oom' for what must go on when memory is full.
@@ -76,14 +76,18 @@ local function define(name, flag, body)
     flags = { flag },
     callback = function(_, args)
       local time = redis.call('TIME')
-      local now = time[1] * 1000 + math.floor(time[2] / 1000)
+      local clock, latest = read_clock(cjson.decode(table.remove(args)), time)
+      if not latest then return '!' .. cjson.encode(clock) end
       call = {
-        now = now, events = {}, tallies = {}, booked = {}, offered = {}, spent = {}, woken = {},
+        clock = clock, now = clock.now, steady = clock.steady, latest = latest,
+        events = {}, tallies = {}, booked = {}, offered = {}, spent = {}, woken = {},
         jobs = {}, nodes_of = {},
       }
       local ok, result = pcall(body, cjson.decode(args[1]), args)
       -- Even after an error: whatever was written must be in the log.
-      if flag ~= 'no-writes' then flush(time[1] .. '.' .. time[2]) end
+      if flag ~= 'no-writes' then
+        flush(int(call.now / 1000) .. '.' .. int(call.now % 1000 * 1000 + time[2] % 1000))
+      end
       call = nil
       if not ok then error(result) end
       return type(result) == 'string' and result or cjson.encode(result or false)
@@ -93,6 +97,8 @@ end
 
 -- A write with no effect: once it is durable, so is everything before it.
 define('barrier', 'allow-oom', function() return int(meta('seq')) end)
+
+define('clock', 'allow-oom', function() return call.clock end)
 
 define('remember', 'allow-oom', function(args)
   return recall(args.request) or remember(args.request, args.answer)

@@ -18,11 +18,11 @@ end
 -- Returns the new epoch, or 0.
 define('acquire', 'allow-oom', function(args)
   if lease('token') == args.token then return int(lease('epoch')) end
-  if lease('barred') == name_of(args) and call.now < tonumber(lease('expires_at')) then return 0 end
-  local lapsed = args.after_expiry and call.now > (tonumber(lease('expires_at')) or 0)
+  if lease('barred') == name_of(args) and call.steady < tonumber(lease('expires_at')) then return 0 end
+  local lapsed = args.after_expiry and call.steady > (tonumber(lease('expires_at')) or 0)
   if lease('token') and not lapsed or meta('seq') - args.seq > MOST_LAG then return 0 end
   redis.call('HSET', KEY.LEASE, 'token', args.token, 'host', args.host, 'pid', int(args.pid),
-    'expires_at', int(call.now + args.lease_ms))
+    'expires_at', int(call.steady + args.lease_ms))
   redis.call('ZREM', KEY.STANDBYS, name_of(args))
   redis.call('HDEL', KEY.LEASE, 'barred')
   return int(redis.call('HINCRBY', KEY.LEASE, 'epoch', 1))
@@ -42,8 +42,8 @@ define('depose', 'allow-oom', function(args)
 end)
 
 define('stand_by', 'allow-oom', function(args)
-  redis.call('ZREMRANGEBYSCORE', KEY.STANDBYS, '-inf', int(call.now - 60000))
-  redis.call('ZADD', KEY.STANDBYS, int(call.now), name_of(args))
+  redis.call('ZREMRANGEBYSCORE', KEY.STANDBYS, '-inf', int(call.steady - 60000))
+  redis.call('ZADD', KEY.STANDBYS, int(call.steady), name_of(args))
 end)
 
 local function nodes_open(allocation, open)
@@ -136,10 +136,10 @@ local function same_history(seq, stamp)
 end
 
 local function note_starts(started, stale, overfull)
-  if started > 0 then redis.call('HSET', KEY.LEASE, 'last_start_at', int(call.now)) end
+  if started > 0 then redis.call('HSET', KEY.LEASE, 'last_start_at', int(call.steady)) end
   -- Some stale starts are only a race with users. No start is ever refused for room by right.
   if overfull > 0 or stale > 0 and started == 0 then
-    redis.call('HSETNX', KEY.LEASE, 'refusing_since', int(call.now))
+    redis.call('HSETNX', KEY.LEASE, 'refusing_since', int(call.steady))
   else
     redis.call('HDEL', KEY.LEASE, 'refusing_since')
   end
@@ -159,7 +159,7 @@ define('commit', 'allow-oom', function(args)
   if #call.events > 0 then void_older_plans() end
   redis.call('HINCRBY', KEY.LEASE, 'cycles', 1)
   note_starts(#args.starts - stale - overfull, stale, overfull)
-  redis.call('HSET', KEY.LEASE, 'expires_at', int(call.now + args.lease_ms),
-    'cycle_at', int(call.now), 'cycle_us', int(args.cycle_us))
+  redis.call('HSET', KEY.LEASE, 'expires_at', int(call.steady + args.lease_ms),
+    'cycle_at', int(call.steady), 'cycle_us', int(args.cycle_us))
   return { stale = stale, overfull = overfull }
 end)

@@ -34,7 +34,7 @@ local function conclude(job, state, at, spec)
   move(job, state)
   set_dependency(job, nil)
   job.ended_at = at
-  redis.call('ZADD', KEY.ENDED, int(at), int(job.id))
+  redis.call('ZADD', KEY.ENDED, int(call.steady - (call.now - at)), int(job.id))
   tally('total:' .. state:lower(), task_count(job.tasks))
   save_job(job, spec)
 end

@@ -103,7 +103,7 @@ end
 
 -- All are heard before any is answered, so that one copy of a job's record is right for them all.
 define('sync', 'allow-oom', function(beats)
-  local now, nodes, heard, records, replies, jobs = int(call.now), {}, {}, {}, {}, {}
+  local now, nodes, heard, records, replies, jobs = int(call.steady), {}, {}, {}, {}, {}
   redis.call('HSET', KEY.META, 'synced_at', now)
   for _, beat in ipairs(beats) do
     nodes[beat.node] = nodes[beat.node] or fetch(KEY.NODES, beat.node)
@@ -123,17 +123,17 @@ end)
 
 -- Returns the nodes whose state changed.
 define('sweep', 'allow-oom', function(args)
-  if call.now - meta('swept_at') > SWEEP_GAP_MS then
-    redis.call('HSET', KEY.META, 'listening_since', int(call.now))
+  if call.steady - meta('swept_at') > SWEEP_GAP_MS then
+    redis.call('HSET', KEY.META, 'listening_since', int(call.steady))
   end
-  redis.call('HSET', KEY.META, 'swept_at', int(call.now))
-  for _, name in ipairs(args.alive) do redis.call('ZADD', KEY.HEARD, 'XX', int(call.now), name) end
+  redis.call('HSET', KEY.META, 'swept_at', int(call.steady))
+  for _, name in ipairs(args.alive) do redis.call('ZADD', KEY.HEARD, 'XX', int(call.steady), name) end
   local timeout, since, changed = meta('node_timeout_ms'), meta('listening_since'), {}
   local patience = timeout > 0 and math.min(timeout, args.silence_ms) or args.silence_ms
-  local quiet = redis.call('ZRANGE', KEY.HEARD, '-inf', int(call.now - patience), 'BYSCORE', 'WITHSCORES')
+  local quiet = redis.call('ZRANGE', KEY.HEARD, '-inf', int(call.steady - patience), 'BYSCORE', 'WITHSCORES')
   for position = 1, #quiet, 2 do
     local node = fetch(KEY.NODES, quiet[position])
-    local silence = call.now - math.max(tonumber(quiet[position + 1]), since)
+    local silence = call.steady - math.max(tonumber(quiet[position + 1]), since)
     local dead = timeout > 0 and silence > timeout
     if dead then
       redis.call('ZREM', KEY.HEARD, node.name)
@@ -161,7 +161,7 @@ local NODE_ACTIONS = {
   end,
   RESUME = function(node)
     node.drain, node.down, node.silenced = nil, nil, nil
-    redis.call('ZADD', KEY.HEARD, 'NX', int(call.now), node.name)
+    redis.call('ZADD', KEY.HEARD, 'NX', int(call.steady), node.name)
   end,
 }
 

@@ -23,7 +23,7 @@ end
 define('purge', 'allow-oom', function(args)
   local age = meta('min_job_age_ms')
   if age == 0 then return false end
-  local due = redis.call('ZRANGE', KEY.ENDED, '-inf', int(call.now - age), 'BYSCORE', 'LIMIT', 0, args.limit)
+  local due = redis.call('ZRANGE', KEY.ENDED, '-inf', int(call.steady - age), 'BYSCORE', 'LIMIT', 0, args.limit)
   for _, id in ipairs(due) do
     -- A pinned job comes back here when its last pin goes.
     redis.call('ZREM', KEY.ENDED, id)

@@ -56,7 +56,9 @@ local function pin(id, change)
   if redis.call('HINCRBY', KEY.PINS, int(id), change) > 0 then return end
   redis.call('HDEL', KEY.PINS, int(id))
   local job = load_job(id)
-  if job and ENDED[job.state] then redis.call('ZADD', KEY.ENDED, int(job.ended_at), int(id)) end
+  if job and ENDED[job.state] then
+    redis.call('ZADD', KEY.ENDED, int(call.steady - math.max(call.now - job.ended_at, 0)), int(id))
+  end
 end
 
 local function pin_parents(dependency, change)

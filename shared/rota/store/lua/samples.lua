@@ -2,7 +2,7 @@
 
 local function record_sample(beat)
   if not beat.sample then return end
-  local taken_at = int(call.now - (beat.sample_age_ms or 0))
+  local taken_at = int(call.steady - (beat.sample_age_ms or 0))
   redis.call('HSET', KEY.SAMPLES, beat.node, '{"at":' .. taken_at .. ',"sample":' .. beat.sample .. '}')
 end
 
@@ -11,7 +11,7 @@ local function set_hold(node, reason)
   if node.hold == reason then return false end
   node.hold, node.held_at = reason, reason and (node.held_at or call.now)
   if reason then
-    redis.call('ZADD', KEY.HELD, int(node.held_at), node.name)
+    redis.call('ZADD', KEY.HELD, 'NX', int(call.steady), node.name)
   else
     redis.call('ZREM', KEY.HELD, node.name)
   end
@@ -23,5 +23,5 @@ define('read_samples', 'no-writes', function(names)
   for position, name in ipairs(names) do
     found[position] = redis.call('HGET', KEY.SAMPLES, name) or 'null'
   end
-  return '[' .. int(call.now) .. ',' .. list(found) .. ']'
+  return '[' .. int(call.steady) .. ',' .. list(found) .. ']'
 end)

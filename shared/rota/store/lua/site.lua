@@ -42,7 +42,7 @@ define('configure', 'allow-oom', function(args, raw)
   for _, node in ipairs(args.nodes) do
     if redis.call('HEXISTS', KEY.NODES, node.name) == 0 then
       set_reason(node, node.reason)
-      redis.call('ZADD', KEY.HEARD, int(call.now), node.name)
+      redis.call('ZADD', KEY.HEARD, int(call.steady), node.name)
       save_node(node)
     end
   end

@@ -111,7 +111,7 @@ define('begin_step', nil, function(args)
   job.steps, job.next_step, step.started_at = job.steps or {}, (job.next_step or 0) + 1, call.now
   table.insert(job.steps, step)
   drop_old_steps(job)
-  redis.call('ZADD', KEY.CLIENTS, int(call.now), int(job.id) .. '.' .. step.id)
+  redis.call('ZADD', KEY.CLIENTS, int(call.steady), int(job.id) .. '.' .. step.id)
   revise(job)
   remember(args.request, args.answer)
   return true
@@ -175,7 +175,7 @@ define('attend', 'allow-oom', function(args)
   for _, client in ipairs(args.clients) do
     local job, step, host = attended(client.name)
     if host == args.host and cjson.decode(spec_text(job)).owner.uid == client.uid then
-      redis.call('ZADD', KEY.CLIENTS, int(call.now), client.name)
+      redis.call('ZADD', KEY.CLIENTS, int(call.steady), client.name)
       if client.gone then abandon(job, step) end
     end
   end
@@ -183,8 +183,8 @@ define('attend', 'allow-oom', function(args)
 end)
 
 local function abandon_silent_clients(listening_since)
-  if call.now - listening_since < CLIENT_SILENCE_MS then return end
-  local before = int(call.now - CLIENT_SILENCE_MS)
+  if call.steady - listening_since < CLIENT_SILENCE_MS then return end
+  local before = int(call.steady - CLIENT_SILENCE_MS)
   for _, name in ipairs(redis.call('ZRANGE', KEY.CLIENTS, '-inf', before, 'BYSCORE', 'LIMIT', 0, 100)) do
     redis.call('ZREM', KEY.CLIENTS, name)
     local job, step, host = attended(name)

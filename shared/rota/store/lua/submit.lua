@@ -67,7 +67,7 @@ local function accept(new, room, carried)
     id = id, state = 'PENDING', submitted_at = call.now, version = 1,
     array_id = new.tasks and id, tasks = new.tasks, hold = new.hold, client = new.client,
   }
-  if new.client then redis.call('ZADD', KEY.CLIENTS, int(call.now), int(id)) end
+  if new.client then redis.call('ZADD', KEY.CLIENTS, int(call.steady), int(id)) end
   set_dependency(job, new.dependency)
   take_parts(parts, carried)
   tally('jobs', count)

@@ -29,7 +29,7 @@ end
 
 -- A write, so that a store that can only be read counts as unreachable.
 define('vitals', 'allow-oom', function()
-  local vitals = { now = call.now, host = lease('token') and lease('host') or nil }
+  local vitals = { now = call.steady, host = lease('token') and lease('host') or nil }
   for _, field in ipairs { 'pid', 'epoch', 'cycles', 'refusing_since', 'last_start_at' } do
     vitals[field] = tonumber(lease(field))
   end

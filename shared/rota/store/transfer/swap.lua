@@ -31,15 +31,15 @@ for job, node in pairs(args.carried) do
   end
 end
 
-local meta, time = staged .. KEY.META, redis.call('TIME')
+local meta, clock = staged .. KEY.META, redis.call('HGET', KEY.META, 'clock')
 raise(meta, 'last_job_id', number(KEY.META, 'last_job_id'))
 for _, version in ipairs { 'site_version', 'policy_version' } do -- Refuses a change made to the old.
   raise(meta, version, number(KEY.META, version) + 1)
 end
-for _, clock in ipairs { 'listening_since', 'swept_at', 'synced_at' } do
-  redis.call('HSET', meta, clock, string.format('%d', time[1] * 1000))
+for _, field in ipairs { 'listening_since', 'swept_at', 'synced_at' } do
+  redis.call('HSET', meta, field, string.format('%d', cjson.decode(clock).steady))
 end
-redis.call('HSET', meta, 'restore', staged)
+redis.call('HSET', meta, 'restore', staged, 'clock', clock)
 
 -- The lease stays, but without its holder.
 redis.call('HDEL', KEY.LEASE, 'token', 'seq', 'refusing_since')

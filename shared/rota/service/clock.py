@@ -1,0 +1,37 @@
+"""This host's two clocks, and other hosts' clocks as followed from here."""
+
+import time
+
+
+def wall_ms() -> int:
+    """This host's own date, which may be wrong and may jump. `process.now_ms` is the cluster's."""
+    return time.time_ns() // 1_000_000
+
+
+def monotonic_ms() -> float:
+    return time.monotonic_ns() / 1e6
+
+
+class RemoteClock:
+    """Another host's clock, carried forward by this host's monotonic one between readings.
+
+    Until the first reading it is this host's wall clock.
+    """
+
+    def __init__(self) -> None:
+        self._offset: float | None = None
+
+    def now(self) -> int:
+        return wall_ms() if self._offset is None else int(monotonic_ms() + self._offset)
+
+    def observe(self, reading: int, asked_at: float) -> None:
+        """It was read between `asked_at`, by `monotonic_ms`, and now. Move no more than that needs.
+
+        So a slow answer, which proves little, changes little.
+        """
+        here = monotonic_ms()
+        guess = time.time_ns() / 1e6 - here if self._offset is None else self._offset
+        self._offset = min(max(guess, reading - here), reading + 1 - asked_at)
+
+
+cluster_date = RemoteClock()

@@ -1,0 +1,42 @@
+"""A process's side of the store's clocks, which lua/clock.lua describes."""
+
+import msgspec
+
+from rota.model.record import Record
+from rota.service.clock import RemoteClock, monotonic_ms, wall_ms
+
+
+class Reading(Record, frozen=True):
+    id: int  # Steady times compare only under one id. A restore may change it.
+    steady: int
+    now: int
+    shift: int
+    redis: int  # Redis's own wall clock.
+    age_ms: int = 0  # Of `steady` and `now`, if Redis's own clock is to be believed.
+
+
+class StoreClock:
+    def __init__(self) -> None:
+        self.id = 0  # Until the store has answered.
+        self.shift = 0  # The sum of all corrections of the cluster's date.
+        self._steady_offset = 0.0
+        self._redis = RemoteClock()
+
+    def steady_ms(self) -> int:
+        """Lua's `call.steady`, also while Redis is away. It is never ahead of the true count."""
+        return int(monotonic_ms() + self._steady_offset)
+
+    def postmark(self) -> bytes:
+        """What each call carries to say when it was sent."""
+        return msgspec.json.encode((self.id, self.steady_ms(), self._redis.now()))
+
+    def observe(self, reading: Reading, asked_at: float) -> None:
+        self._redis.observe(reading.redis, asked_at)
+        offset = reading.steady - monotonic_ms()
+        if reading.id == self.id:
+            self._steady_offset = max(self._steady_offset, offset)
+        else:
+            # Perhaps no process has counted for a while. Two wall clocks must both say so.
+            uncounted = max(min(reading.age_ms, wall_ms() - reading.now), 0)
+            self.id, self._steady_offset = reading.id, offset + uncounted
+        self.shift = reading.shift
