@@ -1,137 +1,179 @@
 """One campaign: jobs stream in, faults strike, the queue drains, and the checker has its say."""
 
+import math
 import random
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import NamedTuple
 
 from chaos import checker
-from chaos.checker import Breach, Evidence, Upset
+from chaos.evidence import HISTORY_FIELDS, Breach, Evidence, Row, Upset, read_history, read_ledger
 from chaos.faults import TIERS, Fault
 from chaos.rig import Rig
-from chaos.workload import CAPACITY, Stream
-from harness import until
+from chaos.workload import CAPACITY, Stream, now
 from rota.errors import RotaError
 
 RECOVERY_S = 120
 DRAIN_S = 180
 _SETTLE_S = 2  # For a fault to show, and for a restarted service to connect.
+_POLL_S = 0.5
+_LOOKAHEAD = 40  # A fault may overtake this many that wait for other tiers.
 _UNFINISHED = {"filter": {"states": ["PENDING", "RUNNING", "COMPLETING"]}, "fields": ["id"]}
 
 
 class Outcome(NamedTuple):
-    faults: int
+    faults: Counter[str]
     evidence: Evidence
     breaches: list[Breach]
-    slowest_submit_s: float
+    seconds: float
 
     def summary(self) -> str:
-        submissions, history = self.evidence.submissions, self.evidence.history
-        figures = {
-            "faults": self.faults,
-            "submissions": len(submissions),
-            "unacknowledged": sum(not one.job for one in submissions),
-            "jobs and tasks": sum(len(one.tasks) for one in submissions),
-            "attempts run": len(self.evidence.attempts),
-            "attempts failed with their node": sum(row.state == "NODE_FAIL" for row in history),
-            "slowest submission": f"{self.slowest_submit_s:.1f} s",
-            "breaches": len(self.breaches),
-        }
-        return "\n".join(f"{name}: {figure}" for name, figure in figures.items())
+        """One line."""
+        submissions, attempts = self.evidence.submissions, self.evidence.attempts
+        acknowledged = [one for one in submissions if one.job]
+        slowest_s = max((one.answered_at - one.asked_at for one in acknowledged), default=0)
+        figures = [
+            f"{self.faults.total()} faults in {self.seconds / 60:.1f} min",
+            f"{len(self.breaches)} breaches{_counts(Counter(one.rule for one in self.breaches))}",
+            f"{sum(len(one.tasks) for one in acknowledged)} jobs and tasks",
+            f"{sum(len(one.tasks) for one in acknowledged if one.dependency)} with a dependency",
+            f"{len(attempts)} attempts",
+            f"{sum(len({rank.step for rank in one.ranks}) for one in attempts)} steps",
+            f"{sum(row.state == 'NODE_FAIL' for row in self.evidence.history)} NODE_FAIL",
+            f"{sum(len(one.adopted) for one in self.evidence.recoveries)} adopted",
+            f"{len(checker.listed_as_lost(self.evidence))} listed as lost",
+            f"{len(submissions) - len(acknowledged)} unacknowledged",
+            f"slowest submission {slowest_s:.1f} s",
+            f"faults{_counts(self.faults)}",
+        ]
+        return "; ".join(figures)
+
+
+def _counts(counts: Counter[str]) -> str:
+    listed = ", ".join(f"{name} {count}" for name, count in sorted(counts.items()))
+    return listed and f" ({listed})"
 
 
 class Campaign:
     def __init__(self, rig: Rig, seed: int, say: Callable[[str], None] = print) -> None:
         self._rig = rig
         self._seed = seed
-        self._say = lambda text: say(f"{time.strftime('%H:%M:%S')} {text}")
+        self._say = lambda text: say(f"{time.strftime('%H:%M:%S')} {now():.1f} {text}")
         self._struck: list[Fault] = []
         self._upsets: list[Upset] = []
-        self._stuck: list[Breach] = []
+        self._outages: set[int] = set()  # The numbers of those under way.
         self._over = threading.Event()
 
-    def run(self, faults: list[Fault], pace_s: float) -> Outcome:
-        """Faults come `pace_s` apart, or later if their tiers have yet to recover."""
+    def run(self, faults: list[Fault], pace_s: float, most_s: float = math.inf) -> Outcome:
+        """Faults come `pace_s` apart, or later if their tiers have yet to recover. None begins
+        after `most_s`."""
+        rig, began = self._rig, now()
         self._await_whole(TIERS, "the start")
-        with Stream(str(self._rig.home.socket), self._rig.root, self._seed) as stream:
-            self._inflict_all(faults, pace_s)
+        with Stream(str(rig.home.socket), rig.workdir.path, self._seed) as stream:
+            self._inflict_all(faults, pace_s, began + most_s)
         self._say("draining the queue")
-        self._await(self._drained, DRAIN_S, "the queue did not drain")
+        self._drain()
         self._say("checking")
         evidence = Evidence(
             CAPACITY,
             stream.submissions,
-            checker.read_ledger(stream.ledger.read_text().splitlines()),
+            read_ledger(rig.workdir.ledger.read_text().splitlines()),
             self._history(),
             self._upsets,
+            rig.outages,
+            rig.recoveries,
             self._audit(),
         )
-        breaches = [*self._stuck, *checker.check(evidence), *self._crashes()]
-        return Outcome(len(self._struck), evidence, breaches, stream.slowest_submit_s)
+        (rig.root / "submissions").write_text("".join(f"{one}\n" for one in stream.submissions))
+        breaches = [*rig.breaches, *stream.refusals, *checker.check(evidence), *self._crashes()]
+        struck = Counter(fault.kind.name for fault in self._struck)
+        return Outcome(struck, evidence, breaches, now() - began)
 
-    def _inflict_all(self, faults: list[Fault], pace_s: float) -> None:
-        began = time.monotonic()
+    def _inflict_all(self, faults: list[Fault], pace_s: float, deadline: float) -> None:
         waiting = list(enumerate(faults, 1))
         active: dict[Future, Fault] = {}
+        due = now() + pace_s
         with ThreadPoolExecutor(len(TIERS)) as pool:
             try:
-                while (waiting or active) and not self._over.wait(0.05):
-                    taken = {tier for fault in active.values() for tier in fault.kind.tiers}
-                    for number, fault in list(waiting):
-                        due = time.monotonic() - began >= number * pace_s
-                        if due and taken.isdisjoint(fault.kind.tiers):
-                            waiting.remove((number, fault))
-                            active[pool.submit(self._inflict, number, fault)] = fault
-                        taken |= fault.kind.tiers  # Within a tier, faults keep their order.
-                    for future in wait(active, 0, FIRST_COMPLETED).done:
+                while ((waiting and now() < deadline) or active) and not self._over.wait(0.05):
+                    if due <= now() < deadline and (ready := _ready(waiting, active.values())):
+                        waiting.remove(ready)
+                        active[pool.submit(self._inflict, *ready)] = ready[1]
+                        due = now() + pace_s
+                    for future in [future for future in active if future.done()]:
                         del active[future]
                         future.result()
             finally:
                 self._over.set()
 
     def _inflict(self, number: int, fault: Fault) -> None:
-        kind, since = fault.kind, time.time()
-        with kind.strike(self._rig, random.Random(fault.seed)) as victim:
-            self._struck.append(fault)
-            lasting = f" for {fault.seconds:.1f} s" if fault.seconds else ""
-            self._say(f"#{number} {kind.name}: {victim}{lasting}")
-            self._over.wait(fault.seconds)
-        ended = time.monotonic()
+        kind, since, victim = fault.kind, now(), ""
+        try:
+            if kind.outage:
+                self._outages.add(number)
+            with kind.strike(self._rig, random.Random(fault.seed)) as victim:
+                self._struck.append(fault)
+                lasting = f" for {fault.seconds:.1f} s" if fault.seconds else ""
+                self._say(f"#{number} {kind.name}: {victim}{lasting}")
+                self._over.wait(fault.seconds)
+        except AssertionError as error:
+            self._stuck(f"#{number} {kind.name}: {error}")
+        finally:
+            self._outages.discard(number)
+        ended = now()
         self._over.wait(_SETTLE_S)
-        self._await_whole(kind.tiers, f"#{number}")
-        self._say(f"#{number} is over; recovered within {time.monotonic() - ended:.0f} s")
-        if kind.fails_jobs:  # History has whole seconds, and a keeper's death is noticed later.
-            self._upsets.append(Upset(victim, since - 1, time.time() + 10))
+        self._await_whole(kind.tiers, f"#{number} {kind.name}")
+        self._say(f"#{number} is over; recovered within {now() - ended:.0f} s")
+        harmed = victim if kind.fails_jobs else ""
+        self._upsets.append(Upset(f"#{number} {kind.name}", since, now(), harmed))
 
     def _await_whole(self, tiers: Iterable[str], after: str) -> None:
+        """No tier counts as whole during an outage, and its time to recover starts after it."""
         for tier in sorted(tiers):
-            complaint = f"the {tier} tier did not recover from {after}"
-            self._await(lambda tier=tier: TIERS[tier](self._rig), RECOVERY_S, complaint)
+            deadline = now() + RECOVERY_S
+            while self._outages or not self._is_whole(tier):
+                if self._outages:
+                    deadline = now() + RECOVERY_S
+                elif now() > deadline:
+                    self._stuck(f"the {tier} tier did not recover from {after} in {RECOVERY_S} s")
+                    return
+                time.sleep(_POLL_S)
 
-    def _await(self, probe: Callable[[], bool], seconds: float, complaint: str) -> None:
-        def done() -> bool:
-            try:
-                return probe()
-            except RotaError:
-                return False
+    def _is_whole(self, tier: str) -> bool:
+        with suppress(RotaError):
+            return TIERS[tier](self._rig)
+        return False
 
-        try:
-            until(done, timeout=seconds, interval=0.5)
-        except AssertionError:
-            self._stuck.append(Breach("stuck", f"{complaint} in {seconds} s"))
-            self._over.set()
+    def _drain(self) -> None:
+        """On a loaded machine that may take any time, but the queue must keep shrinking."""
+        self._await_whole(["node"], "the last fault")
+        fewest, deadline = math.inf, now() + DRAIN_S
+        while fewest and now() < deadline:
+            time.sleep(_POLL_S)
+            with suppress(RotaError):
+                left = len(list(self._rig.client.rows("jobs", _UNFINISHED)))
+                if left < fewest:
+                    fewest, deadline = left, now() + DRAIN_S
+        if fewest:
+            (self._rig.root / "queue").write_text(self._rig.run("squeue").stdout)
+            self._stuck(f"the queue did not shrink in {DRAIN_S} s")
 
-    def _drained(self) -> bool:
-        return not any(self._rig.client.rows("jobs", _UNFINISHED))
+    def _stuck(self, complaint: str) -> None:
+        self._say(f"stuck: {complaint}")
+        self._rig.breaches.append(Breach("stuck", complaint))
+        self._over.set()
 
-    def _history(self) -> list[checker.Row]:
-        listing = self._rig.run("sacct", "-aDXPn", "-S", "now-7days", "-o", checker.HISTORY_FIELDS)
+    def _history(self) -> list[Row]:
+        span = ("-S", "now-7days", "-E", "now+7days")
+        listing = self._rig.run("sacct", "-aDPn", "--array", *span, "-o", HISTORY_FIELDS)
         (self._rig.root / "history").write_text(listing.stdout)
         if listing.returncode:
-            self._stuck.append(Breach("stuck", listing.stderr.strip()))
-        return checker.read_history(listing.stdout.splitlines())
+            self._stuck(listing.stderr.strip())
+        return read_history(listing.stdout.splitlines())
 
     def _audit(self) -> list[str]:
         audit = self._rig.run("rota", "audit")
@@ -139,7 +181,17 @@ class Campaign:
 
     def _crashes(self) -> list[Breach]:
         """A restart would hide these from the checker."""
-        logs = sorted(self._rig.home.logs.glob("rota-*.log"))
+        logs = [*sorted(self._rig.home.logs.glob("rota-*.log")), *self._rig.root.glob("output")]
         return [
             Breach("traceback", f"in {log}") for log in logs if b"Traceback" in log.read_bytes()
         ]
+
+
+def _ready(waiting: list[tuple[int, Fault]], active: Iterable[Fault]) -> tuple[int, Fault] | None:
+    """The first whose tiers are free. Within a tier, faults keep their order."""
+    taken = {tier for fault in active for tier in fault.kind.tiers}
+    for number, fault in waiting[:_LOOKAHEAD]:
+        if taken.isdisjoint(fault.kind.tiers):
+            return number, fault
+        taken |= fault.kind.tiers
+    return None

@@ -1,149 +1,155 @@
-"""Judges a campaign by what its jobs wrote, what its clients were told, and its history. Pure.
+"""Judges a campaign by what its jobs wrote, what its clients were told, and its history. Pure."""
 
-Jobs append to one ledger, so the order of its lines is the order of events and no clock is needed.
-An attempt certainly held its resources from its first line to its last.
-"""
-
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
+from itertools import combinations, pairwise
 
-from rota.syntax import hostlist
+from chaos.evidence import STEPS, Attempt, Breach, Evidence, Row, Submission
 
-
-class Submission(NamedTuple):
-    token: str  # The job's name.
-    tasks: tuple[int | None, ...]  # (None,) unless it is an array.
-    exit_code: int
-    job: int | None  # None: the client gave up, so there may be one job or none.
-
-
-class Attempt(NamedTuple):
-    token: str
-    task: int | None
-    submitted_as: int  # The array's id, or the job's own.
-    job: int
-    restarts: int
-    node: str
-    cpus: int
-    gpus: tuple[str, ...]
-    licences: int
-    first: int  # These two are line numbers.
-    last: int
-    finished: bool
-
-
-class Row(NamedTuple):
-    """A line of `sacct --duplicates`."""
-
-    token: str
-    task: int | None
-    submitted_as: int
-    job: int
-    restarts: int
-    node: str  # A host list.
-    state: str
-    exit_code: str
-    ended_at: float
-
-    def had(self, node: str) -> bool:
-        return self.node != "None assigned" and node in hostlist.expand(self.node)
-
-
-class Upset(NamedTuple):
-    """A time during which a fault gave a node cause to fail its jobs."""
-
-    node: str
-    since: float
-    until: float
-
-
-class Capacity(NamedTuple):
-    cpus: Mapping[str, int]
-    gpus: Mapping[str, int]
-    licences: int
-
-
-class Evidence(NamedTuple):
-    capacity: Capacity
-    submissions: Sequence[Submission]
-    attempts: Sequence[Attempt]
-    history: Sequence[Row]
-    upsets: Sequence[Upset] = ()
-    audit: Sequence[str] = ()  # What `rota audit` objects to.
-
-
-class Breach(NamedTuple):
-    rule: str
-    detail: str
-
-
-def read_ledger(lines: Iterable[str]) -> list[Attempt]:
-    """Each line is `start|alive|end`, the script's pid, and then the fields of an Attempt."""
-    attempts: list[Attempt] = []
-    latest: dict[str, int] = {}
-    for number, line in enumerate(lines, 1):
-        event, _, identity = line.partition(" ")
-        if event == "start":
-            _, token, task, array, job, restarts, node, cpus, gpus, licences = identity.split(" ")
-            ids = (token, int(task) if task else None, int(array or job), int(job), int(restarts))
-            held = (node, int(cpus), tuple(gpus.split(",")) if gpus else (), int(licences))
-            latest[identity] = len(attempts)
-            attempts.append(Attempt(*ids, *held, number, number, False))
-        at = latest[identity]
-        attempts[at] = attempts[at]._replace(last=number, finished=event == "end")
-    return attempts
-
-
-HISTORY_FIELDS = "JobName,JobID,JobIDRaw,Restarts,NodeList,State,ExitCode,End"
-
-
-def read_history(lines: Iterable[str]) -> list[Row]:
-    """From `sacct -P` with HISTORY_FIELDS, and times in seconds."""
-    rows = []
-    for line in lines:
-        token, label, job, restarts, node, state, exit_code, end = line.split("|")
-        array, _, task = label.partition("_")
-        ids = (token, int(task) if task.isdigit() else None, int(array), int(job), int(restarts))
-        rows.append(Row(*ids, node, state, exit_code, int(end) if end.isdigit() else 0))
-    return rows
+_NOTICE_S = 10  # A job's last line and a fault's record are not written at the instant of either.
 
 
 def check(evidence: Evidence) -> list[Breach]:
     return [Breach(rule, detail) for rule, find in RULES.items() for detail in find(evidence)]
 
 
+def listed_as_lost(evidence: Evidence) -> set[int]:
+    """The ids that `rota recover` gave up. It may not give up a job that was running."""
+    asked_at = {one.token: one.asked_at for one in evidence.submissions}
+    known = {(one.job, one.token) for one in evidence.submissions if one.job}
+    known |= {(row.job, row.token) for row in (*evidence.attempts, *evidence.history)}
+    listed = set()
+    for began_at, ended_at, adopted, lost in evidence.recoveries:
+        running = {a.job for a in evidence.attempts if a.first_at < began_at < ended_at < a.last_at}
+        earlier = {job for job, token in known if asked_at.get(token, 0) < ended_at}
+        listed |= {job for job in earlier - {*running, *adopted} if any(job in ids for ids in lost)}
+    return listed
+
+
 def _lost(evidence: Evidence) -> Iterator[str]:
-    """Every task runs to its end, unless its last attempt failed with its node."""
+    """Every task runs to its end, unless it failed with its node or its dependency did."""
     finished = {(a.token, a.task, a.submitted_as) for a in evidence.attempts if a.finished}
-    last = {
-        (row.token, row.task, row.submitted_as): row.state
-        for row in sorted(evidence.history, key=lambda row: row.restarts)
-    }
+    last, listed = _last_rows(evidence), listed_as_lost(evidence)
+    submissions = {one.token: one for one in evidence.submissions}
+
+    def dependency_failed(child: Submission, task: int | None) -> bool:
+        kind, parent = child.dependency.kind, submissions[child.dependency.parent]
+        rows = [last.get((parent.token, one)) for one in _awaited(kind, parent, task)]
+        if parent.job in listed or any(row and row.job in listed for row in rows):
+            return True
+        succeeded = all(row and row.state == "COMPLETED" for row in rows)
+        return kind != "afterany" and succeeded == (kind == "afternotok")
+
     for one in evidence.submissions:
-        for task in one.tasks if one.job else ():
-            key = one.token, task, one.job
-            if key not in finished and last.get(key) != "NODE_FAIL":
-                state = last.get(key, "unknown")
+        for task in one.tasks if one.job and one.job not in listed else ():
+            row = last.get((one.token, task))
+            state = row.state if row else "unknown"
+            if (one.token, task, one.job) in finished or state == "NODE_FAIL":
+                continue
+            if state == "CANCELLED" and one.dependency and dependency_failed(one, task):
+                continue
+            if not (row and row.job in listed):
                 yield f"{_name(one.token, task)}, acknowledged as job {one.job}, is {state}"
 
 
 def _doubled(evidence: Evidence) -> Iterator[str]:
-    records = [*evidence.attempts, *evidence.history]
+    listed = listed_as_lost(evidence)
+    records = [*evidence.attempts, *(row for row in evidence.history if row.job not in listed)]
     told = [(one.token, one.job) for one in evidence.submissions if one.job]
     submitted = [*told, *((record.token, record.submitted_as) for record in records)]
     tasks = [(_name(r.token, r.task), r.job) for r in records if r.task is not None]
     for name, jobs in _ambiguous([*submitted, *tasks]):
         yield f"{name} became jobs {jobs}"
-    for job, tokens in _ambiguous((job, token) for token, job in submitted):
-        yield f"id {job} was given to {tokens}"
+
+
+def _reused_id(evidence: Evidence) -> Iterator[str]:
+    records = [*evidence.attempts, *evidence.history]
+    given = [(one.job, one.token) for one in evidence.submissions if one.job]
+    given += [
+        (job, record.token) for record in records for job in (record.job, record.submitted_as)
+    ]
+    to_tasks = [(one.job, _name(one.token, one.task)) for one in evidence.attempts]
+    for job, names in sorted((dict(_ambiguous(to_tasks)) | dict(_ambiguous(given))).items()):
+        yield f"id {job} was given to {names}"
+
+
+def _late(evidence: Evidence) -> Iterator[str]:
+    """A client that gives up may not know whether it has a job, but none is made afterwards."""
+    made = {r.token: r.submitted_as for r in (*evidence.attempts, *evidence.history)}
+    for one in evidence.submissions:
+        if not (job := one.job or made.get(one.token)):
+            continue
+        told = "was acknowledged" if one.job else "was given up"
+        for name, since, until in evidence.outages:
+            if since < one.asked_at and one.answered_at < until:
+                yield f"{one.token} began and {told} within `{name}`, and is job {job}"
+                break
+        else:  # Ids rise.
+            later = () if one.job else evidence.submissions
+            ahead = [o for o in later if o.asked_at > one.answered_at and 0 < (o.job or 0) < job]
+            if ahead:
+                yield f"{one.token} {told} before job {ahead[0].job} was sent, and is job {job}"
 
 
 def _ran_twice(evidence: Evidence) -> Iterator[str]:
-    for (job, restarts), runs in _by_attempt(evidence.attempts).items():
+    for runs in _grouped(evidence.attempts, "token", "task", "restarts").values():
         if len(runs) > 1:
             places = [f"{run.node} at line {run.first}" for run in runs]
-            yield f"job {job}, restart {restarts}, ran on {' and on '.join(places)}"
+            yield f"{_attempt(runs[0])} ran on {' and on '.join(places)}"
+
+
+def _two_at_once(evidence: Evidence) -> Iterator[str]:
+    for runs in _grouped(evidence.attempts, "token", "task").values():
+        for old, new in combinations(runs, 2):
+            if new.first < old.last_anywhere:
+                yield (
+                    f"{_attempt(new)} began on {new.node} at line {new.first}, "
+                    f"and restart {old.restarts} ran until line {old.last_anywhere}"
+                )
+
+
+def _skipped_step(evidence: Evidence) -> Iterator[str]:
+    """Each task of each step runs once, to its end, and after all those of the step before."""
+    sizes = {one.token: one.ranks for one in evidence.submissions}
+    failed = _failed_with_node(evidence)
+    for run in evidence.attempts:
+        if not (run.finished and sizes.get(run.token)) or (run.job, run.restarts) in failed:
+            continue
+        steps = _grouped(run.ranks, "step")
+        for step in STEPS:
+            ends = sorted(one.rank for one in steps[step,] if one.finished)
+            if ends != list(range(sizes[run.token])) or len(steps[step,]) != len(ends):
+                counts = f"{len(steps[step,])} began and {len(ends)} ended"
+                yield f"{_attempt(run)} step {step}: of {sizes[run.token]} tasks, {counts}"
+        for before, step in pairwise(STEPS):
+            if any(new.first < old.last for old in steps[before,] for new in steps[step,]):
+                yield f"{_attempt(run)} step {step}: began before {before} had ended"
+
+
+def _too_early(evidence: Evidence) -> Iterator[str]:
+    submissions = {one.token: one for one in evidence.submissions}
+    runs, last = _grouped(evidence.attempts, "token", "task"), _last_rows(evidence)
+    listed = listed_as_lost(evidence)
+    for run in evidence.attempts:
+        if not (dependency := submissions[run.token].dependency):
+            continue
+        kind, parent = dependency.kind, submissions[dependency.parent]
+        began = f"{_name(run.token, run.task)} began at line {run.first}, {kind}"
+        awaited = _awaited(kind, parent, run.task)
+        for task in awaited:
+            name = _name(parent.token, task)
+            tries = runs[parent.token, task]
+            if tries and tries[-1].last > run.first:
+                yield f"{began} {name}, which ran until line {tries[-1].last}"
+            elif kind in ("afterok", "aftercorr") and (
+                parent.exit_code or not any(one.finished for one in tries)
+            ):
+                yield f"{began} {name}, which did not succeed"
+        rows = [last.get((parent.token, task)) for task in awaited]
+        succeeded = all(row and row.state == "COMPLETED" and row.job not in listed for row in rows)
+        if kind == "afternotok" and succeeded and parent.job not in listed:
+            yield f"{began} {parent.token}, which succeeded"
 
 
 def _overbooked(evidence: Evidence) -> Iterator[str]:
@@ -152,7 +158,7 @@ def _overbooked(evidence: Evidence) -> Iterator[str]:
     offered |= {f"CPUs of {node}": count for node, count in capacity.cpus.items()}
     offered |= {f"GPU {n} of {node}": 1 for node, has in capacity.gpus.items() for n in range(has)}
     # A node that is declared down gives its licences back, though it may only be out of touch.
-    written_off = {(row.job, row.restarts) for row in evidence.history if row.state == "NODE_FAIL"}
+    written_off = _failed_with_node(evidence)
     changes = []
     for one in evidence.attempts:
         held = [
@@ -171,17 +177,22 @@ def _overbooked(evidence: Evidence) -> Iterator[str]:
 
 
 def _misrecorded(evidence: Evidence) -> Iterator[str]:
-    """History has one row for each attempt, and says what the attempt itself does."""
-    runs, rows = _by_attempt(evidence.attempts), _by_attempt(evidence.history)
-    codes = {one.token: one.exit_code for one in evidence.submissions}
-    for key in sorted(runs.keys() | rows.keys()):
+    """History has one row for each attempt and step, and says what the attempt itself does."""
+    runs = _grouped(evidence.attempts, "job", "restarts")
+    rows = _grouped(evidence.history, "job", "restarts")
+    submissions = {one.token: one for one in evidence.submissions}
+    listed = listed_as_lost(evidence)
+    for key in sorted(key for key in runs.keys() | rows.keys() if key[0] not in listed):
         name = "job {}, restart {},".format(*key)
+        if not runs[key] and {row.state for row in rows[key]} == {"CANCELLED"}:
+            continue  # For `lost` to judge. An array's waiting tasks share an id.
         if len(rows[key]) != 1:
             yield f"{name} has {len(rows[key])} rows"
             continue
         (row,) = rows[key]
-        code = codes.get(row.token)
+        code = submissions[row.token].exit_code
         ending = "FAILED" if code else "COMPLETED", f"{code}:0"
+        steps = tuple((step, "COMPLETED") for step in STEPS if submissions[row.token].ranks)
         if row.restarts and not any(
             r.state == "NODE_FAIL" for r in rows[row.job, row.restarts - 1]
         ):
@@ -194,29 +205,83 @@ def _misrecorded(evidence: Evidence) -> Iterator[str]:
             yield f"{name} is {row.state}, and never ran to its end"
         elif (row.state, row.exit_code) != ending:
             yield f"{name} is {row.state} {row.exit_code}, and exited with {code}"
+        elif row.steps != steps:
+            yield f"{name} has the steps [{', '.join(map(' '.join, row.steps))}]"
+
+
+def _killed(evidence: Evidence) -> Iterator[str]:
+    """Only harm to one of its own nodes cuts an attempt short, and never an outage."""
+    rows = _grouped(evidence.history, "token", "task", "restarts")
+    for run in evidence.attempts:
+        own = rows[run.token, run.task, run.restarts]
+        harms = _harms(evidence, run.first_at, run.last_at)
+        if not (run.finished or run.node in harms or any(r.had(n) for r in own for n in harms)):
+            during = [u.name for u in evidence.upsets if u.since <= run.last_at + 1 <= u.until]
+            yield f"{_attempt(run)} died on {run.node} at line {run.last}, during {during}"
 
 
 def _failed_needlessly(evidence: Evidence) -> Iterator[str]:
-    """No fault in the control plane ends a job."""
+    """Nor is an attempt written off. History's own times could be from a stepped clock."""
+    runs = _grouped(evidence.attempts, "token", "task")
+    asked_at = {one.token: one.asked_at for one in evidence.submissions}
+    listed = listed_as_lost(evidence)
     for row in evidence.history:
-        excused = (row.had(u.node) and u.since <= row.ended_at <= u.until for u in evidence.upsets)
-        if row.state == "NODE_FAIL" and not any(excused):
-            yield f"job {row.job} failed with {row.node}, which was sound at {row.ended_at}"
+        if row.state != "NODE_FAIL" or row.job in listed:
+            continue
+        tries = runs[row.token, row.task]
+        begun = [run.first_at for run in tries if run.restarts <= row.restarts]
+        followed = [run.first_at for run in tries if run.restarts > row.restarts]
+        since, until = max(begun, default=asked_at[row.token]), min(followed, default=math.inf)
+        if not any(map(row.had, _harms(evidence, since, until))):
+            yield f"{_attempt(row)} failed with {row.node}, sound from {since} to {until}"
 
 
 RULES = {
     "lost": _lost,
     "doubled": _doubled,
+    "reused id": _reused_id,
+    "late": _late,
     "ran twice": _ran_twice,
+    "two at once": _two_at_once,
+    "skipped step": _skipped_step,
+    "too early": _too_early,
     "over-booked": _overbooked,
     "misrecorded": _misrecorded,
+    "killed": _killed,
     "failed needlessly": _failed_needlessly,
     "audit": lambda evidence: evidence.audit,
 }
 
 
+def _awaited(kind: str, parent: Submission, task: int | None) -> tuple[int | None, ...]:
+    """A task with no counterpart waits for the whole of its parent."""
+    return (task,) if kind == "aftercorr" and task in parent.tasks else parent.tasks
+
+
+def _harms(evidence: Evidence, since: float, until: float) -> set[str]:
+    """The nodes that were harmed at some point of this time."""
+    return {
+        upset.harmed
+        for upset in evidence.upsets
+        if upset.harmed and upset.since <= until + _NOTICE_S and since <= upset.until + _NOTICE_S
+    }
+
+
+def _failed_with_node(evidence: Evidence) -> set[tuple[int, int]]:
+    return {(row.job, row.restarts) for row in evidence.history if row.state == "NODE_FAIL"}
+
+
+def _last_rows(evidence: Evidence) -> dict[tuple[str, int | None], Row]:
+    ordered = sorted(evidence.history, key=lambda row: row.restarts)
+    return {(row.token, row.task): row for row in ordered}
+
+
 def _name(token: str, task: int | None) -> str:
     return token if task is None else f"{token}[{task}]"
+
+
+def _attempt(record: Attempt | Row) -> str:
+    return f"job {record.job}, restart {record.restarts},"
 
 
 def _ambiguous(pairs):
@@ -227,8 +292,8 @@ def _ambiguous(pairs):
     return [(key, sorted(found)) for key, found in values.items() if len(found) > 1]
 
 
-def _by_attempt(records):
+def _grouped(records, *fields: str):
     grouped = defaultdict(list)
     for record in records:
-        grouped[record.job, record.restarts].append(record)
+        grouped[tuple(getattr(record, field) for field in fields)].append(record)
     return grouped

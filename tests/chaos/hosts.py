@@ -10,8 +10,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from chaos.rig import Rig
+from chaos.rig import Rig, must
 from chaos.workload import CAPACITY, SITE
+from clocks import Clocks
 from harness import clean_environment
 from network import Network
 from rota.service.settings import Settings
@@ -35,17 +36,17 @@ def host_of(name: str) -> str:
 class Hosts(Rig):
     """Each control host has a Redis, a Sentinel, a NATS server and one of each service."""
 
-    def __init__(self) -> None:
-        super().__init__(Path(tempfile.mkdtemp(prefix="rota-hosts-")))
+    def __init__(self, clocks: Clocks) -> None:
+        super().__init__(Path(tempfile.mkdtemp(prefix="rota-hosts-")), True, clocks)
         self._network = Network(self.root.name, ADDRESSES)
         self._members: list[roster.Member] = []
         self._children: dict[str, subprocess.Popen] = {}
-        self._off: set[str] = set()
+        self._off: set[str] = set()  # Hosts and processes.
         self._stopping = threading.Event()
 
     def __enter__(self) -> "Hosts":
         with ExitStack() as stack:
-            stack.callback(self._remove)
+            stack.enter_context(self._files())
             stack.enter_context(self._network.wired())
             self._members = list(self._configure())
             self._tend()
@@ -78,8 +79,8 @@ class Hosts(Rig):
             script += [f"{rule} {match} drop" for match in matches]
         with ExitStack() as stack:
             for host, script in scripts.items():
-                _run(*self._network.inside(host), "nft", "; ".join(script))
-                stack.callback(_run, *self._network.inside(host), "nft", f"delete table ip {table}")
+                must(*self._network.inside(host), "nft", "; ".join(script))
+                stack.callback(must, *self._network.inside(host), "nft", f"delete table ip {table}")
             yield
 
     @contextmanager
@@ -96,10 +97,17 @@ class Hosts(Rig):
         finally:
             self._off.remove(host)
 
+    @contextmanager
+    def _barred(self, role: str, name: str) -> Iterator[None]:
+        self._off.add(name)
+        try:
+            yield
+        finally:
+            self._off.remove(name)
+
     def _configure(self) -> Iterator[roster.Member]:
         """The servers are set up as by `rota up --ha`, but for their addresses."""
         home, site = self.home, self.root / "slurm.conf"
-        home.create()
         site.write_text(SITE)
         ports = PORTS | {"web-1": 6820, "web-2": 6820}
         blueprint = Blueprint(
@@ -127,14 +135,14 @@ class Hosts(Rig):
         running = []
         for role, name, command, directory, variables in self._members:
             dead = name not in self._children or self._children[name].poll() is not None
-            if dead and host_of(name) not in self._off:
+            if dead and self._off.isdisjoint((name, host_of(name))):
                 with self.home.log(role, name).open("ab") as log:
                     self._children[name] = subprocess.Popen(
                         [*self._network.inside(host_of(name)), *command],
                         stdout=log,
                         stderr=log,
                         cwd=directory,
-                        env=clean_environment() | variables,
+                        env=clean_environment() | self._clocks.env | variables,
                         start_new_session=True,
                     )
             pid = self._children[name].pid
@@ -150,7 +158,3 @@ class Hosts(Rig):
 
 def _spread(servers: dict[str, Address]) -> dict[str, Address]:
     return {name: at._replace(host=ADDRESSES[host_of(name)]) for name, at in servers.items()}
-
-
-def _run(*command: str) -> None:
-    subprocess.run(command, check=True, timeout=30)

@@ -2,11 +2,12 @@
 
 import random
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from chaos.faults import PAST_TIMEOUT, TIERS, Kind
 from chaos.hosts import ADDRESSES, COMPUTE, CONTROL, PORTS, Hosts, host_of
+from chaos.outages import PAST_PATIENCE
 
 Links = list[tuple[str, str]]  # From, to.
 Shape = Callable[[str, random.Random], Links]
@@ -64,17 +65,43 @@ def _switch_off(rig: Hosts, rng: random.Random) -> Iterator[str]:
         yield host
 
 
+@contextmanager
+def _cut_off_node(shape: Shape, rig: Hosts, rng: random.Random) -> Iterator[str]:
+    node = rng.choice(COMPUTE)
+    with rig.workdir.among_jobs(rig.dropping(shape(node, rng)), [node]):
+        yield node
+
+
+@contextmanager
+def _all_off(rig: Hosts) -> Iterator[None]:
+    with ExitStack() as stack:
+        for host in CONTROL:
+            stack.enter_context(rig.switched_off(host))
+        yield
+
+
+@contextmanager
+def _black_out(rig: Hosts, _: random.Random) -> Iterator[str]:
+    with rig.workdir.among_jobs(_all_off(rig)), rig.closed("control hosts off"):
+        yield ", ".join(CONTROL)
+
+
 def _control(shape: Shape, ports: str = "", seconds: tuple[float, float] = _SECONDS) -> Kind:
     name = f"{shape.__name__[1:]} control host{ports and f', {ports} only'}"
     tiers = {"Redis": frozenset({"redis", "sentinel"}), "NATS": frozenset({"nats"})}
     # A host without Redis or NATS has no scheduler either.
     struck = tiers[ports] | {"scheduler"} if ports else _CONTROL_TIERS
-    return Kind(name, struck, partial(_cut, shape, ports, False), seconds)
+    return Kind(name, struck, partial(_cut, shape, ports, False), seconds, weight=2)
 
 
-def _compute(shape: Shape, seconds: tuple[float, float] = (1, 8)) -> Kind:
+def _compute(shape: Shape) -> Kind:
     name, strike = f"{shape.__name__[1:]} compute host", partial(_cut, shape, "", True)
-    return Kind(name, frozenset({"node"}), strike, seconds, fails_jobs=seconds == PAST_TIMEOUT)
+    return Kind(name, frozenset({"node"}), strike, (1, 8), weight=4)
+
+
+def _past_timeout(shape: Shape) -> Kind:
+    name, strike = f"{shape.__name__[1:]} compute host for long", partial(_cut_off_node, shape)
+    return Kind(name, frozenset({"node"}), strike, PAST_TIMEOUT, fails_jobs=True, weight=2)
 
 
 HOST_FAULTS = [
@@ -86,7 +113,8 @@ HOST_FAULTS = [
         for shape in (_isolate, _split)
         for ports in ("Redis", "NATS")
     ),
-    Kind("switch off control host", _CONTROL_TIERS, _switch_off, _SECONDS),
+    Kind("switch off control host", _CONTROL_TIERS, _switch_off, _SECONDS, weight=2),
+    Kind("outage: control hosts off", _CONTROL_TIERS, _black_out, PAST_PATIENCE, outage=True),
     *(_compute(shape) for shape in (_isolate, _deaf, _mute, _split)),
-    _compute(_isolate, PAST_TIMEOUT),
+    *(_past_timeout(shape) for shape in (_isolate, _deaf, _mute)),
 ]

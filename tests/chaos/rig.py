@@ -1,8 +1,12 @@
 """What a campaign needs of a cluster: its processes, its commands, and whether it has recovered."""
 
+import errno
+import os
 import shutil
 import subprocess
-from contextlib import suppress
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -10,20 +14,36 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from chaos.workload import SITE
-from harness import Cluster, clean_environment
+from chaos.evidence import Breach, Outage, Recovery
+from chaos.workload import CAPACITY, SITE, Workdir, now
+from clocks import Clocks
+from harness import Cluster, clean_environment, until
 from rota.client.local import LocalClient
 from rota_agent.spool import Spool
 from rota_launcher.home import Home
 
 SERVICE = "rota"  # The name under which the Sentinels know the primary.
+REDIS = ("redis-1", "redis-2", "redis-3")
+_DISK_BYTES = 192 << 20  # Redis rewrites its file at 64 MiB.
 
 
 class Rig:
-    """Laid out like the directory of `rota up`. Set `keep` to leave the files behind."""
+    """Laid out like the directory of `rota up`. Set `keep` to leave the files behind.
 
-    def __init__(self, root: Path) -> None:
+    With `own_disks`, which needs root, each Redis, each spool and history are on a small tmpfs.
+    With `clocks`, the wall clock of a process can be stepped.
+    Faults add what they see to `breaches`, `outages` and `recoveries`.
+    """
+
+    def __init__(self, root: Path, own_disks: bool, clocks: Clocks | None) -> None:
         self.root = root
+        self.workdir = Workdir(root)
+        self.breaches: list[Breach] = []
+        self.outages: list[Outage] = []
+        self.recoveries: list[Recovery] = []
+        self._own_disks = own_disks
+        self._clocks = clocks
+        self._setting_clock = threading.Lock()
         self.home = Home(str(root / "cluster"))
         self.client = LocalClient(str(self.home.socket), patience=0)
         self.keep = False
@@ -32,10 +52,48 @@ class Rig:
         """The arguments with which redis-py reaches a Redis or a Sentinel."""
         raise NotImplementedError
 
+    @contextmanager
+    def stopped(self, role: str, names: Iterable[str]) -> Iterator[None]:
+        """These processes are killed, and do not come back until the end."""
+        with ExitStack() as stack:
+            for name in names:
+                stack.enter_context(self._barred(role, name))
+
+            def killed() -> bool:
+                living = [p for name, p in self.processes(role).items() if name in names]
+                for process in living:
+                    with suppress(psutil.NoSuchProcess):
+                        process.kill()
+                return not living
+
+            until(killed, interval=0.3)
+            yield
+
+    def _barred(self, role: str, name: str) -> AbstractContextManager:
+        """Keeps it from starting."""
+        raise NotImplementedError
+
+    @contextmanager
+    def stepped(self, who: str, seconds: int) -> Iterator[None]:
+        with self._setting_clock:
+            self._clocks.set(who, seconds)
+        try:
+            yield
+        finally:
+            with self._setting_clock:
+                self._clocks.set(who, 0)
+
+    @contextmanager
+    def closed(self, name: str) -> Iterator[None]:
+        """Notes a time during which no job can rightly be accepted."""
+        since = now()
+        yield
+        self.outages.append(Outage(name, since, now()))
+
     def run(self, *command: str) -> subprocess.CompletedProcess:
         env = clean_environment() | {
+            "ROTA_DIR": str(self.home.path),
             "ROTA_SOCKET": str(self.home.socket),
-            "SLURM_TIME_FORMAT": "%s",
         }
         return subprocess.run(command, env=env, capture_output=True, text=True, timeout=150)
 
@@ -108,35 +166,69 @@ class Rig:
         return warm and not state["stalled"] and self.all_run("watchdog")
 
     def nodes_are_whole(self) -> bool:
+        """As an administrator would, this resumes a node whose spool was full."""
         nodes = self.client.call("diag")["nodes"]
+        for node in self.client.rows("nodes", {}) if nodes.get("drain") else ():
+            if os.strerror(errno.ENOSPC) in node["reason"]:
+                self.run("scontrol", "update", f"NodeName={node['name']}", "State=RESUME")
         amiss = any(nodes.get(state) for state in ("down", "unknown", "drain", "not_responding"))
         return not amiss and len(self.processes("keeper")) == nodes["total"]
 
     def all_run(self, role: str) -> bool:
         return all(one.process() for one in self.home.processes() if one.role == role)
 
-    def _remove(self) -> None:
-        if not self.keep:
-            shutil.rmtree(self.root)
+    @contextmanager
+    def _files(self) -> Iterator[None]:
+        home = self.home
+        disks = [home.data, *(home.data / name for name in REDIS)]
+        disks += [home.spools / node for node in CAPACITY.cpus]
+        with ExitStack() as stack:
+            stack.callback(lambda: self.keep or shutil.rmtree(self.root))
+            home.create()
+            for path in disks if self._own_disks else ():
+                path.mkdir(exist_ok=True)
+                options = f"size={_DISK_BYTES},mode=755"
+                must("mount", "-t", "tmpfs", "-o", options, "chaos", str(path))
+                stack.callback(must, "umount", "--lazy", str(path))
+            yield
+            if self.keep and self._own_disks:
+                must("cp", "-a", str(home.data), str(home.spools), str(self.root))
 
 
 class OneMachine(Rig):
     """`rota up --ha`."""
 
-    def __init__(self) -> None:
-        self._cluster = Cluster(SITE, "--ha")
-        super().__init__(self._cluster.root)
+    def __init__(self, own_disks: bool = False, clocks: Clocks | None = None) -> None:
+        self._cluster = Cluster(SITE, "--ha", env=clocks and clocks.env)
+        super().__init__(self._cluster.root, own_disks, clocks)
 
     def __enter__(self) -> "OneMachine":
-        self._cluster.__enter__()
+        with ExitStack() as stack:
+            stack.enter_context(self._files())
+            stack.callback(self._cluster.run, "rota down")
+            self._cluster.up()
+            self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._cluster.run("rota down")
-        self._remove()
+        self._stack.close()
+
+    @contextmanager
+    def _barred(self, role: str, name: str) -> Iterator[None]:
+        """The supervisor goes on trying, but the process finds no configuration."""
+        path = self.home.etc / f"{name}.{'conf' if role in ('redis', 'nats') else 'toml'}"
+        hidden = path.rename(path.with_suffix(".hidden"))
+        try:
+            yield
+        finally:
+            hidden.rename(path)
 
     def address(self, server: str) -> dict:
         return {"host": "127.0.0.1", "port": self.home.blueprint().ports[server]}
+
+
+def must(*command: str) -> None:
+    subprocess.run(command, check=True, timeout=60)
 
 
 def _fields(flat: list[str]) -> dict[str, str]:

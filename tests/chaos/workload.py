@@ -2,14 +2,18 @@
 
 import os
 import random
+import secrets
+import sysconfig
 import threading
 import time
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from chaos.checker import Capacity, Submission
-from rota.client.local import LocalClient, encode
+from chaos.evidence import STEPS, Breach, Capacity, Dependency, Submission
+from rota.client.local import PATIENCE_S, LocalClient, encode
 from rota.errors import RotaError
 
 CAPACITY = Capacity(cpus={"cpu1": 6, "cpu2": 6, "gpu1": 8}, gpus={"gpu1": 4}, licences=3)
@@ -26,97 +30,166 @@ NodeName=gpu1 CPUs=8 RealMemory=16000 Gres=gpu:4
 PartitionName=batch Nodes=ALL Default=YES
 """
 
-_CLIENTS = 3
-_BACKLOG = 30  # With this many tasks waiting, a client rests for a second between jobs.
+_PATIENCES_S = (PATIENCE_S, PATIENCE_S, 2)  # Of each client. The last gives up often.
+_BACKLOG = 20  # With this many jobs waiting, a client rests for a second between jobs.
+_LONGEST_REST_S = 10
+_GATHER_S = 5
+_WAITING = {"filter": {"states": ["PENDING"]}, "fields": ["id"]}
+_DEPENDENCIES = ("afterany", "afterok", "aftercorr", "aftercorr", "afternotok")
+
 # A line each half second bounds the life of an attempt that is killed.
+_FUNCTIONS = """\
+note() { read -r now _ < /proc/uptime; echo "$label$1 $now $me" >> ledger; }
+tick() { sleep 0.5; note alive; }
+shut() { set -- gates/$gate.$SLURMD_NODENAME.*; [ -e "$1" ]; }
+work() { for _ in $ticks; do tick; done; while shut; do tick; done; }
+"""
 _SCRIPT = """\
 #!/bin/sh
+. ./functions
 me="$$ $SLURM_JOB_NAME $SLURM_ARRAY_TASK_ID $SLURM_ARRAY_JOB_ID $SLURM_JOB_ID"
 me="$me ${{SLURM_RESTART_COUNT:-0}} $SLURMD_NODENAME $SLURM_CPUS_ON_NODE $CUDA_VISIBLE_DEVICES"
-note() {{ echo "$1 $me {licences}" >> ledger; }}
+export me="$me {licences}" gate={gate} ticks="{ticks}"
 note start
-for _ in {ticks}; do sleep 0.5; note alive; done
+{body}
 note end
 exit {exit_code}
 """
-
-
-def draw(rng: random.Random, token: str, workdir: Path) -> tuple[Submission, dict]:
-    """A job, and the request that submits it."""
-    size, gpus, licences = rng.choices([(0, 0, 0), (4, 0, 0), (0, 2, 0), (0, 0, 2)], [4, 1, 2, 2])[
-        0
+_TASK = ". ./functions; label=$0.$SLURM_PROCID:; note start; work; note end"
+_SRUN = Path(sysconfig.get_path("scripts"), "srun")
+_WITH_STEPS = "\n".join(
+    [
+        "while :; do tick; done &",
+        *(f"{_SRUN} -J {step} /bin/sh -c '{_TASK}' {step}" for step in STEPS),
     ]
-    gpus, licences = (most and rng.randint(1, most) for most in (gpus, licences))
+)
+
+
+def now() -> float:
+    """The clock that jobs read from /proc/uptime."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def draw(
+    rng: random.Random, token: str, workdir: Path, previous: Submission | None
+) -> tuple[Submission, dict]:
+    """A job, which may depend on the one before, and the request that submits it."""
+    shapes = [(0, 0, 0), (4, 0, 0), (0, 2, 0), (0, 0, 2)]
+    (most,) = rng.choices(shapes, [4, 2, 2, 2])
+    size, gpus, licences = (one and rng.randint(1, one) for one in most)
+    nodes = 1 if gpus else rng.choice([1, 1, 1, 2, 3])
+    ranks = nodes if rng.random() < 0.25 else 0
     exit_code = rng.choice([0, 0, 0, 3, 7])
-    ticks = ". " * rng.choice([0, 1, 2, 2, 4] if licences else [0, 1, 2, 4, 8, 16])
-    script = _SCRIPT.format(licences=licences, ticks=ticks, exit_code=exit_code)
+    ticks = rng.choice([0, 1, 1, 2] if licences or ranks else [0, 1, 2, 4, 8, 16])
+    script = _SCRIPT.format(
+        licences=licences,
+        gate=rng.choice(["early", "late"]),
+        ticks=". " * ticks,
+        body=_WITH_STEPS if ranks else "work",
+        exit_code=exit_code,
+    )
     options = {
         "name": token,
         "workdir": encode(os.fsencode(workdir)),
-        "stdout": encode(b"/dev/null"),
-        "min_nodes": None if gpus else rng.choice([1, 1, 1, 2, 3]),
+        "stdout": encode(b"output"),
+        "append": True,
+        "min_nodes": nodes,
         "cpus_per_task": rng.choice([1, 1, 2, 4]),
         "gres": f"gpu:{gpus}" if gpus else None,
         "licenses": f"solver:{licences}" if licences else None,
     }
+    kind, chance, dependency = rng.choice(_DEPENDENCIES), rng.random(), None
+    if previous and previous.job and chance < (0.6 if size else 0.1):
+        dependency = Dependency(kind, previous.token)
+        options |= {"dependency": f"{kind}:{previous.job}", "kill_on_invalid_dep": True}
     request = {
         "options": {name: value for name, value in options.items() if value},
         "script": [{"data": encode(script.encode())}],
     }
     if size:
         request["array"] = f"0-{size - 1}{rng.choice(['', '%2'])}"
-    return Submission(token, tuple(range(size)) or (None,), exit_code, None), request
+    tasks = tuple(range(size)) or (None,)
+    return Submission(token, tasks, exit_code, ranks=ranks, dependency=dependency), request
+
+
+class Workdir:
+    """The jobs' directory. A job, or its step, does not end while its gate on its node is shut."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.ledger = path / "ledger"
+        self.ledger.touch()
+        (path / "functions").write_text(_FUNCTIONS)
+        (path / "gates").mkdir()
+
+    def starts(self) -> int:
+        return self.ledger.read_bytes().count(b"\nstart ")
+
+    @contextmanager
+    def among_jobs(
+        self, fault: AbstractContextManager, nodes: Iterable[str] = CAPACITY.cpus
+    ) -> Iterator[None]:
+        """Jobs gather before the fault strikes. Half then go on, and half last as long as it."""
+        with self._shut("late", nodes), ExitStack() as stack:
+            with self._shut("early", nodes):
+                time.sleep(_GATHER_S)
+                stack.enter_context(fault)
+            yield
+
+    @contextmanager
+    def _shut(self, gate: str, nodes: Iterable[str]) -> Iterator[None]:
+        with ExitStack() as stack:
+            for node in nodes:
+                path = self.path / "gates" / f"{gate}.{node}.{secrets.token_hex(4)}"
+                path.touch()
+                stack.callback(path.unlink)
+            yield
 
 
 class Stream:
-    """Submits from `with` until its end. Any refusal but an outage is raised there."""
+    """Submits from `with` until its end."""
 
     def __init__(self, socket: str, workdir: Path, seed: int) -> None:
         self.submissions: list[Submission] = []
-        self.slowest_submit_s = 0.0
-        self.ledger = workdir / "ledger"
-        self._client = LocalClient(socket)
+        self.refusals: list[Breach] = []
+        self._socket = socket
         self._workdir = workdir
         self._seed = seed
         self._stop = threading.Event()
-        self._lock = threading.Lock()
-        self._waiting = self._read_to = 0
+        self._waiting = 0
 
     def __enter__(self) -> "Stream":
-        self.ledger.touch()
-        self._pool = ThreadPoolExecutor(_CLIENTS)
-        self._clients = [self._pool.submit(self._submit, number) for number in range(_CLIENTS)]
+        self._pool = ThreadPoolExecutor(len(_PATIENCES_S) + 1)
+        self._tasks = [self._pool.submit(self._submit, *one) for one in enumerate(_PATIENCES_S)]
+        self._tasks.append(self._pool.submit(self._watch_queue))
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stop.set()
         self._pool.shutdown()
-        for client in self._clients:
-            client.result()
+        for task in self._tasks:
+            task.result()
 
-    def _submit(self, client: int) -> None:
-        rng = random.Random(f"{self._seed} jobs {client}")
+    def _submit(self, which: int, patience_s: float) -> None:
+        rng = random.Random(f"{self._seed} jobs {which}")
+        client, previous = LocalClient(self._socket, patience=patience_s), None
         for number in count():
-            submission, request = draw(rng, f"c{client}-{number}", self._workdir)
-            began = time.monotonic()
+            submission, request = draw(rng, f"c{which}-{number}", self._workdir, previous)
+            asked_at, job = now(), None
             try:
-                job = self._client.call("submit", request)["job_id"]
+                job = client.call("submit", request)["job_id"]
             except RotaError as error:
-                if not error.retryable:
-                    raise
-                job = None
-            with self._lock:
-                self.slowest_submit_s = max(self.slowest_submit_s, time.monotonic() - began)
-                self.submissions.append(submission._replace(job=job))
-                self._waiting += len(submission.tasks) - self._new_starts()
-                rest_s = 0.05 + max(self._waiting, 0) / _BACKLOG
-            if self._stop.wait(rest_s):
+                forgotten = submission.dependency and "dependency" in error.message  # MinJobAge
+                if not (error.retryable or forgotten):
+                    self.refusals.append(Breach("refused", f"{submission.token}: {error}"))
+            previous = submission._replace(job=job, asked_at=asked_at, answered_at=now())
+            self.submissions.append(previous)
+            self._waiting += bool(job)
+            if self._stop.wait(min(0.1 + (self._waiting / _BACKLOG) ** 2, _LONGEST_REST_S)):
                 return
 
-    def _new_starts(self) -> int:
-        """By the ledger, which answers when the cluster does not."""
-        with self.ledger.open("rb") as file:
-            file.seek(self._read_to)
-            news = file.read()
-        self._read_to += len(news)
-        return news.count(b"start ")
+    def _watch_queue(self) -> None:
+        client = LocalClient(self._socket, patience=0)
+        while not self._stop.wait(1):
+            with suppress(RotaError):
+                self._waiting = len(list(client.rows("jobs", _WAITING)))

@@ -1,0 +1,33 @@
+"""Faults that take a whole tier away, for longer than a command waits and than SlurmdTimeout."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+
+from chaos.faults import Kind, frozen
+from chaos.rig import Rig
+from rota.client.local import PATIENCE_S
+
+PAST_PATIENCE = (PATIENCE_S + 8, PATIENCE_S + 15)
+_TIERS = {
+    "redis": {"redis", "sentinel"},
+    "nats": {"nats"},
+    "submit": {"submit"},
+    "tracker": {"tracker"},
+}
+
+
+@contextmanager
+def _take_away(role: str, rig: Rig, rng: random.Random) -> Iterator[str]:
+    processes, dead = rig.processes(role), rng.random() < 0.5
+    fault = rig.stopped(role, list(processes)) if dead else frozen(list(processes.values()))
+    closed = nullcontext() if role == "tracker" else rig.closed(f"outage of {role}")
+    with rig.workdir.among_jobs(fault), closed:
+        yield f"all {'dead' if dead else 'frozen'}"
+
+
+OUTAGES = [
+    Kind(f"outage: {role}", frozenset(tiers), partial(_take_away, role), PAST_PATIENCE, outage=True)
+    for role, tiers in _TIERS.items()
+]
