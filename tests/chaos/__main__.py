@@ -34,7 +34,7 @@ def main() -> int:
         parser.error("--namespaces needs root")
     every = [*faults.PROCESS_FAULTS, *outages.OUTAGES, *disks.DAMAGE, *skew.CLOCK_STEPS]
     every += disks.FULL_DISKS if root else []
-    every += partitions.HOST_FAULTS if args.namespaces else []
+    every += partitions.HOST_FAULTS if args.namespaces else [faults.LEFT_HUNG]
     for text in (*(args.only or ()), *args.skip):
         if not any(text in kind.name for kind in every):
             parser.error(f"{text!r} is in none of: {', '.join(kind.name for kind in every)}")

@@ -131,6 +131,14 @@ def _hang_agent(rig: Rig, rng: random.Random) -> Iterator[str]:
         yield node
 
 
+@contextmanager
+def _leave_agent_hung(rig: Rig, rng: random.Random) -> Iterator[str]:
+    name, agent = victim(rig, rng, "agent")
+    with rig.workdir.among_jobs(frozen([agent]), [name]):
+        yield name
+        until(lambda: rig.processes("agent").get(name) != agent, timeout=120, interval=0.5)
+
+
 def kill(who: str, *tiers: str, **more) -> Kind:
     return Kind(f"kill {who}", frozenset(tiers or [who]), partial(_kill, who), **more)
 
@@ -170,3 +178,5 @@ PROCESS_FAULTS = [
     freeze("sentinel", seconds=LONG)._replace(name="tilt sentinel"),
     Kind("hang agent", frozenset({"node"}), _hang_agent, PAST_TIMEOUT, fails_jobs=True, weight=2),
 ]
+# It takes a supervisor that notices.
+LEFT_HUNG = Kind("leave agent hung", frozenset({"node"}), _leave_agent_hung, fails_jobs=True)

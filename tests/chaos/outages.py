@@ -9,7 +9,7 @@ from chaos.faults import Kind, frozen
 from chaos.rig import Rig
 from rota.client.local import PATIENCE_S
 
-PAST_PATIENCE = (PATIENCE_S + 8, PATIENCE_S + 15)
+PAST_PATIENCE = (PATIENCE_S + 12, PATIENCE_S + 25)
 _TIERS = {
     "redis": {"redis", "sentinel"},
     "nats": {"nats"},

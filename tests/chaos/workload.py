@@ -33,9 +33,9 @@ PartitionName=batch Nodes=ALL Default=YES
 _PATIENCES_S = (PATIENCE_S, PATIENCE_S, 2)  # Of each client. The last gives up often.
 _BACKLOG = 20  # With this many jobs waiting, a client rests for a second between jobs.
 _LONGEST_REST_S = 10
-_GATHER_S = 5
+_GATHER_S = 6
 _WAITING = {"filter": {"states": ["PENDING"]}, "fields": ["id"]}
-_DEPENDENCIES = ("afterany", "afterok", "aftercorr", "aftercorr", "afternotok")
+_DEPENDENCIES = ("afterany", "afterok", "afternotok", *["aftercorr"] * 3)
 
 # A line each half second bounds the life of an attempt that is killed.
 _FUNCTIONS = """\
@@ -75,15 +75,16 @@ def draw(
 ) -> tuple[Submission, dict]:
     """A job, which may depend on the one before, and the request that submits it."""
     shapes = [(0, 0, 0), (4, 0, 0), (0, 2, 0), (0, 0, 2)]
-    (most,) = rng.choices(shapes, [4, 2, 2, 2])
+    after_array = bool(previous and previous.tasks != (None,))
+    (most,) = rng.choices(shapes, [4, 6 if after_array else 2, 2, 2])
     size, gpus, licences = (one and rng.randint(1, one) for one in most)
     nodes = 1 if gpus else rng.choice([1, 1, 1, 2, 3])
-    ranks = nodes if rng.random() < 0.25 else 0
+    ranks = nodes if rng.random() < 0.3 else 0
     exit_code = rng.choice([0, 0, 0, 3, 7])
     ticks = rng.choice([0, 1, 1, 2] if licences or ranks else [0, 1, 2, 4, 8, 16])
     script = _SCRIPT.format(
         licences=licences,
-        gate=rng.choice(["early", "late"]),
+        gate=rng.choice(["late", *["early" if ranks else "none"] * 3]),
         ticks=". " * ticks,
         body=_WITH_STEPS if ranks else "work",
         exit_code=exit_code,
@@ -99,7 +100,7 @@ def draw(
         "licenses": f"solver:{licences}" if licences else None,
     }
     kind, chance, dependency = rng.choice(_DEPENDENCIES), rng.random(), None
-    if previous and previous.job and chance < (0.6 if size else 0.1):
+    if previous and previous.job and chance < (0.8 if size and after_array else 0.15):
         dependency = Dependency(kind, previous.token)
         options |= {"dependency": f"{kind}:{previous.job}", "kill_on_invalid_dep": True}
     request = {
@@ -129,7 +130,7 @@ class Workdir:
     def among_jobs(
         self, fault: AbstractContextManager, nodes: Iterable[str] = CAPACITY.cpus
     ) -> Iterator[None]:
-        """Jobs gather before the fault strikes. Half then go on, and half last as long as it."""
+        """Jobs with steps gather, and go on once the fault has struck. Some jobs outlast it."""
         with self._shut("late", nodes), ExitStack() as stack:
             with self._shut("early", nodes):
                 time.sleep(_GATHER_S)
