@@ -1,6 +1,6 @@
 """What history says about a mail that has come due: send it, look again later, or drop it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -10,7 +10,7 @@ from rota import limits
 from rota.model import dependencies, tasks
 from rota.model.cluster import Cluster
 from rota.model.events import JobChanged
-from rota.model.job import Dependency, Job, Owner, Spec, Status
+from rota.model.job import Dependency, Job, Owner, Spec, Status, Term
 from rota.model.resources import Request
 from rota.model.states import State
 from rota.syntax.array import parse_indices
@@ -30,8 +30,20 @@ _ANY_SPEC = Spec("", Owner(0, 0, "", ""), ("",), Request(), b"", ())
 _FAILURES = {State.FAILED, State.TIMEOUT, State.NODE_FAIL, State.PREEMPTED, State.OUT_OF_MEMORY}
 
 
-def review(connection: sa.Connection, now: int, most: int) -> dict[Mail, Verdict]:
-    return {mail: _judge(connection, mail, now) for mail in outbox.due(connection, now, most)}
+def review(
+    connection: sa.Connection, now: int, most: int, terms: Mapping[str, tuple[Term, ...]] = {}
+) -> dict[Mail, Verdict]:
+    """`terms` are those of long dependencies, which only the store has, by key."""
+    due = outbox.due(connection, now, most)
+    return {mail: _judge(connection, _with_terms(mail, terms), now) for mail in due}
+
+
+def _with_terms(mail: Mail, terms: Mapping[str, tuple[Term, ...]]) -> Mail:
+    named = msgspec.json.decode(mail.dependency or "{}", type=Dependency)
+    if not terms.get(named.key):
+        return mail
+    whole = Dependency(terms[named.key], named.any)
+    return mail._replace(dependency=msgspec.json.encode(whole).decode())
 
 
 def _judge(connection: sa.Connection, mail: Mail, now: int) -> Verdict:
@@ -106,7 +118,7 @@ def _dependency(connection: sa.Connection, mail: Mail, letter: Letter) -> Verdic
         cluster = _cluster_of(connection, mail.generation, parents)
         status = msgspec.structs.replace(_status(job), dependency=dependency)
         waiting = Job(_ANY_SPEC, status)
-        if parents <= cluster.jobs.keys():
+        if parents and parents <= cluster.jobs.keys():
             never = dependencies.standing(waiting, cluster, now).never
             if never & dependencies.task_mask(waiting):
                 return letter

@@ -10,9 +10,12 @@ import time
 from collections.abc import Mapping, Sequence
 from subprocess import DEVNULL
 
+import msgspec
+
+from rota.model.job import Dependency, Term
 from rota.model.site import Site
 from rota.service.process import Outage, now_ms
-from rota.store import sites
+from rota.store import sites, term_lists
 from rota.store.connection import Store
 from rota_accounting.database import Database
 from rota_accounting.mail import letters, outbox, review
@@ -65,7 +68,7 @@ class Sender:
             await self._database.write(outbox.shed, now, 0)
             return False
         began = time.monotonic()
-        verdicts = await self._database.read(review.review, now, room)
+        verdicts = await self._database.read(review.review, now, room, await self._terms(now, room))
         plans = {mail: it if isinstance(it, int) else None for mail, it in verdicts.items()}
         ours = await self._database.write(outbox.settle, plans, now)
         for mail, letter in verdicts.items():
@@ -76,6 +79,12 @@ class Sender:
         if all(plans.values()):
             await asyncio.sleep(min(_REST * (time.monotonic() - began), POLL_S))
         return len(verdicts) == room
+
+    async def _terms(self, now: int, most: int) -> dict[str, tuple[Term, ...]]:
+        """Of the long dependencies that are due for a look, by key."""
+        texts = {mail.dependency for mail in await self._database.read(outbox.due, now, most)}
+        named = (msgspec.json.decode(text, type=Dependency) for text in texts if text)
+        return {one.key: await term_lists.read(self._store, one) for one in named if one.key}
 
     async def _tidy(self) -> None:
         if time.monotonic() - self._tidied_at < TIDY_S:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from rota.limits import UNLIMITED
 from rota.model import tasks
 from rota.model.arrays import ArrayState
+from rota.model.dependents import Dependents
 from rota.model.events import (
     Event,
     JobChanged,
@@ -16,6 +17,7 @@ from rota.model.events import (
     PolicyChanged,
     SiteChanged,
     TasksFailed,
+    TermsChanged,
     UsageChanged,
     Verdict,
     VerdictChanged,
@@ -56,6 +58,7 @@ class Cluster:
         self.nodes: dict[str, NodeStatus] = {}
         self.jobs: dict[int, Job] = {}
         self.arrays: dict[int, ArrayState] = {}
+        self.dependents = Dependents()
         self.verdicts: dict[str, Verdict] = {}
         self.policy = Policy()
         self.spent: dict[Charge, Spent] = {}  # By jobs that have ended.
@@ -88,7 +91,7 @@ class Cluster:
                 old = self.jobs.get(status.id)
                 # With neither, a snapshot missed the job because it has since been purged.
                 if spec := self._sharing(spec) if spec else old.spec if old else None:
-                    self._replace(old, Job(spec, status))
+                    self._replace(old, Job(spec, self.dependents.with_terms(status)))
             case JobPurged(job_id):
                 if old := self.jobs.pop(job_id, None):
                     self._index(old, -1)
@@ -96,6 +99,9 @@ class Cluster:
                 self.arrays.pop(job_id, None)
             case TasksFailed(array_id, ranges):
                 self._array(array_id).failed_and_purged |= tasks.to_mask(ranges)
+                self.dependents.touch(array_id)
+            case TermsChanged():
+                self.dependents.change_terms(event)
             case NodeChanged(node):
                 self.nodes[node.name] = node
             case SiteChanged(version, site):
@@ -175,6 +181,7 @@ class Cluster:
         status = job.status
         count = sign * tasks.count(status.tasks) if status.tasks else sign
         self.census[status.state] += count
+        self.dependents.index(job, sign)
         if status.array_id:
             array = self._array(status.array_id)
             (array.add if sign > 0 else array.remove)(job)

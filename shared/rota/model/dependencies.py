@@ -10,19 +10,12 @@ from operator import and_, or_
 from typing import NamedTuple
 
 from rota.model.cluster import Cluster
-from rota.model.job import DependencyKind, Job, Term
+from rota.model.dependents import SINGLETON, Judged, Standing, TermList
+from rota.model.job import Dependency, DependencyKind, Job, Term
 from rota.model.states import ACTIVE, ENDED, State
 from rota.model.tasks import to_mask
 
 ALL = -1
-
-
-class Standing(NamedTuple):
-    met: int = 0
-    never: int = 0
-    recheck_at: int = 0  # When time alone changes the answer.
-
-
 MET, OPEN, NEVER = Standing(met=ALL), Standing(), Standing(never=ALL)
 
 
@@ -43,9 +36,51 @@ def standing(job: Job, cluster: Cluster, now: int) -> Standing:
     dependency = job.status.dependency
     if dependency is None:
         return MET
-    met, never, times = zip(*(_judge(t, job, cluster, now) for t in dependency.terms), strict=True)
+    if not dependency.key:
+        return _joined([_judge(term, job, cluster, now) for term in dependency.terms], dependency)
+    listed = cluster.dependents.lists[dependency.key]
+    each = [_of_parents(listed, dependency, job, cluster, now)]
+    each += (_judge(term, job, cluster, now) for term in listed.by_parent.get(SINGLETON, ()))
+    return _joined(each, dependency)
+
+
+def is_singleton(job: Job, cluster: Cluster) -> bool:
+    dependency = job.status.dependency
+    if dependency and dependency.key:
+        return SINGLETON in cluster.dependents.lists[dependency.key].by_parent
+    return any(term.job == SINGLETON for term in (dependency.terms if dependency else ()))
+
+
+def _joined(each: list[Standing], dependency: Dependency) -> Standing:
+    met, never, times, ends = zip(*each, strict=True)
     either, both = (or_, and_) if dependency.any else (and_, or_)
-    return Standing(reduce(either, met), reduce(both, never), min(filter(None, times), default=0))
+    soonest = min(filter(None, times), default=0)
+    return Standing(reduce(either, met), reduce(both, never), soonest, max(ends))
+
+
+def _of_parents(
+    listed: TermList, dependency: Dependency, job: Job, cluster: Cluster, now: int
+) -> Standing:
+    """A long dependency but for `singleton`, at the cost of what changed since the last time."""
+    kind = dependency.any, bool(job.status.array_id)
+    if kind not in listed.judged:
+        listed.judged[kind] = Judged(listed.by_parent.keys() - {SINGLETON})
+    judged = listed.judged[kind]
+    if 0 < judged.total.recheck_at <= now:
+        judged.stale.update(parent for parent, at in judged.rechecks.items() if 0 < at <= now)
+    if not judged.stale:
+        return judged.total
+    for parent in judged.stale:
+        if old := judged.by_parent.get(parent):
+            judged.masks[old.met, old.never] -= 1
+        each = [_judge(term, job, cluster, now) for term in listed.by_parent[parent]]
+        new = judged.by_parent[parent] = _joined(each, dependency)
+        judged.masks[new.met, new.never] += 1
+        judged.rechecks[parent], judged.ends[parent] = new.recheck_at, new.ended_at
+    judged.stale, judged.masks = set(), +judged.masks
+    times = min(filter(None, judged.rechecks.values()), default=0), max(judged.ends.values())
+    judged.total = _joined([Standing(*masks, *times) for masks in judged.masks], dependency)
+    return judged.total
 
 
 def describe(job: Job, cluster: Cluster, now: int) -> str:
@@ -55,7 +90,7 @@ def describe(job: Job, cluster: Cluster, now: int) -> str:
         return ""
     words = []
     for term in dependency.terms:
-        met, never, _ = _judge(term, job, cluster, now)
+        met, never, *_ = _judge(term, job, cluster, now)
         if mine & ~met:
             verdict = "unfulfilled" if mine & ~never else "failed"
             words.append(f"{_spell(term, cluster)}({verdict})")
@@ -74,6 +109,11 @@ def _judge(term: Term, job: Job, cluster: Cluster, now: int) -> Standing:
     if term.kind == "singleton":
         namesakes = cluster.namesakes(job.spec)
         return OPEN if namesakes.active or namesakes.pending[:1] != [job.id] else MET
+    ended_at = 0 if term.kind == "after" else cluster.jobs[term.job].status.ended_at
+    return Standing(*_judge_parent(term, job, cluster, now)[:3], ended_at)
+
+
+def _judge_parent(term: Term, job: Job, cluster: Cluster, now: int) -> Standing:
     array = cluster.arrays.get(term.job)
     if term.kind == "aftercorr" and array and job.status.array_id and term.task is None:
         return Standing(~(array.pending | array.active | array.failed), array.failed)

@@ -1,6 +1,6 @@
 """The event log's vocabulary. An event carries a record as it now is, so replaying is harmless."""
 
-from rota.model.job import Spec, Status
+from rota.model.job import Spec, Status, Term
 from rota.model.node import NodeStatus
 from rota.model.policy import Charge, Clause
 from rota.model.record import Record
@@ -44,6 +44,14 @@ class TasksFailed(Record, frozen=True, tag="failed"):
     tasks: Ranges
 
 
+class TermsChanged(Record, frozen=True, tag="terms"):
+    """A page of the terms of a long dependency."""
+
+    key: str
+    page: int
+    terms: tuple[Term, ...] = ()  # Empty when it is dropped.
+
+
 class NodeChanged(Record, frozen=True, tag="node"):
     status: NodeStatus
 
@@ -73,6 +81,7 @@ Event = (
     JobChanged
     | JobPurged
     | TasksFailed
+    | TermsChanged
     | NodeChanged
     | SiteChanged
     | VerdictChanged

@@ -85,8 +85,11 @@ class Term(Record, frozen=True):
 
 
 class Dependency(Record, frozen=True):
-    terms: tuple[Term, ...]
+    terms: tuple[Term, ...] = ()
     any: bool = False  # Joined by "?" and not by ",".
+    # Many terms are stored beside the record, which only names them. A Cluster fills them in.
+    key: str = ""
+    pages: int = 0
 
 
 class Signal(Record, frozen=True):

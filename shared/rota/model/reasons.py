@@ -30,7 +30,7 @@ def _dependency(job: Job, cluster: Cluster, now: int) -> Blocker | None:
     if job.status.dependency is None:
         return None
     mine = dependencies.task_mask(job)
-    met, never, recheck_at = dependencies.standing(job, cluster, now)
+    met, never, recheck_at, _ = dependencies.standing(job, cluster, now)
     if mine & met:
         return None
     return Blocker("Dependency" if mine & ~never else "DependencyNeverSatisfied", until=recheck_at)

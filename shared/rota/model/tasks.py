@@ -1,11 +1,14 @@
 """Sets of array indices: stored as ranges, and computed with as the bits of an integer."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 
 from rota.model.record import Record
 
 Ranges = tuple[tuple[int, int, int], ...]  # (first, last, step): ascending, and not interleaved.
+
+_FEW = 256
 
 
 class Split(Record, frozen=True):
@@ -14,6 +17,10 @@ class Split(Record, frozen=True):
     taken: Ranges
     rest: Ranges
 
+    @property
+    def size(self) -> int:
+        return len(self.taken) + len(self.rest)
+
 
 def split(ranges: Ranges, chosen: int) -> Split | None:
     """None if every task is chosen."""
@@ -21,11 +28,36 @@ def split(ranges: Ranges, chosen: int) -> Split | None:
     return Split(from_mask(mask & chosen), from_mask(mask & ~chosen)) if mask & ~chosen else None
 
 
+def divisions(wanted: Split, size: int) -> Iterator[Split]:
+    """Successive splits of a record, into parts that each hold `size` of `wanted`'s ranges."""
+    bounds = sorted(first for first, _, _ in wanted.taken + wanted.rest)[size::size]
+    kept, above = _cut(from_mask(to_mask(wanted.taken) | to_mask(wanted.rest)), bounds[0])
+    for bound in bounds[1:]:
+        taken, above = _cut(above, bound)
+        yield Split(taken, kept + above)
+    yield Split(above, kept)
+
+
+def _cut(ranges: Ranges, index: int) -> tuple[Ranges, Ranges]:
+    """The tasks below `index`, and the others."""
+    members = [range(first, last + 1, step) for first, last, step in ranges]
+    places = [(one, bisect_left(one, index)) for one in members]
+    return (
+        tuple((one[0], one[at - 1], one.step) for one, at in places if at),
+        tuple((one[at], one[-1], one.step) for one, at in places if at < len(one)),
+    )
+
+
 def count(ranges: Ranges) -> int:
     return sum((last - first) // step + 1 for first, last, step in ranges)
 
 
 def to_mask(ranges: Ranges) -> int:
+    if len(ranges) > _FEW:  # Each `|` below copies the whole mask.
+        digits = bytearray(b"0") * (max(last for _, last, _ in ranges) + 1)
+        for first, last, step in ranges:
+            digits[first : last + 1 : step] = b"1" * ((last - first) // step + 1)
+        return int(digits[::-1], 2)
     mask = 0
     for first, last, step in ranges:
         if first == last:

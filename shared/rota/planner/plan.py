@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from rota.limits import RANGES_IN_RECORD
 from rota.model import dependencies, tasks
 from rota.model.decisions import Cancel, Evict, Start
 from rota.model.events import Verdict
@@ -41,7 +42,7 @@ class Budget(NamedTuple):
     judgements: int = 400
     searches: int = 3  # For victims. Each looks at every job that could be one.
     shares: int = 10_000  # Of the jobs that start: one for each node of each.
-    evictions: int = 2000  # Redis serves nobody else while it commits them.
+    evictions: int = 2000
 
 
 @dataclass(slots=True)
@@ -239,7 +240,7 @@ class _Cycle:
             return iter((0,))
         met = dependencies.standing(job, self.cluster, self.now).met
         room = throttle_room(job, self.cluster)
-        if status.dependency and any(term.kind == "singleton" for term in status.dependency.terms):
+        if dependencies.is_singleton(job, self.cluster):
             room = 1 if room is None else min(room, 1)
         if room is not None:
             room = max(room - self.served_count[status.array_id or job.id], 0)
@@ -393,7 +394,11 @@ class _Cycle:
 
     def _cancel(self, job: Job) -> Cancel:
         doomed = self.state.doomed_tasks(job, self.now)
-        return Cancel(job.id, job.status.version, tasks.split(job.status.tasks, doomed))
+        split = tasks.split(job.status.tasks, doomed)
+        if split and split.size > RANGES_IN_RECORD:  # The others follow in later cycles.
+            first = islice(tasks.indices(doomed), RANGES_IN_RECORD // 2)
+            split = tasks.split(job.status.tasks, sum(1 << task for task in first))
+        return Cancel(job.id, job.status.version, split)
 
 
 def _cursor(rank: Rank, group: Group, index: int, position: int) -> _Cursor:

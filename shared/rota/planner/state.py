@@ -12,6 +12,7 @@ from heapq import heappop, heappush
 from rota.model import dependencies
 from rota.model.access import reservation_blocker, route
 from rota.model.cluster import Cluster
+from rota.model.dependents import SINGLETON
 from rota.model.events import Event, JobChanged, NodeChanged, PolicyChanged, SiteChanged
 from rota.model.job import Job
 from rota.model.reasons import blockers
@@ -25,7 +26,6 @@ from rota.planner.timeline import Releases
 
 ESTIMATE_MS = 250  # How old an estimate of a start may get.
 REVISIT_MS = 30_000  # Usage fades and reservations draw near, with no event to say so.
-_SINGLETON = 0  # Stands for the job that such a dependency does not name.
 
 
 @dataclass(slots=True)
@@ -71,7 +71,6 @@ class PlannerState:
         self._flipped_nodes = 0  # Those that have become available, or ceased to be.
         self._revisit_at: int | None = 0
         self._policy_changed = True
-        self._dependents: dict[int, set[int]] = {}
         self.parking = Parking()
         self._to_route: list[Group] = []  # Whose lanes are yet to be checked against a new policy.
         self._barred: set[int] = set()  # Stopped by a gate that a new policy may open.
@@ -213,20 +212,15 @@ class PlannerState:
     def _mark(self, job: Job) -> None:
         """Have the job, and those that depend on it, gated again."""
         self._to_gate.add(job.id)
-        if _SINGLETON in self._dependents:
+        if SINGLETON in self.cluster.dependents:
             self._to_gate.update(self.cluster.namesakes(job.spec).pending[:2])
-        if job.id in self._dependents:
+        if job.id in self.cluster.dependents:
             self._moved.add(job.id)
         if job.status.array_id:
             self._moved.add(job.status.array_id)
 
     def _index(self, job: Job, sign: int) -> None:
         status = job.status
-        for term in status.dependency.terms if status.dependency else ():
-            dependents = self._dependents.setdefault(term.job, set())
-            (dependents.add if sign > 0 else dependents.discard)(job.id)
-            if not dependents:
-                del self._dependents[term.job]
         if not (status.state in ACTIVE and (allocation := status.allocation)):
             return
         claim = self.free.book(allocation, sign)
@@ -246,8 +240,8 @@ class PlannerState:
     def _gate_some(self, now: int, budget: int) -> bool:
         while self._timers and self._timers[0][0] <= now:
             self._to_gate.add(heappop(self._timers)[1])
+        self._to_gate |= self.cluster.dependents.of(self._moved)
         for parent in self._moved:
-            self._to_gate |= self._dependents.get(parent, set())
             if array := self.cluster.arrays.get(parent):
                 self._to_gate |= array.waiting
         self._moved.clear()

@@ -73,11 +73,13 @@ def _amounts(table: dict[str, str]) -> Amounts:
 def breaches(cluster: Cluster, ledger: Ledger) -> Iterator[str]:
     claimed, pins = Amounts(), Counter[int]()
     posted: dict[tuple[str, int], int] = {}
+    for listed in cluster.dependents.lists.values():
+        pins.update(term.job for page in listed.pages.values() for term in page if term.job)
     for job in cluster.jobs.values():
         status = job.status
         if status.array_id not in (0, job.id):
             pins[status.array_id] += 1
-        if status.dependency:
+        if status.dependency and not status.dependency.key:
             pins.update(term.job for term in status.dependency.terms if term.job)
         if status.state in ACTIVE and status.allocation:
             for pool, resource, amount in status.allocation.claims():

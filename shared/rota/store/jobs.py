@@ -3,15 +3,20 @@
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from hashlib import blake2b
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
+from rota import limits
+from rota.errors import RotaError
+from rota.model import tasks
 from rota.model.job import Dependency, Hold, Spec, Target
 from rota.model.record import Record
 from rota.model.tasks import Ranges, Split
-from rota.store import keys
+from rota.store import keys, term_lists
 from rota.store.connection import Store
+from rota.store.slices import encoded_size, in_slices
 
 Rejection = Literal["full", "no_parent", "no_part", "over_limit", "key_reused"]
 Outcome = Literal["done", "stale", "not_found", "finished", "pending", "no_parent"]
@@ -62,6 +67,9 @@ class Change(Record, frozen=True):
     spec: str = ""
 
 
+_Write = TypeVar("_Write", NewJob, Change)
+
+
 def encode_spec(spec: Spec) -> str:
     """Specs cross Lua as strings, since cjson would not write them back unchanged."""
     return msgspec.json.encode(spec).decode()
@@ -84,6 +92,34 @@ def key(name: bytes, body: bytes, period_s: int) -> Key:
 
 async def submit(store: Store, batch: Sequence[Submission]) -> list[int | Rejection]:
     """The id of each job, which is the same as before for a repeated request; 0 for no job."""
+    answered = 0
+
+    async def send(some: list[Submission]) -> list[int | Rejection]:
+        nonlocal answered
+        try:
+            answers = await _submit(store, some)
+        except RotaError as error:
+            if error.code != "limit" or not answered:
+                raise
+            return ["full"] * len(some)  # Those before them were accepted, and must hear so.
+        answered += len(answers)
+        return answers
+
+    batch = [Submission(job and await _shortened(store, job), parts) for job, parts in batch]
+    return await in_slices(batch, send, _weight)
+
+
+async def _shortened(store: Store, write: _Write) -> _Write:
+    return replace(write, dependency=await term_lists.keep(store, write.dependency))
+
+
+def _weight(submission: Submission) -> int:
+    """Parts are not decoded, so their bytes cost less."""
+    return encoded_size(submission.job) + sum(map(len, submission.parts.values())) // 16
+
+
+async def _submit(store: Store, batch: Sequence[Submission]) -> list[int | Rejection]:
+    """The answers to as many as one call has time for."""
     places: dict[bytes, int] = {}  # Many users may have the same script.
     parts = {
         name: places.setdefault(data, len(places))
@@ -96,12 +132,14 @@ async def submit(store: Store, batch: Sequence[Submission]) -> list[int | Reject
         "uploads": [name for one in batch if not one.job for name in one.parts],
     }
     answers = iter(await store.write("submit", argument, list[int | Rejection], *places))
-    return [next(answers) if one.job else 0 for one in batch]
+    each = (next(answers, None) if one.job else 0 for one in batch)
+    return list(iter(each.__next__, None))
 
 
 async def submitted(store: Store, marks: Sequence[Mark]) -> list[int | Rejection | None]:
     """What `submit` would answer to a repeat of each, or None if it would be no repeat."""
-    return await store.write("submitted", marks, list[int | Rejection | None]) if marks else []
+    answers = list[int | Rejection | None]
+    return await in_slices(marks, lambda some: store.write("submitted", some, answers))
 
 
 async def claim(store: Store, key: Key) -> bool:
@@ -115,9 +153,26 @@ async def intake(store: Store, meters: Sequence[str]) -> list[int]:
 
 
 async def change(store: Store, request: str, changes: Sequence[Change]) -> list[Outcome]:
-    if not changes:
-        return []
-    return await store.write("change", {"request": request, "changes": changes}, list[Outcome])
+    """One that would cut a record into too many ranges divides it instead, and is `stale`."""
+
+    async def send(some: list[Change]) -> list[Outcome]:
+        return await store.write("change", {"request": request, "changes": some}, list[Outcome])
+
+    changes = [await _shortened(store, one) for one in changes]
+    divided = [await _divide(store, one) for one in changes]
+    whole = [one for one, is_divided in zip(changes, divided, strict=True) if not is_divided]
+    outcomes = iter(await in_slices(whole, send))
+    return ["stale" if is_divided else next(outcomes) for is_divided in divided]
+
+
+async def _divide(store: Store, change: Change) -> bool:
+    """Whether it had to."""
+    if change.split is None or change.split.size <= limits.RANGES_IN_RECORD:
+        return False
+    for split in tasks.divisions(change.split, limits.RANGES_IN_RECORD // 2):
+        if not await store.write("divide", {"id": change.id, "split": split}, bool):
+            break
+    return True
 
 
 async def recall(store: Store, request: str) -> msgspec.Raw | None:

@@ -10,6 +10,7 @@ from rota.model.record import Record
 from rota.store import keys
 from rota.store.connection import Store
 from rota.store.link import as_dict
+from rota.store.slices import slices
 
 _WARM_MS = 3000  # A standby that has reported within this time counts as warm.
 
@@ -55,9 +56,21 @@ class Commit(Record, frozen=True):
 
 class Committed(Record, frozen=True):
     deposed: bool = False
-    behind: bool = False  # Nothing was done: the plan missed a commit, or a failover.
+    behind: bool = False  # The plan, or its rest, was dropped: it missed a commit or a failover.
     stale: int = 0  # Starts refused because the job or a node had changed.
     overfull: int = 0  # Starts refused for lack of room.
+
+
+class _SoFar(Record, frozen=True, omit_defaults=False):
+    """The answer to one slice of a commit. All but `decided` count the earlier slices too."""
+
+    deposed: bool = False
+    behind: bool = False
+    decided: int = 0
+    seq: int = 0  # The last log entry that the rest of the plan counts as knowing of.
+    started: int = 0
+    stale: int = 0
+    overfull: int = 0
 
 
 async def read(store: Store) -> Lease:
@@ -89,7 +102,27 @@ async def stand_by(store: Store, who: Identity) -> None:
 
 
 async def commit(store: Store, cycle: Commit) -> Committed:
-    return await store.write("commit", cycle, Committed)
+    """In slices, each of which is checked like a plan of its own. The last counts the cycle."""
+    encode = msgspec.json.encode
+    kinds: dict[str, Sequence[object]] = {  # In the order in which the store takes them.
+        "cancels": cycle.cancels,
+        "starts": cycle.starts,
+        "evictions": cycle.evictions,
+        "verdicts": [(shape, encode(one).decode()) for shape, one in cycle.verdicts.items()],
+    }
+    decisions = [(kind, msgspec.Raw(encode(one))) for kind, some in kinds.items() for one in some]
+    argument, left = msgspec.structs.asdict(cycle), len(decisions)
+    for rest in [*slices(decisions, lambda decision: len(decision[1]))] or [[]]:
+        while True:
+            argument |= {name: [one for kind, one in rest if kind == name] for name in kinds}
+            so_far = await store.write("commit", argument | {"left": left}, _SoFar)
+            if so_far.deposed or so_far.behind:
+                return Committed(so_far.deposed, so_far.behind)
+            argument["so_far"], left = so_far, left - so_far.decided
+            del rest[: so_far.decided]
+            if not rest:
+                break
+    return Committed(stale=so_far.stale, overfull=so_far.overfull)
 
 
 async def depose(store: Store, request: str) -> None:

@@ -6,12 +6,13 @@ from hashlib import blake2b
 from importlib.resources import files
 from typing import NamedTuple
 
+from rota import limits
 from rota.model import states
 from rota.store import keys
 
 # Each file may use what those before it define.
 _FILES = """
-    clock core bookings records usage lifecycle submit change steps cycle samples nodes
+    clock core bookings terms records usage lifecycle submit change steps cycle samples nodes
     site policy purge snapshot watch
 """
 
@@ -34,6 +35,7 @@ def library() -> Library:
     names = {name: key for name, key in vars(keys).items() if name.isupper()}
     tables = {
         "KEY": _table((name, repr(key)) for name, key in names.items()),
+        "LIMIT": _table((name, str(n)) for name, n in vars(limits).items() if name.isupper()),
         "TRANSITIONS": _table(
             (state, _set(to)) for state, to in sorted(states.TRANSITIONS.items())
         ),

@@ -9,7 +9,8 @@ from rota.store import keys
 from rota.store.connection import Store
 from rota.store.link import Command
 
-BATCH = 100  # Entries per read. One holds up to about a thousand events.
+BATCH = 100  # Entries per read, at most.
+_FIRST = 4  # Read whatever their size. For more, a function counts the bytes.
 
 _events = msgspec.json.Decoder(list[Event])
 
@@ -24,7 +25,7 @@ async def peek(store: Store, after: int, block_ms: int = 0) -> tuple[Position, l
     block: Command = ("BLOCK", block_ms) if block_ms else ()
     (seq, stamp), streams = await store.execute(
         ("HMGET", keys.META, "seq", "stamp"),
-        ("XREAD", "COUNT", BATCH, *block, "STREAMS", keys.LOG, f"{after}-0"),
+        ("XREAD", "COUNT", _FIRST, *block, "STREAMS", keys.LOG, f"{after}-0"),
     )
     entries = [
         Entry(
@@ -32,6 +33,12 @@ async def peek(store: Store, after: int, block_ms: int = 0) -> tuple[Position, l
         )
         for name, row in (streams[0][1] if streams else ())
     ]
+    if len(entries) == _FIRST:
+        more = {"after": entries[-1].seq, "most": BATCH - _FIRST}
+        rows = await store.query("read_log", more, list[tuple[int, str, str, list[Event]]])
+        # After a failover between the two reads, these may be of another history.
+        if rows and rows[0][2] == entries[-1].stamp:
+            entries += [Entry(*row) for row in rows]
     return Position(int(seq or 0), (stamp or b"").decode()), entries
 
 
@@ -51,4 +58,6 @@ async def store_id(store: Store) -> str:
 
 async def mark_accounted(store: Store, store_name: str, seq: int, trim_through: int) -> None:
     """Does nothing unless `store_name` is the `store_id`. This alone shortens the log."""
-    await store.write("accounted", {"store": store_name, "seq": seq, "trim": trim_through}, bool)
+    argument, more = {"store": store_name, "seq": seq, "trim": trim_through}, True
+    while more:
+        more = await store.write("accounted", argument, bool)

@@ -7,8 +7,7 @@ from typing import Generic, Protocol, TypeVar
 
 from rota.errors import RotaError
 from rota.model.events import Event, SiteChanged
-from rota.model.record import Record
-from rota.store import log, sites
+from rota.store import log, sites, snapshot
 from rota.store.connection import Store
 
 logger = logging.getLogger(__name__)
@@ -19,11 +18,6 @@ class Follower(Protocol):
 
 
 State = TypeVar("State", bound=Follower)
-
-
-class _Page(Record, frozen=True):
-    cursor: str
-    events: list[Event]
 
 
 class Mirror(Generic[State]):
@@ -74,15 +68,10 @@ class Mirror(Generic[State]):
         state = self._empty()
         start, _ = await log.peek(self._store, after=1 << 62)
         state.apply(SiteChanged(*await sites.load(self._store)))
-        for section in ("policy", "spent", "nodes", "verdicts", "jobs"):
-            cursor = None
-            while cursor != "0":
-                query = {"section": section, "cursor": cursor or "0"}
-                page = await self._store.query("snapshot", query, _Page)
-                for event in page.events:
-                    state.apply(event)
-                cursor = page.cursor
-                self._on_progress()
+        async for events in snapshot.pages(self._store):
+            for event in events:
+                state.apply(event)
+            self._on_progress()
         position = await self._follow(state, start)
         if position is None:
             raise RotaError("unavailable", "the log moved on while the state was being loaded")

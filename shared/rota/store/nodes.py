@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from rota.model.job import Job, Spec, Usage
 from rota.model.node import NodeStatus
@@ -11,6 +12,7 @@ from rota.model.record import Record
 from rota.model.states import State
 from rota.store import keys
 from rota.store.connection import Store
+from rota.store.slices import in_slices, slices
 
 
 class Ending(Record, frozen=True):
@@ -63,18 +65,52 @@ class Synced(Record, frozen=True):
     nodes: list[Difference | None]  # None: the site has no such node.
     jobs: list[Job]  # Those that the differences name.
     woken: list[str]  # Nodes for which these beats have made news.
+    reports: int = 0  # How many endings and seats one call has taken in, answered or not.
 
 
 class Update(Record, frozen=True):
     request: str
     nodes: list[str]
     user: str
-    action: Literal["DRAIN", "UNDRAIN", "DOWN", "RESUME"] | None = None
+    action: Literal["DRAIN", "UNDRAIN", "CLOSE", "DOWN", "RESUME"] | None = None
     reason: str = ""
 
 
 async def sync(store: Store, beats: Sequence[Beat]) -> Synced:
-    return await store.write("sync", beats, Synced)
+    synced = Synced(0, [], [], [])
+    for rest in [*slices(beats)] or [[]]:
+        while True:
+            some = await store.write("sync", rest, Synced)
+            synced = _joined(synced, some) if synced.nodes or synced.woken else some
+            if len(some.nodes) == len(rest):
+                break
+            rest[:] = _unreported(rest, some.reports)[len(some.nodes) :]
+    return synced
+
+
+def _unreported(beats: list[Beat], reports: int) -> list[Beat]:
+    """The heartbeats without their first endings and seats."""
+    rest = []
+    for beat in beats:
+        seats = max(reports - len(beat.endings), 0)
+        rest.append(replace(beat, endings=beat.endings[reports:], seated=beat.seated[seats:]))
+        reports = max(seats - len(beat.seated), 0)
+    return rest
+
+
+def _joined(earlier: Synced, later: Synced) -> Synced:
+    """A job has one record. A node whose answer rests on an older one must ask again."""
+    jobs = {job.id: job for job in earlier.jobs}
+    changed = {job.id for job in later.jobs if jobs.get(job.id, job) != job}
+    jobs |= {job.id: job for job in later.jobs}
+
+    def current(one: Difference | None) -> Difference | None:
+        if one is None or changed.isdisjoint(run.job for run in one.runs):
+            return one
+        return Difference([run for run in one.runs if run.job not in changed], one.strays, True)
+
+    nodes = [*map(current, earlier.nodes), *later.nodes]
+    return replace(later, nodes=nodes, jobs=[*jobs.values()], woken=earlier.woken + later.woken)
 
 
 async def sweep(store: Store, silence_s: float, alive: Iterable[str] = ()) -> list[NodeStatus]:
@@ -82,12 +118,25 @@ async def sweep(store: Store, silence_s: float, alive: Iterable[str] = ()) -> li
 
     Those in `alive` sent heartbeats for which there was no time.
     """
-    arguments = {"silence_ms": int(1000 * silence_s), "alive": list(alive)}
-    return await store.write("sweep", arguments, list[NodeStatus])
+    changed: dict[str, NodeStatus] = {}
+    for some in slices(list(alive)):
+        await store.write("keep_alive", some, bool)
+    skip: int | None = 0
+    while skip is not None:
+        arguments = {"silence_ms": int(1000 * silence_s), "skip": skip}
+        found, skip = await store.write("sweep", arguments, tuple[list[NodeStatus], int | None])
+        changed |= {node.name: node for node in found}
+    return list(changed.values())
 
 
 async def update(store: Store, change: Update) -> None:
-    await store.write("update_nodes", change, bool)
+    async def send(names: list[str]) -> list[str]:
+        return names[: await store.write("update_nodes", replace(change, nodes=names), int)]
+
+    if change.action == "DOWN" and len(change.nodes) > 1:
+        # Or the jobs of the first nodes could start again on the last.
+        await update(store, replace(change, action="CLOSE"))
+    await in_slices(change.nodes, send)
 
 
 async def spec_on_node(store: Store, node: str, job_id: int) -> Spec | None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from rota.model.record import Record
 from rota.model.sample import Sample
 from rota.store.connection import Store
+from rota.store.slices import in_slices
 
 
 class _Stored(Record, frozen=True):
@@ -20,6 +21,10 @@ class Latest(NamedTuple):
 
 async def read(store: Store, nodes: Sequence[str]) -> dict[str, Latest]:
     """Without the nodes that have sent none."""
-    now, found = await store.query("read_samples", nodes, tuple[int, list[_Stored | None]])
-    pairs = zip(nodes, found, strict=True)
-    return {node: Latest(one.sample, max(now - one.at, 0)) for node, one in pairs if one}
+
+    async def send(names: list[str]) -> list[Latest | None]:
+        now, found = await store.query("read_samples", names, tuple[int, list[_Stored | None]])
+        return [Latest(one.sample, max(now - one.at, 0)) if one else None for one in found]
+
+    pairs = zip(nodes, await in_slices(nodes, send), strict=True)
+    return {node: one for node, one in pairs if one}

@@ -9,6 +9,8 @@ from rota.model.site import Site
 from rota.store import keys
 from rota.store.connection import Store
 
+_NODES_IN_PAGE = 250
+
 
 class _Outcome(Record, frozen=True):
     stale: bool = False
@@ -26,10 +28,13 @@ async def load(store: Store) -> tuple[int, Site]:
 
 async def replace(store: Store, site: Site, version: int) -> bool:
     """False if the stored site is no longer at `version`."""
+    stored_version, old = await load(store)
+    if stored_version != version:
+        return False
+    removed = [name for name in old.nodes if name not in site.nodes]
     argument = {
         "version": version,
-        "offers": site.offers(),
-        "nodes": [_first_status(node) for node in site.nodes.values()],
+        "removed": removed,
         "first_job_id": site.first_job_id,
         "settings": {
             "max_job_count": site.max_job_count,
@@ -40,10 +45,30 @@ async def replace(store: Store, site: Site, version: int) -> bool:
             "paused": int(bool(site.paused)),
         },
     }
-    outcome = await store.write("configure", argument, _Outcome, msgspec.json.encode(site))
+    pages = _pages(old if version else None, site, removed)
+    outcome = await store.write("configure", argument, _Outcome, msgspec.json.encode(site), *pages)
+    unfinished = outcome.stale or len(pages) > 1  # Ours, or those of a change that came first.
+    while unfinished:
+        unfinished = await store.write("configure_nodes", None, bool)
     if outcome.busy:
         raise RotaError("conflict", f"node {outcome.busy} cannot be removed while it runs jobs")
     return not outcome.stale
+
+
+def _pages(old: Site | None, new: Site, removed: list[str]) -> list[bytes]:
+    """What changes for single nodes, in portions that one call can apply."""
+    before, offers = old.offers() if old else {}, new.offers()
+    changed = [pool for pool, offer in offers.items() if before.get(pool) != offer]
+    pages = []
+    for first in range(0, max(len(changed), len(removed)), _NODES_IN_PAGE):
+        pools = changed[first : first + _NODES_IN_PAGE]
+        page = {
+            "removed": removed[first : first + _NODES_IN_PAGE],
+            "offers": {pool: offers[pool] for pool in pools},
+            "nodes": [_first_status(new.nodes[pool]) for pool in pools if pool in new.nodes],
+        }
+        pages.append(msgspec.json.encode(page))
+    return pages
 
 
 def _first_status(node: Node) -> NodeStatus:

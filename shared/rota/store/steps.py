@@ -7,6 +7,7 @@ import msgspec
 from rota.bus.messages import Client
 from rota.model.job import Job, Step
 from rota.store.connection import Store
+from rota.store.slices import in_slices
 
 
 async def begin(store: Store, job: Job, step: Step, request: str, answer: object) -> bool:
@@ -29,4 +30,13 @@ async def let_go(store: Store, job: int, uid: int, exit_code: int, exit_signal: 
 
 async def attend(store: Store, host: str, clients: Sequence[Client]) -> list[str]:
     """Returns the nodes to wake. A client counts only for its own user's jobs, on its own host."""
-    return await store.write("attend", {"host": host, "clients": clients}, list[str])
+    woken: list[str] = []
+
+    async def send(some: list[Client]) -> list[Client]:
+        argument = {"host": host, "clients": some}
+        done, nodes = await store.write("attend", argument, tuple[int, list[str]])
+        woken.extend(nodes)
+        return some[:done]
+
+    await in_slices(clients, send)
+    return woken

@@ -32,6 +32,7 @@ local function offered(pool)
 end
 
 local function adjust(all, sign)
+  spend(2 * #all)
   for _, claim in ipairs(all) do
     local pool, resource = booked(claim[1]), claim[2]
     local amount = (pool[resource] or 0) + sign * claim[3]

@@ -84,6 +84,7 @@ define('change', 'allow-oom', function(args)
   local answered, outcomes = recall(args.request), {}
   for position, change in ipairs(args.changes) do
     outcomes[position] = answered and 'done' or apply_change(change, args.request)
+    if exhausted() then break end
   end
   return outcomes
 end)

@@ -1,10 +1,11 @@
 -- The frame around every function: one JSON argument, one JSON result, one log entry.
 --
 -- The files of this folder are joined into one library, after the tables that library.py generates
--- (KEY, TRANSITIONS, ACTIVE, ENDED). Redis does not roll back, so functions check before they write.
+-- (KEY, LIMIT, TRANSITIONS, ACTIVE, ENDED). Redis does not roll back, so functions check first.
 -- cjson writes an empty list as {}, so a list that becomes empty is set to nil.
 
 local REQUEST_MEMORY_S = 900 -- Longer than submit lets a request live.
+local WORK_PER_CALL = 8000
 
 local call -- What this call has gathered so far.
 
@@ -16,8 +17,21 @@ local function list(encoded)
   return '[' .. table.concat(encoded, ',') .. ']'
 end
 
+-- Work is estimated, in microseconds: on newer servers the clock stands still during a call.
+local function spend(work)
+  call.work = call.work + work
+  if work > call.largest then call.largest = work end
+end
+
+-- Every loop over jobs or nodes stops when this says so, and its caller sends the rest again.
+-- The largest piece does not count, or a wide job's record would be read anew for each of its nodes.
+local function exhausted()
+  return call.work - call.largest > WORK_PER_CALL
+end
+
 local function fetch(key, field)
   local text = redis.call('HGET', key, field)
+  spend(4 + (text and #text / 50 or 0))
   return text and cjson.decode(text) or nil
 end
 
@@ -30,6 +44,7 @@ local function tally(field, amount)
 end
 
 local function emit(kind, fields)
+  spend(10 + #fields / 50)
   call.events[#call.events + 1] = '{"type":"' .. kind .. '",' .. fields .. '}'
 end
 
@@ -81,7 +96,7 @@ local function define(name, flag, body)
       call = {
         clock = clock, now = clock.now, steady = clock.steady, latest = latest,
         events = {}, tallies = {}, booked = {}, offered = {}, spent = {}, woken = {},
-        jobs = {}, nodes_of = {},
+        jobs = {}, nodes_of = {}, work = 0, largest = 0,
       }
       local ok, result = pcall(body, cjson.decode(args[1]), args)
       -- Even after an error: whatever was written must be in the log.

@@ -57,12 +57,23 @@ local function nodes_open(allocation, open)
   return true
 end
 
--- Returns how many were refused because the job or node had changed, and for lack of room.
+-- Those of a plan's decisions for which this call has time. The rest come again.
+local function in_time(decisions)
+  local position = 0
+  return function()
+    position = position + 1
+    if not decisions[position] or exhausted() then return end
+    call.decided = call.decided + 1
+    return decisions[position]
+  end
+end
+
+-- Returns how many started, and how many were refused: as the job or node had changed, or for room.
 local function commit_starts(starts)
-  if meta('paused') == 1 then return #starts, 0 end
+  local paused, before = meta('paused') == 1 or meta('configuring') > 0, call.decided
   local jobs, shrunk, open, stale, overfull = {}, {}, {}, 0, 0
-  for _, wanted in ipairs(starts) do
-    local job = jobs[wanted.id] or load_job(wanted.id)
+  for wanted in in_time(starts) do
+    local job = not paused and (jobs[wanted.id] or load_job(wanted.id))
     jobs[wanted.id] = job
     local current = job and job.state == 'PENDING' and job.version == wanted.version
     local rest = current and (not wanted.task and {} or without_task(job.tasks, wanted.task))
@@ -79,12 +90,12 @@ local function commit_starts(starts)
       start(split_off(job, spec, { { wanted.task, wanted.task, 1 } }, rest), wanted.allocation, spec)
     end
   end
-  for _, job in pairs(shrunk) do save_job(job) end
-  return stale, overfull
+  for _, job in pairs(shrunk) do save_rest(job) end
+  return call.decided - before - stale - overfull, stale, overfull
 end
 
 local function commit_cancels(cancels)
-  for _, cancel in ipairs(cancels) do
+  for cancel in in_time(cancels) do
     local job = load_job(cancel.id)
     if job and job.version == cancel.version then
       apply_change {
@@ -107,7 +118,7 @@ local function evict(job, notice)
 end
 
 local function commit_evictions(evictions)
-  for _, wanted in ipairs(evictions) do
+  for wanted in in_time(evictions) do
     local job = load_job(wanted.id)
     if job and job.state == 'RUNNING' and job.attempt == wanted.attempt then
       evict(job, wanted.preemption)
@@ -116,12 +127,12 @@ local function commit_evictions(evictions)
 end
 
 local function commit_verdicts(verdicts)
-  for shape, verdict in pairs(verdicts) do
-    if verdict == cjson.null then
+  for pair in in_time(verdicts) do
+    local shape, verdict = unpack(pair)
+    if verdict == 'null' then
       redis.call('HDEL', KEY.VERDICTS, shape)
       emit('verdict', '"shape":"' .. shape .. '"')
     else
-      verdict = cjson.encode(verdict)
       redis.call('HSET', KEY.VERDICTS, shape, verdict)
       emit('verdict', '"shape":"' .. shape .. '","verdict":' .. verdict)
     end
@@ -147,19 +158,28 @@ local function note_starts(started, stale, overfull)
   redis.call('HSET', KEY.LEASE, 'started', started)
 end
 
+-- A long plan takes several calls. Each passes the last one's answer on, as `so_far`.
 define('commit', 'allow-oom', function(args)
   if lease('token') ~= args.token then return { deposed = true } end
   -- A plan made without knowing of an earlier commit or a new policy could break a limit.
-  local behind = args.seq < (tonumber(lease('seq')) or 0)
-  if behind or not same_history(args.seq, args.stamp) then return { behind = true } end
+  local so_far = args.so_far or { seq = args.seq, started = 0, stale = 0, overfull = 0 }
+  local behind = so_far.seq < (tonumber(lease('seq')) or 0)
+  if behind or not (args.so_far or same_history(args.seq, args.stamp)) then return { behind = true } end
+  call.decided = 0
   commit_cancels(args.cancels)
-  local stale, overfull = commit_starts(args.starts)
+  local started, stale, overfull = commit_starts(args.starts)
   commit_evictions(args.evictions)
   commit_verdicts(args.verdicts)
   if #call.events > 0 then void_older_plans() end
-  redis.call('HINCRBY', KEY.LEASE, 'cycles', 1)
-  note_starts(#args.starts - stale - overfull, stale, overfull)
+  started, stale, overfull = so_far.started + started, so_far.stale + stale, so_far.overfull + overfull
+  if call.decided == args.left then
+    redis.call('HINCRBY', KEY.LEASE, 'cycles', 1)
+    note_starts(started, stale, overfull)
+  end
   redis.call('HSET', KEY.LEASE, 'expires_at', int(call.steady + args.lease_ms),
     'cycle_at', int(call.steady), 'cycle_us', int(args.cycle_us))
-  return { stale = stale, overfull = overfull }
+  return {
+    decided = call.decided, seq = tonumber(lease('seq')) or 0,
+    started = started, stale = stale, overfull = overfull,
+  }
 end)

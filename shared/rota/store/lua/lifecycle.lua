@@ -5,6 +5,7 @@ local ENDED_FROM_OUTSIDE = { TIMEOUT = true, NODE_FAIL = true, PREEMPTED = true 
 
 -- Tell the next heartbeat of each node that still has the job that there is news.
 local function post(job, afresh)
+  spend(3 * #job.allocation.shares)
   for _, share in ipairs(job.allocation.shares) do
     local key = KEY.ON_NODE .. share.node
     if afresh or redis.call('HEXISTS', key, int(job.id)) == 1 then
@@ -78,7 +79,7 @@ end
 -- No node has anything left of the job.
 local function finish(job, state, at)
   unbook(job.allocation)
-  if job.next_step or #job.allocation.shares > 1 then redis.call('DEL', KEY.DONE .. int(job.id)) end
+  if job.next_step or #job.allocation.shares > 1 then redis.call('UNLINK', KEY.DONE .. int(job.id)) end
   if state == 'PENDING' then return wait_again(job, false) end
 
   -- However long the other nodes took to say that they were done.

@@ -1,6 +1,7 @@
 -- Nodes: heartbeats, silence, and what administrators do to them.
 
 local MOST_RUN_BYTES = 400000 -- Of one heartbeat's reply, which must fit a NATS message.
+local SWEEP_NODES = 500
 local SWEEP_GAP_MS = 3000 -- A longer pause between sweeps was an outage of ours, not of the nodes.
 
 local function save_node(node)
@@ -13,24 +14,40 @@ local function set_reason(node, reason, user)
   node.reason, node.reason_user, node.reason_at = reason, user, reason and call.now
 end
 
+-- Counts a heartbeat's ending or seat, unless the call is out of time. It is not sent again.
+local function take_report()
+  if exhausted() then return false end
+  spend(15)
+  call.reports = call.reports + 1
+  return true
+end
+
+-- These three return whether the call had time for all.
 local function lose_jobs(name, spared)
   for _, id in ipairs(redis.call('HKEYS', KEY.ON_NODE .. name)) do
-    if not spared[id] then lose_node(shared_job(id), name) end
+    if not spared[id] then
+      if exhausted() then return false end
+      lose_node(shared_job(id), name)
+    end
   end
+  return true
 end
 
 local function record_ends(name, endings)
   for _, ending in ipairs(endings) do
+    if not take_report() then return false end
     local job = shared_job(ending.job)
     local current = job and ACTIVE[job.state] and job.attempt == ending.attempt
     if current then (ending.step and leave_step or leave)(job, name, ending) end
   end
+  return true
 end
 
 -- A script is let go once all of its job's other nodes have taken the job, so that a refusal by
 -- any of them finds nothing started.
 local function record_seats(name, seated)
   for _, seat in ipairs(seated) do
+    if not take_report() then return false end
     local key, id = KEY.DONE .. int(seat.job), int(seat.job)
     local is_news = redis.call('HEXISTS', KEY.ON_NODE .. name, id) == 1
       and redis.call('HEXISTS', key, 'seat ' .. name) == 0
@@ -44,19 +61,25 @@ local function record_seats(name, seated)
       end
     end
   end
+  return true
 end
 
+-- Returns whether it was heard out. If not, the rest of the heartbeat comes again.
 local function hear(node, beat)
   local changed = set_hold(node, beat.hold) or not node.responding
   record_sample(beat)
   node.responding = true
-  record_ends(node.name, beat.endings)
+  local whole = record_ends(node.name, beat.endings)
   if node.incarnation ~= beat.incarnation then
     -- The agent may have started these and forgotten it, so they must not be sent again.
-    lose_jobs(node.name, beat.held)
-    node.incarnation, node.booted_at, changed = beat.incarnation, beat.booted_at, true
+    whole, changed = whole and lose_jobs(node.name, beat.held), true
+    if whole then
+      node.incarnation, node.booted_at = beat.incarnation, beat.booted_at
+    else
+      node.responding = nil -- A job that started there now would be lost with the rest.
+    end
   end
-  record_seats(node.name, beat.seated or {})
+  whole = whole and record_seats(node.name, beat.seated or {})
   if beat.fault and not node.drain then
     node.drain, changed = true, true
     set_reason(node, beat.fault)
@@ -65,6 +88,7 @@ local function hear(node, beat)
     node.containment, changed = beat.containment, true
   end
   if changed then save_node(node) end
+  return whole
 end
 
 -- The jobs that the node does not have as it should, and the ids of those that it should not have.
@@ -72,16 +96,21 @@ end
 local function compare(name, held, records)
   local runs, strays, wanted, size, more = {}, {}, {}, 0, false
   local posted = redis.call('HGETALL', KEY.ON_NODE .. name)
+  spend(10 + #posted)
   for position = 1, #posted, 2 do
     local id, version = posted[position], tonumber(posted[position + 1])
     wanted[id] = true
     if held[id] ~= version then
       more = size > MOST_RUN_BYTES
       if not more then
-        records[id] = records[id] or '{"status":' .. redis.call('HGET', KEY.STATUS, id)
-          .. ',"spec":' .. redis.call('HGET', KEY.SPEC, id) .. '}'
+        if not records[id] then
+          records[id] = '{"status":' .. redis.call('HGET', KEY.STATUS, id)
+            .. ',"spec":' .. redis.call('HGET', KEY.SPEC, id) .. '}'
+          spend(5 + #records[id] / 100)
+        end
         runs[#runs + 1] = '{"job":' .. id .. ',"done":' .. steps_done_on(id, name) .. '}'
         size = size + #records[id]
+        spend(5)
       end
     end
   end
@@ -105,41 +134,57 @@ end
 define('sync', 'allow-oom', function(beats)
   local now, nodes, heard, records, replies, jobs = int(call.steady), {}, {}, {}, {}, {}
   redis.call('HSET', KEY.META, 'synced_at', now)
-  for _, beat in ipairs(beats) do
+  local heard_out = {}
+  call.reports = 0
+  for position, beat in ipairs(beats) do
     nodes[beat.node] = nodes[beat.node] or fetch(KEY.NODES, beat.node)
     if nodes[beat.node] then
-      hear(nodes[beat.node], beat)
       heard[#heard + 1], heard[#heard + 2] = now, beat.node
+      if not hear(nodes[beat.node], beat) then break end
+    else
+      call.reports = call.reports + #beat.endings + #(beat.seated or {})
     end
+    heard_out[position] = beat
+    if exhausted() then break end
   end
   if #heard > 0 then redis.call('ZADD', KEY.HEARD, unpack(heard)) end
-  for position, beat in ipairs(beats) do
+  call.work, call.largest = 0, 0 -- The answers have a budget of their own.
+  for position, beat in ipairs(heard_out) do
     replies[position] = nodes[beat.node] and answer(nodes[beat.node], beat, records) or 'null'
+    if exhausted() then break end
   end
   for _, record in pairs(records) do jobs[#jobs + 1] = record end
   return '{"site_version":' .. int(meta('site_version')) .. ',"nodes":' .. list(replies)
-    .. ',"jobs":' .. list(jobs) .. ',"woken":' .. woken() .. '}'
+    .. ',"jobs":' .. list(jobs) .. ',"woken":' .. woken() .. ',"reports":' .. int(call.reports) .. '}'
 end)
 
--- Returns the nodes whose state changed.
+-- For nodes whose heartbeats a tracker had no time for.
+define('keep_alive', 'allow-oom', function(names)
+  for _, name in ipairs(names) do redis.call('ZADD', KEY.HEARD, 'XX', int(call.steady), name) end
+end)
+
+-- Returns the nodes whose state changed, and how many quiet ones the next call is to skip, or null.
 define('sweep', 'allow-oom', function(args)
   if call.steady - meta('swept_at') > SWEEP_GAP_MS then
     redis.call('HSET', KEY.META, 'listening_since', int(call.steady))
   end
   redis.call('HSET', KEY.META, 'swept_at', int(call.steady))
-  for _, name in ipairs(args.alive) do redis.call('ZADD', KEY.HEARD, 'XX', int(call.steady), name) end
   local timeout, since, changed = meta('node_timeout_ms'), meta('listening_since'), {}
   local patience = timeout > 0 and math.min(timeout, args.silence_ms) or args.silence_ms
-  local quiet = redis.call('ZRANGE', KEY.HEARD, '-inf', int(call.steady - patience), 'BYSCORE', 'WITHSCORES')
+  local quiet = redis.call('ZRANGE', KEY.HEARD, '-inf', int(call.steady - patience), 'BYSCORE', 'WITHSCORES',
+    'LIMIT', args.skip, SWEEP_NODES)
+  local skip = args.skip
   for position = 1, #quiet, 2 do
+    if exhausted() then break end
     local node = fetch(KEY.NODES, quiet[position])
     local silence = call.steady - math.max(tonumber(quiet[position + 1]), since)
     local dead = timeout > 0 and silence > timeout
     if dead then
-      redis.call('ZREM', KEY.HEARD, node.name)
       if not node.reason then set_reason(node, 'Not responding') end
       node.down, node.silenced = true, node.silenced or not node.down
-      lose_jobs(node.name, {})
+      if lose_jobs(node.name, {}) then redis.call('ZREM', KEY.HEARD, node.name) end
+    else
+      skip = skip + 1
     end
     if dead or node.responding and silence > patience then
       node.responding = nil
@@ -148,16 +193,19 @@ define('sweep', 'allow-oom', function(args)
       changed[#changed + 1] = cjson.encode(node)
     end
   end
+  local more = exhausted() or #quiet == 2 * SWEEP_NODES
   abandon_silent_clients(since)
-  return list(changed)
+  return '[' .. list(changed) .. ',' .. (more and int(skip) or 'null') .. ']'
 end)
 
+-- One that returns false ran out of time, and is repeated.
 local NODE_ACTIONS = {
   DRAIN = function(node) node.drain = true end,
   UNDRAIN = function(node) node.drain = nil end,
+  CLOSE = function(node) node.down, node.silenced = true, nil end, -- DOWN's first half.
   DOWN = function(node)
     node.down, node.silenced = true, nil
-    lose_jobs(node.name, {})
+    return lose_jobs(node.name, {})
   end,
   RESUME = function(node)
     node.drain, node.down, node.silenced = nil, nil, nil
@@ -165,18 +213,22 @@ local NODE_ACTIONS = {
   end,
 }
 
+-- Returns how many of the nodes it is done with.
 define('update_nodes', 'allow-oom', function(args)
-  if recall(args.request) then return end
-  for _, name in ipairs(args.nodes) do
+  if recall(args.request) then return #args.nodes end
+  for position, name in ipairs(args.nodes) do
     local node = fetch(KEY.NODES, name)
     if node then
-      if args.action then NODE_ACTIONS[args.action](node) end
+      local unfinished = args.action and NODE_ACTIONS[args.action](node) == false
       if not (node.drain or node.down) then
         set_reason(node)
       elseif args.reason then
         set_reason(node, args.reason, args.user)
       end
       save_node(node)
+      if unfinished then return position - 1 end
     end
+    if exhausted() then return position end
   end
+  return #args.nodes
 end)

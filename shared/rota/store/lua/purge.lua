@@ -7,7 +7,7 @@ local function purge(job)
   redis.call('HDEL', KEY.SPEC, id)
   tally('jobs', -task_count(job.tasks))
   if job.array_id == job.id then
-    redis.call('DEL', KEY.FAILED .. id)
+    redis.call('UNLINK', KEY.FAILED .. id)
   elseif job.array_id then
     if job.state ~= 'COMPLETED' then
       local ranges = cjson.encode(job.tasks)
@@ -21,13 +21,22 @@ end
 
 -- Returns whether more may be due.
 define('purge', 'allow-oom', function(args)
+  if configure_nodes() then return true end -- Left over, if the caller of `configure` has died.
+  drop_unused_terms()
   local age = meta('min_job_age_ms')
-  if age == 0 then return false end
+  if age == 0 then return exhausted() end
   local due = redis.call('ZRANGE', KEY.ENDED, '-inf', int(call.steady - age), 'BYSCORE', 'LIMIT', 0, args.limit)
   for _, id in ipairs(due) do
+    if exhausted() then break end
+    spend(5)
     -- A pinned job comes back here when its last pin goes.
+    local undated = redis.call('ZSCORE', KEY.ENDED, id) == '0'
     redis.call('ZREM', KEY.ENDED, id)
-    if redis.call('HEXISTS', KEY.PINS, id) == 0 then purge(load_job(id)) end
+    local job = redis.call('HEXISTS', KEY.PINS, id) == 0 and load_job(id)
+    if job and ENDED[job.state] then
+      local ago = math.max(call.now - job.ended_at, 0)
+      if undated and ago < age then redis.call('ZADD', KEY.ENDED, int(call.steady - ago), id) else purge(job) end
+    end
   end
-  return #due == args.limit
+  return exhausted() or #due == args.limit
 end)

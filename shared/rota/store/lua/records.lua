@@ -15,7 +15,9 @@ local function shared_job(id)
 end
 
 local function spec_text(job)
-  return redis.call('HGET', KEY.SPEC, int(job.id))
+  local text = redis.call('HGET', KEY.SPEC, int(job.id))
+  spend(10 + #text / 100)
+  return text
 end
 
 -- `spec` goes along when it is new, changed, or needed again by accounting.
@@ -51,35 +53,6 @@ local function task_count(ranges)
   return math.max(count, 1)
 end
 
--- A pinned record is not purged. Jobs pin those they wait for, and tasks their array's first record.
-local function pin(id, change)
-  if redis.call('HINCRBY', KEY.PINS, int(id), change) > 0 then return end
-  redis.call('HDEL', KEY.PINS, int(id))
-  local job = load_job(id)
-  if job and ENDED[job.state] then
-    redis.call('ZADD', KEY.ENDED, int(call.steady - math.max(call.now - job.ended_at, 0)), int(id))
-  end
-end
-
-local function pin_parents(dependency, change)
-  for _, term in ipairs(dependency and dependency.terms or {}) do
-    if term.job then pin(term.job, change) end
-  end
-end
-
-local function parents_exist(dependency)
-  for _, term in ipairs(dependency and dependency.terms or {}) do
-    if term.job and redis.call('HEXISTS', KEY.STATUS, int(term.job)) == 0 then return false end
-  end
-  return true
-end
-
-local function set_dependency(job, dependency)
-  pin_parents(dependency, 1)
-  pin_parents(job.dependency, -1)
-  job.dependency = dependency
-end
-
 local function parts_of(spec)
   local decoded, names = cjson.decode(spec), {}
   for _, field in ipairs { 'script', 'environment', 'arguments' } do
@@ -87,6 +60,7 @@ local function parts_of(spec)
       names[#names + 1] = int(decoded.owner.uid) .. ':' .. digest
     end
   end
+  spend(4 * #names)
   return names
 end
 
@@ -104,17 +78,43 @@ end
 
 -- Move some of a record's tasks to a new record, and return it. The caller saves both.
 local function split_off(job, spec, taken, rest)
+  move_out_terms(job)
   local new = {}
   for field, value in pairs(job) do new[field] = value end
   new.id, new.tasks, job.tasks = next_job_id(), taken, rest
   pin(job.array_id, 1)
-  pin_parents(new.dependency, 1)
+  use_dependency(new.dependency, 1)
   use_parts(parts_of(spec), 1)
   return new
 end
 
+-- Move some of a record's tasks to a new record, and change nothing else. The caller saves the old.
+local function set_aside(job, taken, rest)
+  local spec = spec_text(job)
+  local new = split_off(job, spec, taken, rest)
+  if ENDED[new.state] then redis.call('ZADD', KEY.ENDED, 0, int(new.id)) end
+  save_job(new, spec)
+end
+
+-- Save a record that tasks have left. Leaving in any order, they may have cut it into too many ranges.
+local function save_rest(job)
+  local ranges, size = job.tasks, LIMIT.RANGES_IN_RECORD / 2
+  if #ranges > LIMIT.RANGES_IN_RECORD then
+    local rest = { unpack(ranges, 1, size) }
+    for first = size + 1, #ranges, size do
+      set_aside(job, { unpack(ranges, first, math.min(first + size - 1, #ranges)) }, rest)
+    end
+  end
+  save_job(job)
+end
+
+local function is_current(split, job)
+  return task_count(split.taken) + task_count(split.rest) == task_count(job.tasks)
+end
+
 -- The ranges without one index, or nil if it is not among them.
 local function without_task(ranges, index)
+  spend(#ranges / 5)
   for position, range in ipairs(ranges) do
     local first, last, step = range[1], range[2], range[3]
     if first <= index and index <= last and (index - first) % step == 0 then
@@ -131,9 +131,18 @@ end
 -- The record that a change is for, and its spec if that is new. Nil if tasks have left meanwhile.
 local function apply_split(job, split)
   if not split then return job end
-  if task_count(split.taken) + task_count(split.rest) ~= task_count(job.tasks) then return nil end
+  if not is_current(split, job) then return nil end
   local spec = spec_text(job)
   local new = split_off(job, spec, split.taken, split.rest)
-  save_job(job)
+  save_rest(job)
   return new, spec
 end
+
+-- Before a change that would cut a record into too many ranges. False if tasks have left meanwhile.
+define('divide', 'allow-oom', function(args)
+  local job = load_job(args.id)
+  if not (job and is_current(args.split, job)) then return false end
+  set_aside(job, args.split.taken, args.split.rest)
+  save_job(job)
+  return true
+end)

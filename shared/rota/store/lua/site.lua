@@ -13,24 +13,43 @@ local function set_offer(pool, offer)
   end
 end
 
-define('configure', 'allow-oom', function(args, raw)
-  if meta('site_version') ~= args.version then return { stale = true } end
-  local removed = {}
-  for _, name in ipairs(redis.call('HKEYS', KEY.NODES)) do
-    if not args.offers[name] then
-      if next(booked(name)) then return { busy = name } end
-      removed[#removed + 1] = name
-    end
-  end
-
-  for _, name in ipairs(removed) do
+-- Apply one page of the latest site's changes to nodes. Returns whether there was one.
+local function configure_nodes()
+  local left = meta('configuring')
+  if left == 0 then return false end
+  local page = fetch(KEY.CONFIGURING, int(left))
+  for _, name in ipairs(page.removed) do
     redis.call('HDEL', KEY.NODES, name)
     redis.call('HDEL', KEY.OFFERED, name)
     redis.call('ZREM', KEY.HEARD, name)
     redis.call('ZREM', KEY.HELD, name)
     redis.call('HDEL', KEY.SAMPLES, name)
   end
-  for pool, offer in pairs(args.offers) do set_offer(pool, offer) end
+  for pool, offer in pairs(page.offers) do set_offer(pool, offer) end
+  for _, node in ipairs(page.nodes) do
+    if redis.call('HEXISTS', KEY.NODES, node.name) == 0 then
+      set_reason(node, node.reason)
+      redis.call('ZADD', KEY.HEARD, int(call.steady), node.name)
+      save_node(node)
+    end
+  end
+  redis.call('HDEL', KEY.CONFIGURING, int(left))
+  redis.call('HSET', KEY.META, 'configuring', int(left - 1))
+  return true
+end
+
+define('configure_nodes', 'allow-oom', configure_nodes)
+
+-- The pages follow the site's text. Nothing starts until the last of them has been applied.
+define('configure', 'allow-oom', function(args, raw)
+  if meta('site_version') ~= args.version or meta('configuring') > 0 then return { stale = true } end
+  for first = 1, #args.removed, 1000 do
+    local names = { unpack(args.removed, first, math.min(first + 999, #args.removed)) }
+    for position, busy in ipairs(redis.call('HMGET', KEY.BOOKED, unpack(names))) do
+      if busy then return { busy = names[position] } end
+    end
+  end
+
   for field, value in pairs(args.settings) do redis.call('HSET', KEY.META, field, int(value)) end
   if meta('last_job_id') < args.first_job_id then
     redis.call('HSET', KEY.META, 'last_job_id', int(args.first_job_id - 1))
@@ -39,13 +58,9 @@ define('configure', 'allow-oom', function(args, raw)
   local version = redis.call('HINCRBY', KEY.META, 'site_version', 1)
   emit('site', '"version":' .. int(version) .. ',"site":' .. raw[2])
   void_older_plans()
-  for _, node in ipairs(args.nodes) do
-    if redis.call('HEXISTS', KEY.NODES, node.name) == 0 then
-      set_reason(node, node.reason)
-      redis.call('ZADD', KEY.HEARD, int(call.steady), node.name)
-      save_node(node)
-    end
-  end
+  for position = 3, #raw do redis.call('HSET', KEY.CONFIGURING, int(#raw + 1 - position), raw[position]) end
+  redis.call('HSET', KEY.META, 'configuring', int(#raw - 2))
+  configure_nodes()
   return {}
 end)
 

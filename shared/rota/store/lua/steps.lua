@@ -7,6 +7,7 @@ local ENDED_STEP_MS = 5000 -- For which its client may still ask how it ended.
 local MOST_ENDED_STEPS = 32
 
 local function running_step(job, id)
+  spend(job and job.steps and #job.steps / 20 or 0)
   for _, step in ipairs(job and ACTIVE[job.state] and job.steps or {}) do
     if step.id == id and step.state == 'RUNNING' then return step end
   end
@@ -58,6 +59,7 @@ end
 local function runs_on(step, node)
   if not call.nodes_of[step] then
     call.nodes_of[step] = {}
+    spend(#(step.shares or {}) / 5)
     for _, share in ipairs(step.shares or {}) do call.nodes_of[step][share.node] = true end
   end
   return call.nodes_of[step][node]
@@ -158,7 +160,7 @@ end
 -- The job, any step, and the host of their client. Nil if they are over.
 local function attended(name)
   local id, step_id = name:match('^(%d+)%.?(%d*)$')
-  local job = load_job(id)
+  local job = shared_job(id)
   local step = running_step(job, step_id)
   if step then return job, step, step.client[1] end
   if job and step_id == '' and not ENDED[job.state] then return job, nil, job.client end
@@ -170,22 +172,26 @@ local function woken()
   return list(names)
 end
 
--- Returns the nodes to wake.
+-- Returns how many clients it had time for, and the nodes to wake.
 define('attend', 'allow-oom', function(args)
+  local done = 0
   for _, client in ipairs(args.clients) do
+    if exhausted() then break end
+    done = done + 1
     local job, step, host = attended(client.name)
     if host == args.host and cjson.decode(spec_text(job)).owner.uid == client.uid then
       redis.call('ZADD', KEY.CLIENTS, int(call.steady), client.name)
       if client.gone then abandon(job, step) end
     end
   end
-  return woken()
+  return '[' .. int(done) .. ',' .. woken() .. ']'
 end)
 
 local function abandon_silent_clients(listening_since)
   if call.steady - listening_since < CLIENT_SILENCE_MS then return end
   local before = int(call.steady - CLIENT_SILENCE_MS)
   for _, name in ipairs(redis.call('ZRANGE', KEY.CLIENTS, '-inf', before, 'BYSCORE', 'LIMIT', 0, 100)) do
+    if exhausted() then break end
     redis.call('ZREM', KEY.CLIENTS, name)
     local job, step, host = attended(name)
     if host then abandon(job, step) end

@@ -76,7 +76,7 @@ local function accept(new, room, carried)
   return keep_answer(new.mark, int(id))
 end
 
--- The parts' bytes follow the JSON argument. Returns each job's id, or why it was refused.
+-- The parts' bytes follow the JSON argument. Returns each job's id, or why it was refused, as far as it got.
 define('submit', nil, function(args, raw)
   local carried = {}
   for name, position in pairs(args.parts) do carried[name] = raw[position + 2] end
@@ -84,6 +84,8 @@ define('submit', nil, function(args, raw)
   local room, answers = meta('max_job_count') - meta('jobs'), {}
   for position, new in ipairs(args.jobs) do
     answers[position] = earlier_answer(new.mark) or accept(new, room, carried)
+    spend(20)
+    if exhausted() then break end
   end
   return list(answers)
 end)

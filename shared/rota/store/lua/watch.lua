@@ -1,6 +1,7 @@
 -- What watchdogs look at, and the one thing that they do to jobs.
 
 local MOST_LISTED = 20
+local TRIM_ENTRIES = 500
 
 -- Hold a job that the planner cannot get past. False if a hold would change nothing.
 define('quarantine', 'allow-oom', function(args)
@@ -16,6 +17,7 @@ end)
 local function quarantined()
   local held = {}
   for _, id in ipairs(redis.call('ZRANGE', KEY.QUARANTINED, 0, 1000)) do
+    if exhausted() then break end
     local job = load_job(id)
     if job and job.state == 'PENDING' and job.hold then
       held[#held + 1] = cjson.encode { job.id, job.detail or '' }
@@ -41,11 +43,15 @@ define('vitals', 'allow-oom', function()
 end)
 
 -- Accounting's cursor: everything up to it is in the database, and may be trimmed.
+-- Returns whether there is more to trim.
 define('accounted', 'allow-oom', function(args)
   if redis.call('HGET', KEY.META, 'id') ~= args.store then return false end
   redis.call('HSET', KEY.META, 'accounted', int(args.seq))
-  if args.trim > 0 then redis.call('XTRIM', KEY.LOG, 'MINID', int(args.trim + 1) .. '-0') end
-  return true
+  local first = args.trim > 0 and redis.call('XRANGE', KEY.LOG, '-', '+', 'COUNT', 1)[1]
+  if not first then return false end
+  local last = math.min(args.trim, first[1]:match('%d+') + TRIM_ENTRIES)
+  redis.call('XTRIM', KEY.LOG, 'MINID', int(last + 1) .. '-0')
+  return last < args.trim
 end)
 
 -- Counts that only people read. See totals.py.

@@ -1,0 +1,53 @@
+"""Long lists go to the store in slices, since Redis serves nobody else during a call.
+
+The caller bounds the size of the argument. The function bounds its own work, and may stop early.
+"""
+
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import TypeVar
+
+import msgspec
+
+from rota import limits
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+_MOST_BYTES = 192 * limits.KIB  # Of JSON, which Lua decodes before it can count anything.
+_MOST_ITEMS = 500
+
+
+def encoded_size(item: object) -> int:
+    return len(msgspec.json.encode(item))
+
+
+def slices(
+    items: Sequence[Item], size: Callable[[Item], int] = encoded_size
+) -> Iterator[list[Item]]:
+    """None is empty, and only one of a single item is oversized."""
+    taken: list[Item] = []
+    total = 0
+    for item in items:
+        weight = size(item)
+        if taken and (total + weight > _MOST_BYTES or len(taken) == _MOST_ITEMS):
+            yield taken
+            taken, total = [], 0
+        taken.append(item)
+        total += weight
+    if taken:
+        yield taken
+
+
+async def in_slices(
+    items: Sequence[Item],
+    send: Callable[[list[Item]], Awaitable[Sequence[Answer]]],
+    size: Callable[[Item], int] = encoded_size,
+) -> list[Answer]:
+    """An answer for each item. `send` answers the first few, and is then sent the rest."""
+    answers: list[Answer] = []
+    for rest in slices(items, size):
+        while rest:
+            some = await send(rest)
+            answers += some
+            del rest[: len(some)]
+    return answers
