@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rota.api.history import HistoryQuery, HistoryRow
+from rota.client.history import whole_runs
 from rota.model.events import Entry, JobChanged
 from rota.model.job import Owner, Spec, Status, Step, Usage
 from rota.model.resources import Allocation, Request, Share
@@ -80,7 +81,8 @@ class History:
 
     def rows(self, **query):
         pages = self.pages({"since": 0, "steps": True} | query)
-        return [msgspec.json.decode(row, type=HistoryRow) for p in pages for row in p["rows"]]
+        rows = (msgspec.json.decode(row, type=HistoryRow) for p in pages for row in p["rows"])
+        return list(whole_runs(rows))
 
     def replay(self, **query):
         return msgspec.to_builtins(self.read(journal.replay, query))

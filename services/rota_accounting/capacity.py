@@ -1,9 +1,14 @@
 """Each node's size and whether it was in service, as spells in which neither changed. Pure."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from rota.model import tres
 from rota.model.events import NodeChanged, SiteChanged
+from rota.model.resources import LICENSES
+from rota.model.site import Partition, Site
+from rota_accounting import other_tres
 
 News = tuple[int, SiteChanged | NodeChanged]  # And when.
 
@@ -12,6 +17,8 @@ class Condition(NamedTuple):
     cpus: int
     memory: int
     gpus: int
+    billing: int | None
+    tres: str
     down: bool
 
 
@@ -50,6 +57,23 @@ def _conditions(
         return {}
     down = {name for name, spell in current.items() if spell.condition.down}
     return dict.fromkeys(current) | {
-        name: Condition(node.cpus, node.memory, len(node.gpu_types), name in down)
-        for name, node in event.site.nodes.items()
+        name: _condition(size, name in down) for name, size in _sizes(event.site)
     }
+
+
+def _sizes(site: Site) -> Iterator[tuple[str, tres.Tres]]:
+    partitions = defaultdict[str, list[Partition]](list)
+    for partition in site.partitions.values():
+        for name in partition.nodes:
+            partitions[name].append(partition)
+    for name, node in site.nodes.items():
+        yield name, tres.of_node(node, partitions[name], site)
+    if site.pools:
+        yield LICENSES, tres.of_pools(site.pools.items())
+
+
+def _condition(size: tres.Tres, down: bool) -> Condition:
+    cpus, memory, gpus, billing = (
+        size.get(name, 0) for name in ("cpu", "mem", "gres/gpu", "billing")
+    )
+    return Condition(cpus, memory, gpus, billing, other_tres.spell(size), down)

@@ -4,9 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from rota.model.events import Entry, JobChanged, NodeChanged, SiteChanged
 from rota.model.job import Spec, Status, Step
 from rota.model.record import Record
+from rota.model.site import Site
 from rota.model.states import State
 from rota_accounting import rows
 from rota_accounting.capacity import News
@@ -25,6 +28,7 @@ class Cursor(Record, frozen=True):
     store_id: str
     seq: int = 0
     stamp: str = ""
+    site: Site = Site()  # As of that entry.
 
 
 class Move(Record, frozen=True):
@@ -40,7 +44,7 @@ class Move(Record, frozen=True):
 class Batch:
     before: Cursor
     after: Cursor
-    cluster: str | None = None
+    cluster: str | None = None  # Unless the site is unchanged.
     restored_at: int = 0  # If it begins with a restore, which ends every run that came before.
     carried_at: int = 0  # If it holds the last of the jobs that a restore has carried on.
     jobs: list[JobRow] = field(default_factory=list)
@@ -57,7 +61,9 @@ def fold(cursor: Cursor, entries: Sequence[Entry]) -> Batch:
     """`entries` follow the cursor, there is at least one, and only the first may be a restore."""
     after = Cursor(cursor.generation, cursor.store_id, entries[-1].seq, entries[-1].stamp)
     batch = Batch(cursor, after, restored_at=restored_at(entries[0]), gaps=_gaps(cursor, entries))
+    site = cursor.site
     specs: dict[int, Spec] = {}
+    asked_of: dict[int, Site] = {}  # By job: the site when it was last given a spec.
     runs: dict[tuple[int, int], Move] = {}
     steps = defaultdict[tuple[int, int], dict[str, Step]](dict)  # A record soon drops ended ones.
     for entry in entries:
@@ -67,7 +73,7 @@ def fold(cursor: Cursor, entries: Sequence[Entry]) -> Batch:
             if isinstance(event, JobChanged):
                 status = event.status
                 if event.spec:
-                    specs[status.id] = event.spec
+                    specs[status.id], asked_of[status.id] = event.spec, site
                 earlier = moves.get(status.id)
                 through = earlier.status.state if earlier else None
                 run = status.id, status.restarts
@@ -77,23 +83,24 @@ def fold(cursor: Cursor, entries: Sequence[Entry]) -> Batch:
             elif isinstance(event, SiteChanged | NodeChanged):
                 batch.node_news.append((at_us // 1000, event))
                 if isinstance(event, SiteChanged):
-                    batch.cluster = storable(event.site.cluster)
+                    site, batch.cluster = event.site, storable(event.site.cluster)
         batch.moves += moves.values()
         if not entry.events:
             batch.carried_at = at_us // 1000
 
+    batch.after = replace(after, site=site)
     for run, move in runs.items():
         status = move.status
         row = rows.status_row(status, cursor.generation)
         if move.spec:
-            batch.jobs.append(rows.job_row(row, status, move.spec))
+            batch.jobs.append(rows.job_row(row, status, move.spec, asked_of[status.id]))
         else:
             batch.statuses.append(row)
             if status.tasks:
                 batch.positions.append(rows.position_row(row, status))
         if row.started_at and status.allocation:
             first = status.allocation.shares[0]
-            batch.steps += [rows.step_row(row, step, first) for step in steps[run].values()]
+            batch.steps += [rows.step_row(row, step, first, site) for step in steps[run].values()]
         elif status.attempt:
             batch.withdrawn.append(row)
     return batch

@@ -1,10 +1,11 @@
 """One page of history, in the order of job numbers and array indices."""
 
+import operator
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
@@ -12,12 +13,13 @@ import sqlalchemy as sa
 from rota import limits
 from rota.api import Page
 from rota.api.history import HistoryQuery, HistoryStep
+from rota.client.history import step_order
 from rota.errors import RotaError
 from rota.model import tasks
 from rota.syntax import hostlist
 from rota.syntax.array import parse_indices
-from rota_accounting import bulk, views
-from rota_accounting.schema import LISTING, RUN, SEVERAL, generations, jobs, steps
+from rota_accounting import bulk, other_tres, views
+from rota_accounting.schema import LISTING, RUN, SEVERAL, generations, jobs, steps, storable
 from rota_accounting.selection import Condition, Selection, among
 
 Columns = dict[str, Sequence[Any]]
@@ -37,57 +39,89 @@ _CONSULTED = {
 }
 
 
+class _Place(NamedTuple):
+    """What a page comes after: a run, or one of its steps in the order of their ids as texts."""
+
+    key: tuple[int, ...]
+    step: str = ""
+
+    def __str__(self) -> str:
+        return ".".join(map(str, self.key)) + (self.step and f":{self.step}")
+
+
 def page(connection: sa.Connection, query: HistoryQuery, now: int) -> Page[msgspec.Raw]:
     """Encoded HistoryRows. A page may be empty and still have a `next`."""
     names = list(dict.fromkeys(query.get("fields") or views.FIELDS))
     if unknown := set(names) - views.FIELDS.keys():
         raise RotaError("invalid", f"history has no field {min(unknown)!r}")
     selection, most = Selection(query, now), min(PAGE_VALUES // len(names), PAGE_ROWS)
+    after = _place(query["after"]) if "after" in query else None
     clusters = {row.generation: row.cluster for row in connection.execute(generations.select())}
     needed = {*LISTING, *(source for name in names for source in views.FIELDS[name].sources)}
     needed.update(name for key in _CONSULTED.keys() & query.keys() for name in _CONSULTED[key])
     select = sa.select(*(column for column in jobs.c if column.name in needed))
-    select = select.where(*_conditions(connection, query, selection, clusters))
+    select = select.where(*_conditions(connection, query, selection, clusters, after))
+    most = 1 if after and after.step else most
     found = _fetch(connection, select.order_by(*_ORDER).limit(most))
 
-    if query.get("steps") and (enough := _rows_to_fill(connection, found)) < len(found["id"]):
+    with_steps = query.get("steps") and "steps" in names
+    if with_steps and (enough := _rows_to_fill(connection, found["id"])) < len(found["id"]):
         found, most = {name: column[:enough] for name, column in found.items()}, enough
 
     count = len(found["id"])
     keys = list(zip(*(found[name] for name in LISTING), strict=True))
+    since_step = after.step if after and keys[:1] == [after.key] else ""
+    listed = frozenset(query["tres"]) if "tres" in query else None
+    for name in found.keys() & {"tres", "req_tres"}:
+        found[name] = [other_tres.narrow(text, listed) for text in found[name]]
     found["now"] = [now] * count
     found["cluster"] = [clusters[generation] for generation in found["generation"]]
-    found["steps"] = _steps(connection, found, now) if query.get("steps") else [()] * count
+    found["continued"] = [bool(since_step)] * count
+    own = _steps(connection, found, since_step, listed, now) if with_steps else [[]] * count
+    found["steps"] = own
     tests = [[True] * count, *_placements(query, found)]
     if "jobs" in query:
         tests.append(_narrow_tasks(selection, found))
 
-    rows: list[msgspec.Raw] = []
-    size, last = 0, ()
     viewed = zip(keys, views.rows(names, found), strict=True)
-    for key, view in compress(viewed, map(all, zip(*tests, strict=True))):
-        if len(row := msgspec.json.encode(view)) > _ROOM_BYTES:
-            row = _abridged(view)
-        if rows and size + len(row) > _ROOM_BYTES:
-            return {"rows": rows, "next": _token(last)}
-        rows.append(msgspec.Raw(row))
-        size, last = size + len(row), key
-        if size >= limits.PAGE_BYTES:
-            return {"rows": rows, "next": _token(key)}
-    return {"rows": rows, "next": _token(keys[-1]) if count == most else None}
+    rows, place = _fill(compress(viewed, map(all, zip(*tests, strict=True))))
+    place = place or (_Place(keys[-1]) if count == most else None)
+    return {"rows": rows, "next": str(place) if place else None}
 
 
-def _abridged(view: dict[str, Any]) -> bytes:
-    """A run with more steps than fit a message must not end every listing that comes to it."""
-    if not (own := view.get("steps")):
-        return msgspec.json.encode(view)
-    room = _ROOM_BYTES - len(msgspec.json.encode(view | {"steps": [views.rest(own)]}))
-    shown = bisect(list(accumulate(len(msgspec.json.encode(step)) + 1 for step in own)), room)
-    return msgspec.json.encode(view | {"steps": [*own[:shown], views.rest(own[shown:])]})
+def _fill(
+    viewed: Iterable[tuple[tuple[int, ...], dict[str, Any]]],
+) -> tuple[list[msgspec.Raw], _Place | None]:
+    """As many as fit a page, and where it ends if that is before their end."""
+    rows: list[msgspec.Raw] = []
+    size, last = 0, None
+    for key, view in viewed:
+        own = view.get("steps", ())
+        row = _encoded(view, own)
+        if whole := len(own) <= PAGE_STEPS and size + len(row) <= _ROOM_BYTES:
+            rows.append(msgspec.Raw(row))
+            size, last = size + len(row), _Place(key)
+        elif not rows:
+            sizes = accumulate(len(msgspec.json.encode(step)) + 1 for step in own[:PAGE_STEPS])
+            some = own[: bisect(list(sizes), _ROOM_BYTES - len(_encoded(view, ()))) or 1]
+            return [msgspec.Raw(_encoded(view, some))], _Place(key, some[-1]["id"] if some else "")
+        if not whole or size >= limits.PAGE_BYTES:
+            return rows, last
+    return rows, None
+
+
+def _encoded(view: dict[str, Any], own: Sequence[HistoryStep]) -> bytes:
+    if "steps" in view:
+        view["steps"] = sorted(own, key=step_order)
+    return msgspec.json.encode(view)
 
 
 def _conditions(
-    connection: sa.Connection, query: HistoryQuery, selection: Selection, known: Mapping[int, str]
+    connection: sa.Connection,
+    query: HistoryQuery,
+    selection: Selection,
+    known: Mapping[int, str],
+    after: _Place | None,
 ) -> Iterator[Condition]:
     wanted = [number for number, name in known.items() if name in query.get("clusters", [name])]
     yield from selection.conditions(jobs)
@@ -98,8 +132,9 @@ def _conditions(
         yield selection.named(connection)
     if not query.get("duplicates"):
         yield ~selection.superseded(wanted)
-    if "after" in query:
-        yield _after(query["after"])
+    if after:
+        order = sa.tuple_(*_ORDER)
+        yield order >= after.key if after.step else order > after.key
     elif "jobs" not in query:
         yield _first_since(connection, selection.since)
 
@@ -110,18 +145,15 @@ def _fetch(connection: sa.Connection, select: sa.Select[Any]) -> Columns:
     return dict(zip(names, list(zip(*result.all(), strict=True)) or [()] * len(names), strict=True))
 
 
-def _token(key: Iterable[int]) -> str:
-    return ".".join(map(str, key))
-
-
-def _after(token: str) -> Condition:
+def _place(token: str) -> _Place:
+    numbers, _, step = token.partition(":")
     try:
-        key = [msgspec.convert(part, int, strict=False) for part in token.split(".")]
+        key = tuple(msgspec.convert(part, int, strict=False) for part in numbers.split("."))
     except ValueError:
-        key = []
+        key = ()
     if len(key) != len(LISTING) or not all(0 <= part < _IDS for part in key):
         raise RotaError("invalid", f"{token!r} is not the `next` of a page of history")
-    return sa.tuple_(*_ORDER) > tuple(key)
+    return _Place(key, storable(step))
 
 
 def _first_since(connection: sa.Connection, since: int) -> Condition:
@@ -164,20 +196,37 @@ def _narrow_tasks(selection: Selection, found: Columns) -> list[bool]:
     return kept
 
 
-def _rows_to_fill(connection: sa.Connection, found: Columns) -> int:
-    """Or every page would read the steps of all the rows that are left for the next."""
-    select = "SELECT id, count(*) FROM steps WHERE id IN (SELECT value FROM {given}) GROUP BY id"
-    counts = dict(bulk.ask(connection, select, found["id"]))
-    return bisect(list(accumulate(counts.pop(job, 0) for job in found["id"])), PAGE_STEPS) + 1
+def _rows_to_fill(connection: sa.Connection, ids: Sequence[int]) -> int:
+    """How many have a page's steps between them, and at least one.
+
+    It counts in growing slices, so that a page does not pay for the steps of those after it.
+    """
+    own = f"SELECT 1 FROM steps WHERE id = given.value LIMIT {PAGE_STEPS + 1}"
+    select = f"SELECT value, (SELECT count(*) FROM ({own}) AS own) FROM {{given}}"
+    counts: list[int] = []
+    while len(counts) < len(ids) and sum(counts) <= PAGE_STEPS:
+        some = ids[len(counts) : 8 * len(counts) + 8]
+        found = dict(bulk.ask(connection, select, some))
+        counts += [found[job] for job in some]
+    return bisect(list(accumulate(counts)), PAGE_STEPS) or 1
 
 
-def _steps(connection: sa.Connection, found: Columns, now: int) -> list[Sequence[HistoryStep]]:
+def _steps(
+    connection: sa.Connection, found: Columns, after: str, listed: frozenset[str] | None, now: int
+) -> list[list[HistoryStep]]:
+    """Of each run. Of one that has more than a page of them, just one more."""
+    runs = list(zip(*(found[name] for name in RUN), strict=True))
+    run = [steps.c[name] for name in RUN]
+    select = steps.select().order_by(*run, steps.c.step).limit(PAGE_STEPS + 1)
+    if len(runs) == 1:
+        select = select.where(*map(operator.eq, run, runs[0]), steps.c.step > after)
+    else:
+        select = select.where(among(steps.c.id, set(compress(found["id"], found["started_at"]))))
     by_run: dict[tuple[int, ...], list[HistoryStep]] = defaultdict(list)
-    if ids := set(compress(found["id"], found["started_at"])):
-        select = steps.select().where(among(steps.c.id, ids)).order_by(steps.c.started_at)
-        result = connection.execute(select)
-        names = list(result.keys())
-        for row in result.all():
-            step = dict(zip(names, row, strict=True))
-            by_run[step["id"], step["generation"], step["restarts"]].append(views.step(step, now))
-    return [by_run.get(run, ()) for run in zip(*(found[name] for name in RUN), strict=True)]
+    result = connection.execute(select)
+    names = list(result.keys())
+    for row in result.all():
+        step = dict(zip(names, row, strict=True))
+        step["tres"] = other_tres.narrow(step["tres"], listed)
+        by_run[step["id"], step["generation"], step["restarts"]].append(views.step(step, now))
+    return [by_run[key] for key in runs]

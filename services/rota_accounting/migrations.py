@@ -8,17 +8,28 @@ from rota_accounting import journal, schema
 from rota_accounting.schema import jobs, versions
 
 
-def _add_events_and_mail(connection: sa.Connection) -> None:
+def _add_columns(connection: sa.Connection, table: sa.Table, names: str) -> None:
     """Neither database rewrites a table for a column with a constant default."""
-    for column in (jobs.c.mail_user, jobs.c.mail_type):
-        definition = CreateColumn(column).compile(connection)
-        connection.exec_driver_sql(f"ALTER TABLE {jobs} ADD COLUMN {definition}")
+    for name in names.split():
+        definition = CreateColumn(table.c[name]).compile(connection)
+        connection.exec_driver_sql(f"ALTER TABLE {table} ADD COLUMN {definition}")
+
+
+def _add_events_and_mail(connection: sa.Connection) -> None:
+    _add_columns(connection, jobs, "mail_user mail_type")
     schema.events.create(connection)
     schema.mails.create(connection)
     journal.begin(connection)
 
 
-_TO_VERSION = {2: _add_events_and_mail}
+def _add_billing_and_release(connection: sa.Connection) -> None:
+    _add_columns(connection, jobs, "req_billing billing req_tres tres released_at")
+    _add_columns(connection, schema.steps, "tres")
+    _add_columns(connection, schema.spells, "billing tres")
+    schema.sites.create(connection)
+
+
+_TO_VERSION = {2: _add_events_and_mail, 3: _add_billing_and_release}
 
 
 def prepare(connection: sa.Connection) -> None:

@@ -3,12 +3,14 @@
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from rota.model import tasks
+from rota.model import tasks, tres
 from rota.model.job import BATCH, Spec, Status, Step, Usage
 from rota.model.resources import Share
+from rota.model.site import Site
 from rota.model.sizing import requested
 from rota.model.states import ENDED, State
 from rota.syntax import hostlist
+from rota_accounting import other_tres
 from rota_accounting.schema import SEVERAL, storable
 
 _NO_USAGE = Usage()
@@ -38,6 +40,9 @@ class StatusRow(Struct, gc=False):
     cpus: int | None
     memory: int | None
     gpus: int | None
+    billing: int | None
+    tres: str
+    released_at: int
     id: int
     generation: int
     restarts: int
@@ -78,6 +83,8 @@ class JobRow(StatusRow):
     req_cpus: int
     req_memory: int
     req_gpus: int
+    req_billing: int
+    req_tres: str
     req_time_limit: int | None
     mail_user: str
     mail_type: str
@@ -100,6 +107,7 @@ class StepRow(Struct, gc=False):
     cpus: int
     memory: int
     gpus: int
+    tres: str
     user_ms: int
     system_ms: int
     max_rss_kib: int | None
@@ -113,6 +121,8 @@ class SpellRow(Struct, gc=False):
     cpus: int
     memory: int
     gpus: int
+    billing: int | None
+    tres: str
     down: bool
 
 
@@ -148,6 +158,9 @@ def status_row(status: Status, generation: int) -> StatusRow:
         cpus=cpus,
         memory=memory,
         gpus=gpus,
+        billing=given.tres.get("billing", 0) if given else None,
+        tres=other_tres.spell(given.tres) if given else "",
+        released_at=0,
         id=status.id,
         generation=generation,
         restarts=status.restarts,
@@ -158,9 +171,9 @@ def position_row(run: StatusRow, status: Status) -> PositionRow:
     return PositionRow(_position(status), run.id, run.generation, run.restarts)
 
 
-def job_row(run: StatusRow, status: Status, spec: Spec) -> JobRow:
+def job_row(run: StatusRow, status: Status, spec: Spec, site: Site) -> JobRow:
     request, owner = spec.request, spec.owner
-    size = requested(request)
+    size, asked = requested(request), tres.asked_by(request, spec.partitions, site)
     return JobRow(  # type: ignore[misc]
         *astuple(run),
         family=status.array_id or status.id,
@@ -188,13 +201,15 @@ def job_row(run: StatusRow, status: Status, spec: Spec) -> JobRow:
         req_cpus=size.cpus,
         req_memory=size.memory,
         req_gpus=size.gpus,
+        req_billing=asked.get("billing", 0),
+        req_tres=storable(other_tres.spell(asked)),
         req_time_limit=spec.time_limit,
         mail_user=storable(spec.mail_user),
         mail_type=storable(spec.mail_type),
     )
 
 
-def step_row(run: StatusRow, step: Step, first: Share) -> StepRow:
+def step_row(run: StatusRow, step: Step, first: Share, site: Site) -> StepRow:
     """The batch step is one task, with the job's share of its first node."""
     usage, shares = step.usage or _NO_USAGE, step.shares or (first,)
     killed = step.state is State.FAILED and step.exit_signal  # Slurm calls that step cancelled.
@@ -216,6 +231,7 @@ def step_row(run: StatusRow, step: Step, first: Share) -> StepRow:
         cpus=cpus,
         memory=memory,
         gpus=gpus,
+        tres=other_tres.spell(tres.gres_in(shares, site)) if gpus or shares[0].gres else "",
         user_ms=usage.user_ms,
         system_ms=usage.system_ms,
         max_rss_kib=usage.max_rss_kib if step.usage else None,

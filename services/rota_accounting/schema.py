@@ -16,7 +16,7 @@ from sqlalchemy import (
 
 from rota import limits
 
-VERSION = 2
+VERSION = 3
 SEVERAL = limits.JOB_ID  # The position of a set of tasks: after those that stand alone.
 RUN = ("id", "generation", "restarts")
 LISTING = ("generation", "family", "position", "id", "restarts")
@@ -30,6 +30,11 @@ metadata = MetaData()
 
 def _columns(kind: Any, names: str, *, nullable: bool = False) -> list[Column[Any]]:
     return [Column(name, kind, nullable=nullable) for name in names.split()]
+
+
+def _added(kind: Any, names: str, default: str) -> list[Column[Any]]:
+    """Rows from before these columns have the default."""
+    return [Column(name, kind, nullable=False, server_default=default) for name in names.split()]
 
 
 def _key(*names: str) -> list[Column[Any]]:
@@ -47,6 +52,11 @@ generations = Table(
     *_columns(Text, "cluster"),
     *_columns(BigInteger, "seq"),  # The cursor: this and the stamp name the last entry recorded.
     *_columns(Text, "stamp"),
+)
+
+# The site as of a store's cursor, in JSON: it has the billing weights and the GPUs' types.
+sites = Table(
+    "sites", metadata, Column("store_id", Text, primary_key=True), *_columns(Text, "site")
 )
 
 jobs = Table(
@@ -70,7 +80,13 @@ jobs = Table(
     *_columns(Text, "partition nodelist", nullable=True),
     *_columns(BigInteger, "time_limit nodes cpus memory gpus", nullable=True),
     # Since version 2.
-    *(Column(name, Text, nullable=False, server_default="") for name in ("mail_user", "mail_type")),
+    *_added(Text, "mail_user mail_type", ""),
+    # Since version 3. A billing that is null counts as the CPUs. See other_tres.py for the texts.
+    *_columns(BigInteger, "req_billing billing", nullable=True),
+    *_added(Text, "req_tres tres", ""),
+    *_added(
+        BigInteger, "released_at", "0"
+    ),  # It is eligible from this or `eligible_at`, the later.
     Index("jobs_listing", *LISTING),
     Index("jobs_listing_by_user", "uid", *LISTING),
     Index("jobs_by_end", "ended_at", "generation", "family"),
@@ -85,9 +101,11 @@ steps = Table(
     *_columns(BigInteger, "started_at exit_code exit_signal tasks nodes cpus memory gpus"),
     *_columns(BigInteger, "user_ms system_ms"),
     *_columns(BigInteger, "ended_at max_rss_kib", nullable=True),
+    *_added(Text, "tres", ""),  # Since version 3.
 )
 
 # A stretch of time in which a node's size stayed the same, and it was either in service or not.
+# The licences and the burst buffer have spells too, under the name of their pool.
 spells = Table(
     "node_spells",
     metadata,
@@ -97,6 +115,8 @@ spells = Table(
     *_columns(BigInteger, "ended_at", nullable=True),
     *_columns(BigInteger, "cpus memory gpus"),
     *_columns(Boolean, "down"),  # Or drained.
+    *_columns(BigInteger, "billing", nullable=True),  # This and the next since version 3.
+    *_added(Text, "tres", ""),
     Index("node_spells_by_end", "ended_at"),
 )
 

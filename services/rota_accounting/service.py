@@ -14,10 +14,13 @@ from rota.api.v1 import Events
 from rota.bus import subjects
 from rota.bus.connection import Bus
 from rota.errors import RotaError
+from rota.model.events import SiteChanged
 from rota.service.process import Outage, now_ms, together
 from rota.service.settings import Settings
+from rota.store import log as event_log
+from rota.store import sites
 from rota.store.connection import Store
-from rota_accounting import listing, migrations, retention, usage
+from rota_accounting import listing, migrations, retention, usage, writes
 from rota_accounting.database import Database, explain
 from rota_accounting.feed import Feed
 from rota_accounting.follower import LONGEST_PAUSE_S, Follower
@@ -29,6 +32,7 @@ async def serve(settings: Settings) -> None:
     with Database(settings.database_url) as database:
         await _prepare(database)
         async with Store(settings) as store, Bus(settings, subjects.service("accounting")) as bus:
+            await _adopt_site(store, database)
             feed = Feed(bus, database)
             follower = Follower(store, database, feed.announce)
             desk = Desk(database, follower, feed)
@@ -83,4 +87,13 @@ async def _prepare(database: Database) -> None:
                 return await database.write(migrations.prepare)
         except sa.exc.DBAPIError as error:  # It may not create tables, or the file is no database.
             raise RotaError("invalid", explain(error)) from None
+        await asyncio.sleep(1)
+
+
+async def _adopt_site(store: Store, database: Database) -> None:
+    outage = Outage("accounting")
+    while True:
+        with outage:
+            store_id, site = await event_log.store_id(store), SiteChanged(*await sites.load(store))
+            return await database.write(writes.adopt_site, store_id, site, now_ms())
         await asyncio.sleep(1)

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rota.api.history import HistoryStep, Resources
+from rota_accounting import other_tres
 from rota_accounting.schema import SEVERAL
 
 
 class Field(NamedTuple):
-    sources: list[str]  # Columns of `jobs`, or `cluster`, `steps` and `now`.
+    sources: list[str]  # Columns of `jobs`, or `cluster`, `steps`, `continued` and `now`.
     convert: Callable[..., object] | None
 
 
@@ -20,10 +21,14 @@ def _from(sources: str, convert: Callable[..., object] | None = None) -> Field:
     return Field(sources.split(), convert)
 
 
-def _resources(nodes: int | None, cpus: int, memory: int, gpus: int) -> Resources | None:
+def _resources(
+    nodes: int | None, cpus: int, memory: int, gpus: int, billing: int | None, text: str
+) -> Resources | None:
     if nodes is None:
         return None
-    return {"nodes": nodes, "cpus": cpus, "memory": memory, "gpus": gpus}
+    return other_tres.resources(
+        nodes, cpus, memory, gpus, cpus if billing is None else billing, text
+    )
 
 
 def _base64(data: bytes) -> str:
@@ -45,7 +50,7 @@ def _either(given: object, otherwise: object) -> object:
 
 _AS_STORED = (
     "cluster id restarts name uid gid account qos reservation comment wckey licenses priority "
-    "state blocker reason cancelled_by exit_code exit_signal user_ms system_ms steps"
+    "state blocker reason cancelled_by exit_code exit_signal user_ms system_ms steps continued"
 )
 FIELDS = {
     **{name: _from(name) for name in _AS_STORED.split()},
@@ -70,8 +75,8 @@ FIELDS = {
     "elapsed": _from("started_at ended_at now", _between),
     "time_limit": _from("time_limit req_time_limit", _either),
     "nodelist": _from("nodelist", lambda nodes: nodes or ""),
-    "requested": _from("req_nodes req_cpus req_memory req_gpus", _resources),
-    "allocated": _from("nodes cpus memory gpus", _resources),
+    "requested": _from("req_nodes req_cpus req_memory req_gpus req_billing req_tres", _resources),
+    "allocated": _from("nodes cpus memory gpus billing tres", _resources),
 }
 
 
@@ -95,31 +100,10 @@ def step(stored: Mapping[str, Any], now: int) -> HistoryStep:
         "elapsed": _between(stored["started_at"], stored["ended_at"], now),
         "nodelist": stored["nodelist"],
         "tasks": stored["tasks"],
-        "allocated": {
-            "nodes": stored["nodes"],
-            "cpus": stored["cpus"],
-            "memory": stored["memory"],
-            "gpus": stored["gpus"],
-        },
+        "allocated": other_tres.resources(
+            stored["nodes"], stored["cpus"], stored["memory"], stored["gpus"], 0, stored["tres"]
+        ),
         "user_ms": stored["user_ms"],
         "system_ms": stored["system_ms"],
         "max_rss_kib": stored["max_rss_kib"],
-    }
-
-
-def rest(steps: Sequence[HistoryStep]) -> HistoryStep:
-    """One line for many: the worst of them, with the time and the use of all."""
-    start = min(one["start_time"] for one in steps)
-    ends = [one["end_time"] or 0 for one in steps]
-    return {
-        **max(steps, key=lambda one: (one["exit_code"], one["exit_signal"])),
-        "id": "rest",
-        "name": f"{len(steps)} more steps",
-        "nodelist": "",
-        "start_time": start,
-        "end_time": max(ends) if all(ends) else None,
-        "elapsed": max(one["start_time"] + one["elapsed"] for one in steps) - start,
-        "user_ms": sum(one["user_ms"] for one in steps),
-        "system_ms": sum(one["system_ms"] for one in steps),
-        "max_rss_kib": max(one["max_rss_kib"] or 0 for one in steps) or None,
     }

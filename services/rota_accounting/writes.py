@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 from functools import cache
 
+import msgspec
 import sqlalchemy as sa
 
+from rota.model.events import SiteChanged
+from rota.model.site import Site
 from rota.model.states import State
 from rota_accounting import bulk, capacity, journal
 from rota_accounting.fold import Batch, Cursor
 from rota_accounting.happenings import EventRow, happenings
 from rota_accounting.mail import outbox
 from rota_accounting.rows import SpellRow, StatusRow
-from rota_accounting.schema import LOST, REPLACED, RUN, generations, jobs, spells, steps
+from rota_accounting.schema import LOST, REPLACED, RUN, generations, jobs, sites, spells, steps
 
 
 def open_cursor(connection: sa.Connection, store_id: str, now: int) -> Cursor:
@@ -24,7 +27,18 @@ def open_cursor(connection: sa.Connection, store_id: str, now: int) -> Cursor:
         _abandon(connection, number - 1, now, LOST)
         journal.add_abandoned(connection, LOST, now)
     row = connection.execute(generations.select().where(generations.c.store_id == store_id)).one()
-    return Cursor(row.generation, store_id, row.seq, row.stamp)
+    return Cursor(
+        row.generation, store_id, row.seq, row.stamp, _site(connection, store_id) or Site()
+    )
+
+
+def adopt_site(connection: sa.Connection, store_id: str, current: SiteChanged, now: int) -> None:
+    """For a history that began before sites were kept. Any other has its site from the log."""
+    c = generations.c
+    begun = connection.scalar(sa.select(c.generation).where(c.store_id == store_id, c.seq > 0))
+    if begun and not _site(connection, store_id):
+        _keep_site(connection, store_id, current.site)
+        _record_spells(connection, begun, [(now, current)])
 
 
 def record(connection: sa.Connection, batch: Batch) -> list[EventRow] | None:
@@ -46,26 +60,41 @@ def record(connection: sa.Connection, batch: Batch) -> list[EventRow] | None:
     bulk.write(connection, "update", jobs, batch.positions)
     _for_each(connection, _drop_steps(), batch.withdrawn)
     bulk.write(connection, "upsert", steps, batch.steps)
-    bulk.write(connection, "upsert", spells, _spells(connection, batch))
+    if batch.node_news:
+        _record_spells(connection, before.generation, batch.node_news)
+    if batch.cluster is not None:
+        _keep_site(connection, after.store_id, after.site)
     _for_each(connection, _date_requeue(), [r for r in batch.jobs + batch.statuses if r.restarts])
     if batch.carried_at:
         events += journal.add_abandoned(connection, REPLACED, batch.carried_at)
     return events
 
 
-def _spells(connection: sa.Connection, batch: Batch) -> list[SpellRow]:
-    if not batch.node_news:
-        return []
-    generation, c = batch.before.generation, spells.c
+def _site(connection: sa.Connection, store_id: str) -> Site | None:
+    text = connection.scalar(sa.select(sites.c.site).where(sites.c.store_id == store_id))
+    return msgspec.json.decode(text, type=Site) if text else None
+
+
+def _keep_site(connection: sa.Connection, store_id: str, site: Site) -> None:
+    connection.execute(sites.delete().where(sites.c.store_id == store_id))
+    text = msgspec.json.encode(site).decode()
+    connection.execute(sites.insert(), {"store_id": store_id, "site": text})
+
+
+def _record_spells(
+    connection: sa.Connection, generation: int, news: Sequence[capacity.News]
+) -> None:
+    c = spells.c
     select = sa.select(c.node, c.started_at, *(c[name] for name in capacity.Condition._fields))
     found = connection.execute(select.where(c.generation == generation, c.ended_at.is_(None)))
     ongoing = [
         capacity.Spell(node, at, None, capacity.Condition(*rest)) for node, at, *rest in found
     ]
-    return [
+    rows = [
         SpellRow(generation, node, start, end, *condition)
-        for node, start, end, condition in capacity.advance(ongoing, batch.node_news)
+        for node, start, end, condition in capacity.advance(ongoing, news)
     ]
+    bulk.write(connection, "upsert", spells, rows)
 
 
 def _abandon(connection: sa.Connection, generation: int, now: int, cause: str) -> None:

@@ -22,13 +22,20 @@ from rota_submit.options import BAD_NODE, invalid
 log = logging.getLogger(__name__)
 
 _ATTEMPTS = 5
+_NEWLY_READ = ("listed_tres",)  # The previous release passed over these: that is no edit.
 
 
 async def load_site_if_edited(context: Context) -> None:
     """A restart alone must not undo what `scontrol update` has changed."""
     try:
         site, warnings = await _read(context.settings)
-        if site.source != (await sites.load(context.store))[1].source:
+        stored = (await sites.load(context.store))[1].source
+        if stored == site.source:
+            return
+        if stored == _digest(replace(site, **{key: getattr(Site(), key) for key in _NEWLY_READ})):
+            news = {key: getattr(site, key) for key in ("source", *_NEWLY_READ)}
+            await _revise(context, lambda old: replace(old, **news))
+        else:
             await _install(context, site, warnings)
     except RotaError as error:
         if error.retryable or not (await sites.load(context.store))[0]:
@@ -48,8 +55,11 @@ async def _read(settings: Settings) -> tuple[Site, list[str]]:
         site, warnings = await asyncio.to_thread(slurm_conf.load_site, path, settings.waive)
     except ValueError as error:
         raise RotaError("invalid", str(error)) from None
-    source = blake2b(msgspec.json.encode(site), digest_size=8).hexdigest()
-    return replace(site, source=source), warnings
+    return replace(site, source=_digest(site)), warnings
+
+
+def _digest(site: Site) -> str:
+    return blake2b(msgspec.json.encode(replace(site, source="")), digest_size=8).hexdigest()
 
 
 async def _install(context: Context, site: Site, warnings: list[str]) -> None:

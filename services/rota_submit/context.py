@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from rota.bus.alerts import Listener
 from rota.bus.connection import Bus
 from rota.errors import RotaError
+from rota.model import tres
 from rota.model.cluster import Cluster
 from rota.model.events import Event, JobChanged, PolicyChanged, SiteChanged
 from rota.model.priority import Priorities
@@ -38,6 +39,7 @@ class Catalog(Cluster):
         self._fleet: Fleet | None = None
         self._priorities: Priorities | None = None
         self.widest_node: dict[str, int] = {}  # Its CPUs, by partition.
+        self.listed_tres = tres.listed(self.site)
         self._ids: list[int] = []  # Those of purged jobs linger.
         self._sorted = True
         self._memo: dict[Hashable, Any] = {}
@@ -53,6 +55,7 @@ class Catalog(Cluster):
             self._fleet = self._priorities = None
             self._memo.clear()
         if isinstance(event, SiteChanged):
+            self.listed_tres = tres.listed(self.site)
             self.widest_node = {
                 name: max((self.site.nodes[node].cpus for node in partition.nodes), default=0)
                 for name, partition in self.site.partitions.items()

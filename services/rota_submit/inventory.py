@@ -61,7 +61,11 @@ def _shares(node: Node, cluster: Cluster) -> list[Share]:
 def _node(node: Node, cluster: Catalog, reservations: list[Reservation]) -> NodeView:
     status, shares = cluster.node(node.name), _shares(node, cluster)
     states = {cluster.jobs[job].status.state for job in cluster.on_node.get(node.name, ())}
-    row = cluster.fleet.row[node.name]
+    row, site = cluster.fleet.row[node.name], cluster.site
+    partitions = [name for name, members in cluster.fleet.members.items() if members[row]]
+    size = tres.of_node(node, map(site.partitions.__getitem__, partitions), site)
+    cpus, memory = sum(one.cpus for one in shares), sum(one.memory for one in shares)
+    used = {"cpu": cpus, "mem": memory, **tres.gres_in(shares, site)}
     return {
         "name": node.name,
         "state": node_state(node, cluster),
@@ -74,18 +78,20 @@ def _node(node: Node, cluster: Catalog, reservations: list[Reservation]) -> Node
         "reason": status.reason or status.hold,
         "reason_user": status.reason_user,
         "reason_time": (status.reason_at or status.held_at) // 1000 or None,
-        "partitions": [name for name, members in cluster.fleet.members.items() if members[row]],
+        "partitions": partitions,
         "features": list(node.features),
         "cpus": node.cpus,
-        "cpus_allocated": sum(share.cpus for share in shares),
+        "cpus_allocated": cpus,
         "sockets": node.sockets,
         "cores_per_socket": node.cores_per_socket,
         "threads_per_core": node.threads_per_core,
         "memory": node.memory,
-        "memory_allocated": sum(share.memory for share in shares),
+        "memory_allocated": memory,
         "tmp_disk": node.tmp_disk,
         "weight": node.weight,
         "gres": _gres(node, shares),
+        "tres": tres.only(size, cluster.listed_tres),
+        "tres_used": tres.only(used, cluster.listed_tres),
         "containment": status.containment,
         "boot_time": status.booted_at or None,
     }

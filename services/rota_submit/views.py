@@ -70,12 +70,21 @@ class Viewed:
         return Size(len(given.shares), task_count, given.cpus, given.memory, given.gpus)
 
     @property
+    def asked(self) -> tres.Tres:
+        return tres.asked_by(self.request, self.spec.partitions, self.cluster.site)
+
+    @property
     def billing(self) -> int:
-        site = self.cluster.site
-        if self.allocation:
-            return self.allocation.tres.get("billing", 0)
-        partition = site.partitions.get(self.spec.partitions[0])
-        return tres.asked(self.request, partition, site).get("billing", 0) if partition else 0
+        return (self.allocation.tres if self.allocation else self.asked).get("billing", 0)
+
+    @property
+    def req_tres(self) -> tres.Tres:
+        spread = {} if self.allocation else {"node": self.size.nodes}
+        return tres.only(self.asked, self.cluster.listed_tres) | spread
+
+    @property
+    def alloc_tres(self) -> tres.Tres:
+        return tres.only(self.allocation.tres if self.allocation else {}, self.cluster.listed_tres)
 
     @cached_property
     def streams(self) -> tuple[bytes, bytes, bytes]:
@@ -159,7 +168,7 @@ def _copied(source: str, names: str) -> dict[str, Callable[[Viewed], object]]:
 
 
 FIELDS: dict[str, Callable[[Viewed], object]] = {
-    **_copied("", "array_split batch_host billing elapsed steps"),
+    **_copied("", "array_split batch_host billing req_tres alloc_tres elapsed steps"),
     **_copied("status.", "id state restarts exit_code exit_signal"),
     **_copied("spec.", "name account qos comment wckey nice requeue command workdir submit_host"),
     **_copied("spec.", "mail_user mail_type reservation"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rota.client.history import whole_runs
 from rota.limits import UNLIMITED
 from rota.syntax.times import format_duration
 from rota_cli.command import CommandError, connect, run
@@ -32,7 +33,8 @@ def _seff(words: list[str]) -> None:
     if not refs:
         raise CommandError('seff: error: name a job\nTry "seff --help"')
     client = connect("seff")
-    if not (jobs := list(client.rows("history", {"jobs": refs, "since": 0, "steps": True}))):
+    query = {"jobs": refs, "since": 0, "steps": True}
+    if not (jobs := list(whole_runs(client.rows("history", query)))):
         raise CommandError("Job not found.", 2)
     live: dict[int, list[JobUse]] = {}
     if any(job["start_time"] and not job["end_time"] for job in jobs):

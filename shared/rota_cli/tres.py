@@ -8,38 +8,39 @@ from rota_cli import job_values as value
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from rota.api.cluster import GresView, NodeView, PartitionView
     from rota.api.jobs import JobView
 
 
+_FIRST = ("cpu", "mem", "node", "billing")
+
+
+def spell(amounts: Mapping[str, int]) -> str:
+    names = (*_FIRST, *sorted(amounts.keys() - _FIRST))
+    return ",".join(
+        f"{name}={format_memory(amount) if name in ('mem', 'bb') else amount}"
+        for name in names
+        if (amount := amounts.get(name))
+    )
+
+
 def of_job(job: JobView) -> str:
-    return _amounts(job["cpus"], job["memory"], job["nodes"], job["billing"], job["gpus"])
+    return spell(job["alloc_tres"] or job["req_tres"])
 
 
 def of_partition(part: PartitionView) -> str:
     size = part["cpus"], part["memory"], part["nodes"], part["billing_total"], part["gpus"]
-    return _amounts(*size)
+    return spell(dict(zip((*_FIRST, "gres/gpu"), size, strict=True)))
 
 
 def of_node(node: NodeView) -> str:
-    gpus = sum(gres["count"] for gres in node["gres"] if gres["name"] == "gpu")
-    return _amounts(node["cpus"], node["memory"], 0, node["cpus"], gpus)
+    return spell(node["tres"] | {"node": 0})
 
 
 def booked_on(node: NodeView) -> str:
-    gpus = sum(gres["used"] for gres in node["gres"] if gres["name"] == "gpu")
-    return _amounts(node["cpus_allocated"], node["memory_allocated"], 0, 0, gpus)
-
-
-def _amounts(cpus: int, memory: int, nodes: int, billing: int, gpus: int) -> str:
-    amounts = {
-        "cpu": cpus,
-        "mem": memory and format_memory(memory),
-        "node": nodes,
-        "billing": billing,
-        "gres/gpu": gpus,
-    }
-    return ",".join(f"{name}={amount}" for name, amount in amounts.items() if amount)
+    return spell(node["tres_used"])
 
 
 def billing_weights(part: PartitionView) -> str:

@@ -22,6 +22,7 @@ ClusterName=test
 KillWait=1
 DefMemPerCPU=10
 Licenses=matlab:2
+AccountingStorageTRES=gres/gpu,gres/gpu:a100
 NodeName=n1 CPUs=16 RealMemory=16000 Gres=gpu:a100:4
 NodeName=n2 CPUs=2 RealMemory=100
 PartitionName=open Nodes=ALL Default=YES MaxTime=60
@@ -152,6 +153,10 @@ def assert_opens_whole_and_goes_on(cluster, released):
 
     ids = ",".join(str(jobs[name]) for name in LEFT if name != "never")
     assert set(cluster.lines(f"sacct -nPX -o State -j {ids}")) == {"COMPLETED"}
+    given = "billing=1,cpu=1,gres/gpu:a100=2,gres/gpu=2,mem=10M,node=1"
+    assert cluster.lines(f"sacct -nPX -o AllocTRES -j {jobs['queued']}") == [given]
+    offered = "sreport -nP -t sec -T gres/gpu:a100 cluster util end=now format=Reported"
+    until(lambda: int(cluster.out(offered)))
     kinds = [event.kind for event in cluster.sdk().events(cursor, timeout=0)]
     assert sorted(kinds) == ["ended"] * len(names) + ["started"] * len(names)
     assert cluster.submit("-H") > max(jobs.values())

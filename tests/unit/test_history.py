@@ -220,7 +220,9 @@ def test_a_page_reads_few_more_steps_than_it_shows(history, monkeypatch):
     steps = tuple(Step(str(n), State.COMPLETED, n + 1, n + 2) for n in range(30))
     counts = dict(enumerate([4, 4, 4, 30, 0, 9], 1))
     history.log(*map(pending, counts), *(running(j, steps=steps[:n]) for j, n in counts.items()))
-    assert [len(page["rows"]) for page in history.pages({"since": 0, "steps": True})] == [3, 1, 2]
+    pages = history.pages({"since": 0, "steps": True})
+    shown = [[len(msgspec.json.decode(row)["steps"]) for row in page["rows"]] for page in pages]
+    assert shown == [[4, 4], [4], [10], [10], [10], [0, 9]]
     assert {row["id"]: len(row["steps"]) for row in history.rows()} == counts
 
 
@@ -236,11 +238,20 @@ def test_no_number_of_steps_makes_a_page_too_large(history):
     history.log(*map(pending, counts), *(stepped(*each) for each in counts.items()))
     for page in history.pages({"since": 0, "steps": True}):
         assert len(msgspec.json.encode({"result": page})) <= limits.MESSAGE_BYTES
-    steps = {row["id"]: row["steps"] for row in history.rows()}
-    *shown, rest = steps.pop(3)
-    assert {job: len(own) for job, own in steps.items()} == {1: 380, 2: 700, 4: 1}
-    assert (rest["id"], rest["name"]) == ("rest", f"{2000 - len(shown)} more steps")
-    assert (rest["exit_code"], sum(step["user_ms"] for step in (*shown, rest))) == (6, 6000)
+    steps = {row["id"]: [step["id"] for step in row["steps"]] for row in history.rows()}
+    assert steps == {job: list(map(str, range(count))) for job, count in counts.items()}
+
+
+def test_each_run_of_a_job_has_all_of_its_own_steps(history, monkeypatch):
+    monkeypatch.setattr(listing, "PAGE_STEPS", 10)
+    counts = [25, 3, 11]
+    for restarts, count in enumerate(counts):
+        own = tuple(Step(str(n), State.FAILED, 1, 2, restarts) for n in range(count))
+        history.log(pending(7, restarts=restarts), running(7, restarts=restarts, steps=own))
+    shown = [[step["exit_code"] for step in row["steps"]] for row in history.rows(duplicates=True)]
+    assert shown == [[restarts] * count for restarts, count in enumerate(counts)]
+    assert [len(row["steps"]) for row in history.rows()] == [11]
+    assert history.rows(nodes="elsewhere") == []
 
 
 @pytest.mark.parametrize(

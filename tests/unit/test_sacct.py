@@ -2,7 +2,6 @@ import time
 
 import pytest
 
-from rota_accounting import views
 from rota_cli import report
 from rota_cli.command import CommandError
 from rota_cli.sacct import fields
@@ -89,14 +88,10 @@ def test_cpu_times():
     assert times == ["00:00:00", "00:00.003", "01:01.500", "01:00:00"]
 
 
-def test_the_derived_exit_code_counts_the_steps_that_share_a_line():
-    def derived(*steps):
-        line = fields.Line({"steps": steps}, None, fields.Style())
-        return fields.VALUES["DerivedExitCode"](line)
-
-    use = dict.fromkeys(("start_time", "end_time", "elapsed", "user_ms", "system_ms"), 1)
-    batch, *steps = (
-        {"id": name, "exit_code": code, "exit_signal": signal, "max_rss_kib": 1, **use}
+def test_the_derived_exit_code_is_the_worst_of_the_numbered_steps():
+    steps = [
+        {"id": name, "exit_code": code, "exit_signal": signal}
         for name, code, signal in [("batch", 9, 0), ("0", 1, 0), ("1", 0, 15), ("2", 4, 0)]
-    )
-    assert derived(batch, steps[0], views.rest(steps[1:])) == derived(batch, *steps) == "4:0"
+    ]
+    line = fields.Line({"steps": steps}, None, fields.Style())
+    assert fields.VALUES["DerivedExitCode"](line) == "4:0"

@@ -127,7 +127,7 @@ def job_info(cluster: str, job: JobView) -> JobInfo:
     tasks, split = job["array_tasks"] or "", job["array_split"]
     throttle, started = job["array_throttle"], bool(job["nodelist"])
     reason, _, elaboration = job["reason"].partition(", ")
-    size, buffer, per_gpu = tres.of_job(job), job["burst_buffer"], job["mem_per_gpu"]
+    buffer, per_gpu = job["burst_buffer"], job["mem_per_gpu"]
     return JobInfo(
         job_id=job["id"],
         name=job["name"],
@@ -186,8 +186,8 @@ def job_info(cluster: str, job: JobView) -> JobInfo:
         tres_per_job=tres.from_gres(job["gpus_per_job"]),
         tres_per_node=tres.from_gres(job["gres"]),
         tres_per_task=tres.from_gres(job["gpus_per_task"]),
-        tres_req_str=size,
-        tres_alloc_str=size if started else "",
+        tres_req_str=tres.spell(job["req_tres"]),
+        tres_alloc_str=tres.spell(job["alloc_tres"]),
         billable_tres=Rate(started, False, float(job["billing"] if started else 0)),
         licenses=job["licenses"],
         burst_buffer=f"capacity={format_memory(buffer)}" if buffer else "",

@@ -42,6 +42,8 @@ class NodeView(TypedDict):
     tmp_disk: int
     weight: int
     gres: list[GresView]
+    tres: dict[str, int]  # By Slurm's names, those that the site lists.
+    tres_used: dict[str, int]
     containment: str  # Empty until its agent has registered.
     boot_time: int | None
 

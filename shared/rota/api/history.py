@@ -38,6 +38,7 @@ class HistoryQuery(TypedDict, total=False):
     duplicates: bool  # Also the runs before a requeue, and older jobs with the same id.
     steps: bool  # Fill in `HistoryRow.steps`.
     fields: Texts  # Of HistoryRow. By default, all.
+    tres: list[Text]  # In lower case, those to leave in `Resources.other`. By default, all.
     after: Text
 
 
@@ -46,6 +47,7 @@ class Resources(TypedDict):
     cpus: int
     memory: int  # Over all nodes.
     gpus: int
+    other: dict[str, int]  # By Slurm's names: "billing", "gres/gpu:a100", "license/matlab".
 
 
 class HistoryStep(TypedDict):
@@ -113,6 +115,7 @@ class HistoryRow(TypedDict):
     user_ms: int  # These two are over all steps.
     system_ms: int
     steps: list[HistoryStep]
+    continued: bool  # It is the last run of the page before, with more of its steps.
 
 
 class UsageQuery(TypedDict):

@@ -218,6 +218,8 @@ class JobView(TypedDict, total=False):
     memory: int  # Over all nodes.
     gpus: int
     billing: int
+    req_tres: dict[str, int]  # By Slurm's names, those that the site lists.
+    alloc_tres: dict[str, int]  # Empty until it has started.
     max_nodes: int | None
     cpus_per_task: int
     min_cpus: int  # Per node.

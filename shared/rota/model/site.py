@@ -95,6 +95,7 @@ class Site(Record, frozen=True):
     max_age: int = _WEEK_S
     decay_half_life: int = _WEEK_S  # 0: usage never fades.
     bill_largest: bool = False  # PriorityFlags=MAX_TRES
+    listed_tres: tuple[str, ...] = ()  # AccountingStorageTRES, in lower case.
 
     @property
     def pools(self) -> dict[str, int]:

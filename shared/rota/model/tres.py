@@ -1,8 +1,9 @@
 """Trackable resources: a job's size by Slurm's names, as limits and fair-share count it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import lru_cache
 
+from rota.model.node import Node
 from rota.model.resources import BURST_BUFFER, GPU, Gres, Request, Share
 from rota.model.site import Partition, Site
 from rota.model.sizing import ceil_div, demand, requested
@@ -10,6 +11,8 @@ from rota.model.sizing import ceil_div, demand, requested
 Tres = Mapping[str, int]  # Never holds a 0.
 
 JOB = "job"  # Every job has one, which makes counts of jobs and wall time limits like the others.
+STANDARD = ("cpu", "mem", "node", "billing", "gres/gpu")
+_UNWEIGHTED = Partition("")
 
 
 def asked(request: Request, partition: Partition, site: Site) -> Tres:
@@ -34,6 +37,45 @@ def given(shares: tuple[Share, ...], request: Request, partition: Partition, sit
     return _billed(_counted(len(shares), cpus, memory, gres, request), partition, site)
 
 
+def asked_by(request: Request, partitions: Sequence[str], site: Site) -> Tres:
+    """As in Slurm, a request is billed by the first of its partitions."""
+    return asked(request, site.partitions.get(partitions[0], _UNWEIGHTED), site)
+
+
+def gres_in(shares: Iterable[Share], site: Site) -> Tres:
+    counts = _counted(
+        0, 0, 0, (one for share in shares for one in _gres_of(share, site)), Request()
+    )
+    return {name: count for name, count in counts.items() if name != JOB}
+
+
+def of_node(node: Node, partitions: Iterable[Partition], site: Site) -> Tres:
+    """As in Slurm, its billing is the most that any of its partitions would charge for it."""
+    size = _counted(1, node.cpus, node.memory, node.gres, Request())
+    bills = (_billed(size, partition, site).get("billing", 0) for partition in partitions)
+    return {**size, "billing": most} if (most := max(bills, default=node.cpus)) else size
+
+
+def of_pools(pools: Iterable[tuple[str, int]]) -> Tres:
+    return {"bb" if name == BURST_BUFFER else f"license/{name}": n for name, n in pools if n}
+
+
+def listed(site: Site) -> list[str]:
+    """In lower case, the TRES that a job or a node is shown with. All are counted and recorded.
+
+    Unless AccountingStorageTRES says otherwise, GPUs have their types if there are several.
+    """
+    typed = {one.key for node in site.nodes.values() for one in node.gres if one.name == GPU}
+    types = [f"gres/{key}".lower() for key in sorted(typed)] if len(typed) > 1 else []
+    named = ["bb" if name.startswith("bb/") else name for name in site.listed_tres]
+    return list(dict.fromkeys([*STANDARD, *(named or types)]))
+
+
+def only(tres: Tres, names: Container[str]) -> dict[str, int]:
+    """`names` are in lower case."""
+    return {name: count for name, count in tres.items() if name.lower() in names}
+
+
 def per_node(tres: Tres, name: str, shares: tuple[Share, ...], site: Site) -> int:
     """The most on any one node. Without shares, what an even spread comes to."""
     if not shares or name.partition("/")[0] not in ("cpu", "mem", "gres"):
@@ -43,8 +85,10 @@ def per_node(tres: Tres, name: str, shares: tuple[Share, ...], site: Site) -> in
 
 
 def _gres_of(share: Share, site: Site) -> list[Gres]:
-    types = site.nodes[share.node].gpu_types if share.gpus else []
-    return [*share.gres, *(Gres(GPU, 1, types[index]) for index in share.gpus)]
+    """A GPU that has left the site since has no type."""
+    node = site.nodes.get(share.node) if share.gpus else None
+    types = dict(enumerate(node.gpu_types)) if node else {}
+    return [*share.gres, *(Gres(GPU, 1, types.get(index, "")) for index in share.gpus)]
 
 
 def _counted(nodes: int, cpus: int, memory: int, gres: Iterable[Gres], request: Request) -> Tres:
@@ -52,8 +96,8 @@ def _counted(nodes: int, cpus: int, memory: int, gres: Iterable[Gres], request: 
     for one in gres:
         for name in {f"gres/{one.name}", f"gres/{one.key}"}:
             counts[name] = counts.get(name, 0) + one.count
-    for name, count in request.pools:
-        counts["bb" if name == BURST_BUFFER else f"license/{name}"] = count
+    if pools := request.pools:
+        counts.update(of_pools(pools))
     return counts if all(counts.values()) else {name: n for name, n in counts.items() if n}
 
 
@@ -61,7 +105,8 @@ def _billed(tres: Tres, partition: Partition, site: Site) -> Tres:
     """By TRESBillingWeights, or else by CPUs."""
     if not partition.billing:
         return {**tres, "billing": tres["cpu"]}
-    parts = {name: weight * tres.get(name, 0) for name, weight in partition.billing.items()}
+    held = {name.lower(): count for name, count in tres.items()}  # Weights match in any case.
+    parts = {name: weight * held.get(name.lower(), 0) for name, weight in partition.billing.items()}
     billing = sum(parts.values())
     if site.bill_largest:
         pools = sum(part for name, part in parts.items() if name.startswith(("license", "bb")))

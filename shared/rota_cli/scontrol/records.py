@@ -106,7 +106,8 @@ def _job_size(job: JobView) -> Iterator[str]:
         f"ReqB:S:C:T=0:0:*:{job['threads_per_core'] or '*'}"
     )
     yield f"TRES={tres.of_job(job)}"  # Its name before Slurm 23.02.
-    yield f"{'Alloc' if started else 'Req'}TRES={tres.of_job(job)}"
+    yield f"ReqTRES={tres.spell(job['req_tres'])}"
+    yield f"AllocTRES={tres.spell(job['alloc_tres']) or _NULL}"
     yield f"Socks/Node=* NtasksPerN:B:S:C={job['tasks_per_node'] or 0}:0:*:* CoreSpec=*"
     per_cpu = job["mem_per_cpu"]
     yield (

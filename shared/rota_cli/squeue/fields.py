@@ -105,15 +105,10 @@ def _min_memory(job: JobView) -> int:
     return job["mem_per_node"] or job["mem_per_cpu"] or 0
 
 
-def _tres(job: JobView) -> tuple[int, ...]:
-    return job["cpus"], job["memory"], job["nodes"], job["billing"], job["gpus"]
+def _tres(job: JobView) -> str:
+    from rota_cli import tres  # Few listings need it, and squeue must start quickly.
 
-
-def _show_tres(style: Style, tres: tuple[int, ...]) -> str:
-    cpus, memory, nodes, billing, gpus = tres
-    mem = f",mem={Style().memory(memory)}" if memory else ""
-    bill = f",billing={billing}" if billing else ""
-    return f"cpu={cpus}{mem},node={nodes}{bill}" + (f",gres/gpu={gpus}" if gpus else "")
+    return tres.of_job(job)
 
 
 def _wait_status(code: int, signal: int) -> int:
@@ -197,8 +192,7 @@ _OF_JOBS = [
     _gres("%b tres-per-node Gres", "TRES_PER_NODE", "gres"),
     _gres("tres-per-job", "TRES_PER_JOB", "gpus_per_job"),
     _gres("tres-per-task", "TRES_PER_TASK", "gpus_per_task"),
-    Field("tres-alloc tres", "TRES_ALLOC", _tres, _show_tres,
-          needs="cpus memory nodes billing gpus"),
+    Field("tres-alloc tres", "TRES_ALLOC", _tres, needs="req_tres alloc_tres"),
     _key("%W Licenses", "LICENSES", "licenses", Style.nullable),
     _key("BurstBuffer", "BURST_BUFFER", "burst_buffer",
          lambda style, mib: f"capacity={style.memory(mib)}" if mib else "(null)"),

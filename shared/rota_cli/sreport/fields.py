@@ -10,19 +10,10 @@ from rota_cli.report import Column, marked, whole
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
-    from typing import Literal
 
     from rota.api.history import Resources, UsageReport
 
-    Amount = Literal["nodes", "cpus", "memory", "gpus"]
-
-TRES: dict[str, Amount] = {
-    "cpu": "cpus",
-    "mem": "memory",
-    "node": "nodes",
-    "billing": "cpus",
-    "gres/gpu": "gpus",
-}
+TRES = ("cpu", "mem", "node", "billing", "gres/gpu")  # Those that every cluster reports.
 _SECONDS = {"Seconds": 1, "Minutes": 60, "Hours": 3600}
 _DIGITS = 8
 _PERCENT_WIDTH = len("(100.00%)")
@@ -60,6 +51,17 @@ UNITS = {
 }
 
 
+def by_name(resources: Resources) -> dict[str, int]:
+    """By Slurm's names."""
+    return {
+        "cpu": resources["cpus"],
+        "mem": resources["memory"],
+        "node": resources["nodes"],
+        "gres/gpu": resources["gpus"],
+        **resources["other"],
+    }
+
+
 class Subject:
     """A user in an account, an account with all below it, or the cluster."""
 
@@ -67,12 +69,15 @@ class Subject:
         self.account = account
         self.user = user
         self.depth = depth
-        self.used: Resources = {"nodes": 0, "cpus": 0, "memory": 0, "gpus": 0}
+        self._used: dict[str, int] = {}
 
     def add(self, used: Resources) -> Subject:
-        for amount in set(TRES.values()):
-            self.used[amount] += used[amount]
+        for tres, amount in by_name(used).items():
+            self._used[tres] = self.used(tres) + amount
         return self
+
+    def used(self, tres: str) -> int:
+        return self._used.get(tres, 0)
 
 
 class Line:
@@ -83,10 +88,11 @@ class Line:
         self.tres = tres
         self.usage = usage
         self.unit = unit
-        self.used = subject.used[TRES[tres]]
-        self.offered = usage["offered"][TRES[tres]]
+        self.used = subject.used(tres)
+        self.offered = by_name(usage["offered"]).get(tres, 0)
         self.unused = max(self.offered - self.used, 0)
-        self.down = min(usage["down"][TRES[tres]], self.unused)  # A draining node still works.
+        # A draining node still works.
+        self.down = min(by_name(usage["down"]).get(tres, 0), self.unused)
 
 
 class Field:

@@ -11,9 +11,8 @@ if TYPE_CHECKING:
 
     from rota.api.history import UsageReport, UsageRow
     from rota_cli.options import Values
-    from rota_cli.sreport.fields import Amount
 
-    Subjects = Callable[[UsageReport, Values, Amount], list[Subject]]
+    Subjects = Callable[[UsageReport, Values, str], list[Subject]]
 
 
 class Kind:
@@ -39,7 +38,7 @@ def _own(row: UsageRow, depth: int = 0) -> Subject:
     return Subject(row["account"], row["user"], depth).add(row["used"])
 
 
-def _by_account(usage: UsageReport, values: Values, _: Amount) -> list[Subject]:
+def _by_account(usage: UsageReport, values: Values, _: str) -> list[Subject]:
     """Each account with all that is below it, then its users, then its sub-accounts."""
     if values.get("users"):  # An account's total would not be that of the lines shown.
         return sorted(map(_own, _rows(usage, values)), key=lambda one: (one.account, one.user))
@@ -56,15 +55,15 @@ def _by_account(usage: UsageReport, values: Values, _: Amount) -> list[Subject]:
     return [found[key] for key in sorted(found)]
 
 
-def _ranked(subjects: list[Subject], amount: Amount) -> list[Subject]:
-    return sorted(subjects, key=lambda one: (-one.used[amount], -one.used["cpus"], one.user))
+def _ranked(subjects: list[Subject], tres: str) -> list[Subject]:
+    return sorted(subjects, key=lambda one: (-one.used(tres), -one.used("cpu"), one.user))
 
 
-def _by_user(usage: UsageReport, values: Values, _: Amount) -> list[Subject]:
-    return _ranked([_own(row) for row in _rows(usage, values)], "cpus")
+def _by_user(usage: UsageReport, values: Values, _: str) -> list[Subject]:
+    return _ranked([_own(row) for row in _rows(usage, values)], "cpu")
 
 
-def _top(usage: UsageReport, values: Values, amount: Amount) -> list[Subject]:
+def _top(usage: UsageReport, values: Values, tres: str) -> list[Subject]:
     found: dict[tuple[str, str], Subject] = {}
     for row in sorted(_rows(usage, values), key=lambda row: row["account"]):
         key = row["user"], "" if "group" in values else row["account"]
@@ -72,10 +71,10 @@ def _top(usage: UsageReport, values: Values, amount: Amount) -> list[Subject]:
             found[key].add(row["used"]).account += f", {row['account']}"
         else:
             found[key] = _own(row)
-    return _ranked(list(found.values()), amount)[: values["topcount"]]
+    return _ranked(list(found.values()), tres)[: values["topcount"]]
 
 
-def _cluster(usage: UsageReport, values: Values, _: Amount) -> list[Subject]:
+def _cluster(usage: UsageReport, values: Values, _: str) -> list[Subject]:
     allocated = usage["allocated"]
     return [Subject("", "").add(allocated)] if allocated and usage["seconds"] else []
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _TOP_COUNT = 10
 _COMMON = ("clusters", "end", "format", "start")
 _SWITCHES = ("tree", "group")
+_TRES_NAMES = "cpu, mem, node, billing, bb, gres/NAME[:TYPE], license/NAME or ALL"
 _REFUSED = ("all_clusters", "wckeys")
 
 
@@ -40,8 +41,8 @@ def _unit(text: str) -> str:
 def _tres(text: str) -> list[str]:
     names = comma_list(text.lower())
     for name in names or [""]:
-        if name not in (*TRES, "all"):
-            raise ValueError(f"{quote(name)} is not recorded: give ALL, or {', '.join(TRES)}")
+        if name not in (*TRES, "bb", "all") and not name.startswith(("gres/", "license/")):
+            raise ValueError(f"{quote(name)} is not recorded: give {_TRES_NAMES}")
     return names
 
 
@@ -50,7 +51,7 @@ PARSER = Parser(
     "[OPTION]... TYPE REPORT [KEYWORD[=VALUE]]...",
     [
         Option("-t", "UNIT", ", ".join(UNITS), _unit, key="unit"),
-        Option("-T --tres", "LIST", f"{', '.join(TRES)}, or ALL", _tres, env="SREPORT_TRES"),
+        Option("-T --tres", "LIST", _TRES_NAMES, _tres, env="SREPORT_TRES"),
         Option("-M --cluster", "NAME", "a former name of this cluster", comma_list, key="clusters"),
         Option("-n --noheader", "", "leave out the title and the header"),
         Option("-p --parsable", "", "end each field with |", lambda _: "closed"),
@@ -86,11 +87,8 @@ class Request:
         if clusters:
             self.query["cluster"] = clusters[0]
 
-        usable = [name for name in TRES if kind.by_user or name != "node"]  # Jobs share nodes.
-        self.tres: list[str] = values.get("tres", ["cpu"])
-        if "all" in self.tres:
-            self.tres = usable
-        elif not set(self.tres) <= set(usable):
+        self._tres: list[str] = values.get("tres", ["cpu"])
+        if "node" in self._tres and not kind.by_user:  # Jobs share nodes.
             raise ValueError("this report does not count the TRES node: give cpu")
 
         if kind.by_user:
@@ -99,6 +97,16 @@ class Request:
             amounts = "Allocated,Down,PlannedDown,Idle,Planned,Reported"
         default = f"{kind.names},{'TresName,' * ('tres' in values)}{amounts}"
         self.format = ",".join(values.get("format", ())) or default
+
+    def tres(self, others: Collection[str]) -> list[str]:
+        """Those asked for, as the cluster spells them. `others` are those it has beyond TRES."""
+        known = {name.lower(): name for name in (*TRES, *sorted(others))}
+        if "all" in self._tres:
+            return [name for name in known.values() if self.kind.by_user or name != "node"]
+        if unknown := [name for name in self._tres if name not in known]:
+            names = ", ".join(known.values())
+            raise ValueError(f"{quote(unknown[0])} is not a TRES of this cluster: give {names}")
+        return [known[name] for name in self._tres]
 
 
 def read(words: list[str], environ: Mapping[str, str], now: int) -> Request:

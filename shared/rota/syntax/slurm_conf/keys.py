@@ -124,6 +124,7 @@ SITE = Table(
     Key("Prolog", "prolog", values.program, repeats=True),
     Key("PrologEpilogTimeout", "prolog_timeout", number(least=1), also="epilog_timeout"),
     Key("PrologTimeout", "prolog_timeout", number(least=1)),
+    Key("AccountingStorageTRES", "listed_tres", values.lower_words),
     Key("BurstBufferCapacity", "burst_buffer", parse_capacity),
     Key("PreemptMode", "preempt_mode", values.preempt_mode, honoured=values.PREEMPT_MODES),
     Key("PreemptType", "preempt_by", values.preempt_type),

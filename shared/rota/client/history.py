@@ -1,0 +1,33 @@
+"""Reading history, whose pages may divide the steps of one run between them."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from rota.api.history import HistoryRow, HistoryStep
+
+
+def step_order(step: HistoryStep) -> int:
+    """The batch script, and then by number."""
+    return int(step["id"]) if step["id"].isdigit() else -1
+
+
+def whole_runs(rows: Iterable[HistoryRow]) -> Iterator[HistoryRow]:
+    """Each run once, with all its steps. The rows must have `steps` and `continued`."""
+    run: HistoryRow | None = None
+    for row in rows:
+        if run and row["continued"]:
+            run["steps"] += row["steps"]
+            continue
+        if run:
+            yield _in_order(run)
+        run = row
+    if run:
+        yield _in_order(run)
+
+
+def _in_order(run: HistoryRow) -> HistoryRow:
+    run["steps"].sort(key=step_order)
+    return run
