@@ -153,8 +153,6 @@ def assert_opens_whole_and_goes_on(cluster, released):
 
     ids = ",".join(str(jobs[name]) for name in LEFT if name != "never")
     assert set(cluster.lines(f"sacct -nPX -o State -j {ids}")) == {"COMPLETED"}
-    given = "billing=1,cpu=1,gres/gpu:a100=2,gres/gpu=2,mem=10M,node=1"
-    assert cluster.lines(f"sacct -nPX -o AllocTRES -j {jobs['queued']}") == [given]
     offered = "sreport -nP -t sec -T gres/gpu:a100 cluster util end=now format=Reported"
     until(lambda: int(cluster.out(offered)))
     kinds = [event.kind for event in cluster.sdk().events(cursor, timeout=0)]
@@ -170,6 +168,8 @@ def test_its_directory_resumes_and_its_agent_works(released):
     known = tomllib.loads(settings.read_text()).keys() - {"monitor_listen"}
     cluster.out("rota up --detach")
     assert_opens_whole_and_goes_on(cluster, released)
+    given = "billing=1,cpu=1,gres/gpu:a100=2,gres/gpu=2,mem=10M,node=1"
+    assert cluster.lines(f"sacct -nPX -o AllocTRES -j {released.jobs['queued']}") == [given]
     cluster.out("rota doctor")
 
     # The released agent takes n1 over, with the settings that it knows.
