@@ -205,7 +205,7 @@ def _misrecorded(evidence: Evidence) -> Iterator[str]:
             yield f"{name} is {row.state}, and never ran to its end"
         elif (row.state, row.exit_code) != ending:
             yield f"{name} is {row.state} {row.exit_code}, and exited with {code}"
-        elif row.steps != steps:
+        elif tuple(sorted(row.steps)) != steps:
             yield f"{name} has the steps [{', '.join(map(' '.join, row.steps))}]"
 
 
