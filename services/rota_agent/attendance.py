@@ -35,7 +35,8 @@ class Attendants:
             wanted = msgspec.json.decode(body, type=Attendance)
         except (ValueError, RecursionError) as error:
             raise RotaError("invalid", f"malformed request: {error}") from None
-        name = f"{wanted['job']}.{wanted['step']}" if "step" in wanted else str(wanted["job"])
+        step = wanted.get("port", wanted.get("step"))
+        name = str(wanted["job"]) if step is None else f"{wanted['job']}.{step}"
         client, loop = Client(name, uid), asyncio.get_running_loop()
         self._present[client] += 1
         try:

@@ -18,7 +18,7 @@ import msgspec
 
 from rota import limits
 from rota.bus.connection import Bus, refusal
-from rota.bus.messages import Call, RequestId
+from rota.bus.messages import Amount, Call, RequestId
 from rota.client.paths import SocketAddress
 from rota.errors import RotaError
 from rota.service.process import now_ms
@@ -44,6 +44,7 @@ class Request(msgspec.Struct):
     verb: Annotated[str, msgspec.Meta(pattern=r"\A[a-z_]{1,64}\Z")]
     id: RequestId
     body: msgspec.Raw = msgspec.Raw(b"{}")
+    deadline: Amount | None = None
 
 
 class LocalSocket:
@@ -98,7 +99,7 @@ class LocalSocket:
                 return request
             if not self.bus:
                 raise RotaError("unavailable", "NATS is unreachable")
-            call = Call(id=request.id, uid=uid, gid=gid, sent_at=now_ms(), body=request.body)
+            call = Call(request.id, uid, gid, now_ms(), request.body, deadline=request.deadline)
             log.debug("relaying %s for uid %d", request.verb, uid, extra={"request": request.id})
             timeout = _SLOW_S.get(request.verb, _QUICK_S)
             reply = await self.bus.relay("submit", request.verb, call, timeout)

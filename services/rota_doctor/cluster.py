@@ -11,7 +11,7 @@ from rota_doctor.findings import Finding, Topic, fail, ok, warn
 _TOPIC: Topic = "cluster"
 _PATIENCE_S = 3
 _NOTICEABLE_S = 2
-_HARMFUL_S = 60  # At five minutes, requests are refused.
+_HARMFUL_S = 60
 _SYNCHRONISE = "run chrony or systemd-timesyncd on every host"
 
 

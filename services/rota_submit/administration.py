@@ -22,7 +22,8 @@ from rota_submit.options import BAD_NODE, invalid
 log = logging.getLogger(__name__)
 
 _ATTEMPTS = 5
-_NEWLY_READ = ("listed_tres",)  # The previous release passed over these: that is no edit.
+# The previous release passed over these: that is no edit.
+_NEWLY_READ = ("listed_tres", "max_step_count")
 
 
 async def load_site_if_edited(context: Context) -> None:

@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterator
-from functools import partial
 from typing import Any, TypeVar
 
 from rota.bus.alerts import Listener
@@ -13,14 +12,13 @@ from rota.model.cluster import Cluster
 from rota.model.events import Event, JobChanged, PolicyChanged, SiteChanged
 from rota.model.priority import Priorities
 from rota.planner.fleet import Fleet
-from rota.service.batcher import Batcher
 from rota.service.settings import Settings
-from rota.store import jobs
 from rota.store.connection import Store
 from rota.store.lease import Lease
 from rota.store.mirror import Mirror
 from rota.store.totals import Totals
 from rota_submit.bulk import Bulk
+from rota_submit.deadlines import Submissions
 from rota_submit.filtering.workers import Workers
 from rota_submit.identity import Authority
 from rota_submit.throttle import Throttle
@@ -96,7 +94,7 @@ class Context:
         self.bus = bus
         self.mirror = Mirror(store, Catalog)
         self.users = Users()
-        self.submissions = Batcher(partial(jobs.submit, store), size=64)
+        self.submissions = Submissions(store)
         self.bulk = Bulk()
         self.filter = Workers(settings.submit_filter) if settings.submit_filter else None
         self.alerts = Listener()

@@ -11,7 +11,7 @@ import msgspec
 
 from rota.api import v1
 from rota.api.accounts import AccountsQuery, Amendment, Load, PriorityQuery
-from rota.api.cluster import NodeQuery, NodeUpdate, OverviewQuery, PartitionUpdate, Pause
+from rota.api.cluster import Clock, NodeQuery, NodeUpdate, OverviewQuery, PartitionUpdate, Pause
 from rota.api.history import HistoryQuery, UsageQuery
 from rota.api.jobs import JobChange, JobQuery, ScriptQuery, Submission, Upload
 from rota.api.reservations import ReservationName, ReservationQuery, ReservationTerms
@@ -22,15 +22,15 @@ from rota.api.why import WhyQuery
 from rota.bus import subjects
 from rota.bus.connection import Bus
 from rota.bus.messages import Call
-from rota.errors import RotaError
 from rota.service import logs, monitoring
-from rota.service.process import Outage, now_ms, together
+from rota.service.process import Outage, together
 from rota.service.settings import Settings
 from rota.store import jobs
 from rota.store.connection import Store
 from rota_submit import (
     administration,
     changes,
+    deadlines,
     health,
     inventory,
     listing,
@@ -51,7 +51,6 @@ from rota_submit.reloading import follow_settings
 log = logging.getLogger(__name__)
 
 _REFRESH_S = 0.25
-_OLDEST_MS = 300_000  # The store remembers answers for longer, so no copy can act twice.
 
 
 class Verb(NamedTuple):
@@ -63,10 +62,16 @@ class Verb(NamedTuple):
     throttled: bool = True  # Not what it takes to see or mend an overload.
 
 
+async def _clock(context: Context, caller: Caller, _: object) -> Clock:
+    """It asks Redis, so that in an outage a client sends no write, and can say so."""
+    return await context.store.query("request_clock", None, Clock)
+
+
 _admin = partial(Verb, least=Standing.ADMIN, once=True, throttled=False)
 _health = partial(Verb, least=Standing.ANONYMOUS, needs_store=False, throttled=False)
 
 VERBS = {
+    "clock": Verb(_clock, throttled=False),
     "upload": Verb(submission.upload, Upload, Standing.USER),
     "submit": Verb(submission.submit, Submission, Standing.USER),
     "estimate": Verb(submission.estimate, Submission, Standing.USER),
@@ -116,7 +121,7 @@ VERBS = {
             partial(public.answer_person, name),
             body,
             Standing.USER,
-            throttled=body is not v1.LocalBatch,  # Which sees to that itself.
+            throttled=body not in (v1.LocalBatch, v1.GetClock),  # A batch sees to that itself.
         )
         for name, body in public.LOCAL_BODIES.items()
     },
@@ -163,10 +168,8 @@ async def answer(name: str, context: Context, sender: str, data: bytes) -> objec
 
 
 async def _answer(name: str, context: Context, sender: str, call: Call) -> object:
-    verb = VERBS[name]
+    verb, sent_after = VERBS[name], context.bus.sent_after()
     body = msgspec.json.decode(call.body, type=verb.body)
-    if abs(age := now_ms() - call.sent_at) > _OLDEST_MS:
-        raise RotaError("invalid", f"the request is {age // 1000} s old: do the clocks agree?")
     if verb.needs_store:
         await context.catch_up()
     caller = context.authority.identify(sender, call, context.cluster)
@@ -175,11 +178,13 @@ async def _answer(name: str, context: Context, sender: str, call: Call) -> objec
         # A host that may not speak for a user cannot use up their allowance either.
         who = caller.uid if caller.standing >= Standing.USER else (caller.host, caller.uid)
         context.throttle.admit(who, time.monotonic())
-    if not verb.once:
-        return await verb.handler(context, caller, body)
-    if (earlier := await jobs.recall(context.store, caller.request)) is not None:
+    if verb.once and (earlier := await jobs.recall(context.store, caller.request)) is not None:
         return earlier
-    result = await verb.handler(context, caller, body)
+    deadline = call.deadline or deadlines.of(body)
+    with deadlines.bounded(context.store, name.removeprefix(v1.LOCAL), deadline, sent_after):
+        result = await verb.handler(context, caller, body)
+    if not verb.once:
+        return result
     if verb.least is Standing.ADMIN:
         log.info("uid %d on %s: %s %r", caller.uid, caller.host, name, body)
     return await jobs.remember(context.store, caller.request, result)

@@ -73,13 +73,33 @@ async def begin(context: Context, caller: Caller, request: StepRequest) -> StepG
         for _ in range(_ATTEMPTS):
             await context.mirror.catch_up()
             job = _own(context, caller, request["job"])
+            if begun := _begun_by((caller.host, request["port"]), job):
+                await context.store.barrier()
+                return _grant(begun)
             if (step := _next_step(context, caller, job, request)) is None:
                 return {"step": None, "shares": []}
-            grant: StepGrant = {"step": int(step.id), "shares": _views(step.shares)}
+            grant = _grant(step)
             if await steps.begin(context.store, job, step, caller.request, grant):
                 await context.bus.wake({share.node for share in step.shares})
                 return grant
     raise RotaError("unavailable", "other steps keep getting in first")
+
+
+def _begun_by(client: tuple[str, str], job: Job) -> Step | None:
+    """One srun has one step, however long ago the answer that said so was lost."""
+    running = (step for step in job.status.steps if step.state is State.RUNNING)
+    return next((step for step in running if step.client == client), None)
+
+
+def _grant(step: Step) -> StepGrant:
+    return {"step": int(step.id), "shares": _views(step.shares)}
+
+
+def _is_crowded(job: Job, nodes: int) -> bool:
+    """For one more step on so many nodes. All of a job's steps are in its one record."""
+    widths = [len(step.shares) for step in job.status.steps if step.state is State.RUNNING]
+    room = max(limits.STEP_NODES, limits.WHOLE_STEPS * len(nodes_of(job)))
+    return len(widths) >= limits.STEPS or sum(widths) + nodes > room
 
 
 def _next_step(context: Context, caller: Caller, job: Job, request: StepRequest) -> Step | None:
@@ -90,9 +110,10 @@ def _next_step(context: Context, caller: Caller, job: Job, request: StepRequest)
         raise RotaError("conflict", "Job is pending execution")
     if status.state is not State.RUNNING:
         raise RotaError("conflict", "Job/step already completing or completed")
-    running = sum(step.state is State.RUNNING for step in status.steps)
+    if status.next_step >= (most := context.cluster.site.max_step_count):
+        raise RotaError("limit", f"Step limit reached for this job (MaxStepCount={most})")
     shares = lay_out(options, job, context.cluster.site)
-    if shares is None or running >= limits.STEPS:
+    if shares is None or _is_crowded(job, len(shares)):
         return None
     return Step(
         str(status.next_step),

@@ -7,10 +7,13 @@ from typing import Any, TypeVar
 
 import msgspec
 from aiohttp import web
-from tenacity import AsyncRetrying, retry_if_exception, stop_before_delay, wait_exponential
+from msgspec.structs import replace
 
+from rota.api.cluster import Clock
 from rota.bus.connection import Bus
 from rota.bus.messages import Call
+from rota.client.attempts import Attempts, Reading
+from rota.client.retrying import repeat
 from rota.errors import RotaError
 from rota.service.process import now_ms
 
@@ -26,6 +29,7 @@ _TOKEN_HEADER = "X-SLURM-USER-TOKEN"
 class Backend:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
+        self._reading: Reading | None = None
 
     async def ask(
         self,
@@ -36,21 +40,30 @@ class Backend:
         timeout: float = _ATTEMPT_S,
         begun: bool = False,
     ) -> T:
-        """Repeats go out under one request id, so a request takes effect once.
+        """A request takes effect once at most, and not after this has raised.
 
         Over the user's rate, work that has `begun` waits for its turn, and new work is refused.
         """
         passing = ("unavailable", "throttled") if begun else ("unavailable",)
+        attempts = Attempts(verb, _PATIENCE_S, timeout, passing)
         encoded = msgspec.Raw(msgspec.json.encode(body))
         call = Call(os.urandom(12).hex(), uid=0, gid=0, sent_at=now_ms(), body=encoded, token=token)
         log.debug("asking for %s", verb, extra={"request": call.id})
-        retrying = AsyncRetrying(
-            retry=retry_if_exception(lambda e: isinstance(e, RotaError) and e.code in passing),
-            stop=stop_before_delay(_PATIENCE_S),
-            wait=wait_exponential(0.1, max=1),
-            reraise=True,
-        )
-        return await retrying(self._bus.ask, "submit", verb, call, into, timeout)
+
+        async def attempt() -> T:
+            deadline = attempts.deadline(await self._read_clock(call)) if attempts.write else None
+            copy = replace(call, deadline=deadline)
+            return await self._bus.ask("submit", verb, copy, into, timeout)
+
+        return await repeat(attempts, attempt)
+
+    async def _read_clock(self, call: Call) -> Reading:
+        if not (self._reading and self._reading.fresh):
+            asking = replace(call, body=msgspec.Raw(b"{}"))
+            self._reading = Reading(
+                await self._bus.ask("submit", "clock", asking, Clock, _ATTEMPT_S)
+            )
+        return self._reading
 
     async def pages(
         self, verb: str, query: Mapping[str, object], token: str

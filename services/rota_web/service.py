@@ -39,6 +39,7 @@ async def serve(settings: Settings) -> None:
         max_field_size=_LINE_BYTES,
         keepalive_timeout=_IDLE_S,
         shutdown_timeout=2,
+        handler_cancellation=True,  # A client that has hung up has given its request up.
     )
     await runner.setup()
     try:

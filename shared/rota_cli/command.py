@@ -7,6 +7,7 @@ import gc
 import os
 import sys
 
+from rota.client.attempts import usual_patience
 from rota.client.local import LocalClient
 from rota.errors import RotaError
 
@@ -30,9 +31,7 @@ def complain(text: str) -> None:
 
 
 def connect(program: str) -> LocalClient:
-    return LocalClient(
-        on_retry=lambda cause: complain(f"{program}: {cause}; retrying for up to a minute")
-    )
+    return LocalClient(say=lambda text: complain(f"{program}: {text}"), patience=usual_patience())
 
 
 def _replace_closed_streams() -> None:

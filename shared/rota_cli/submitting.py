@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rota.client.attempts import UnknownOutcomeError
 from rota.errors import RotaError
 from rota_cli.command import CommandError, complain
 
@@ -30,6 +31,8 @@ def estimate(program: str, client: LocalClient, submission: Submission) -> int:
 
 
 def refusal(program: str, error: RotaError, heading: str) -> CommandError:
+    if isinstance(error, UnknownOutcomeError):  # The usual heading would say that it has failed.
+        heading = f"{program}: error: Job submission was not confirmed"
     if error.message.startswith(_UNKNOWN_PARTITION):  # Workflow tools look for this line.
         name = error.message.removeprefix(_UNKNOWN_PARTITION)
         complain(f"{program}: error: invalid partition specified: {name}")

@@ -111,7 +111,7 @@ def over_nats(cluster, users):
 
 @pytest.fixture
 def meddled(cluster):
-    """Runs `scenario(client)`. Each request is answered by `meddle(body, forward)`."""
+    """Runs `scenario(client)`. `meddle(body, forward)` answers all but readings of the clock."""
 
     async def run(scenario, meddle, **settings):
         async def relay(reader, writer):
@@ -122,8 +122,9 @@ def meddled(cluster):
                     return await answers.read()
 
             with closing(writer):
-                line = await reader.readline()
-                writer.write(await meddle(json.loads(line)["body"], forward))
+                request = json.loads(line := await reader.readline())
+                meddles = request["verb"] != "public_clock"
+                writer.write(await (meddle(request["body"], forward) if meddles else forward()))
 
         path = cluster.cwd / "relay.sock"
         async with (

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
     from rota.api.stepd import Start
 
-GREETING_S = 60
 _ABANDONED_S = 3  # After a cancellation, an srun that has been silent for this long is gone.
 _GATHER_S = 0.05  # Tasks that end about together are reported together.
 _WINDOW_BYTES = 512 * limits.KIB
@@ -73,12 +72,12 @@ class Link:
         self.cancelled |= _signal.SIGTERM in self._bell.signals()
 
     def greet(self) -> Start:
+        """An outage may keep srun for any time. If it has died, the cluster cancels the step."""
         self.srun.tell(messages.HELLO)
-        deadline = time.monotonic() + GREETING_S
         while not (message := self.srun.told()):
-            if self.cancelled or time.monotonic() >= deadline:
-                _end(_signal.SIGTERM if self.cancelled else _FAILED)
-            self.turn(Poll(deadline))
+            if self.cancelled:
+                _end(_signal.SIGTERM)
+            self.turn(Poll(_NEVER))
         start: Start = message[1]
         return start
 

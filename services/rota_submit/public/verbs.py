@@ -13,6 +13,7 @@ from rota.api import v1
 from rota.bus import subjects
 from rota.errors import RotaError
 from rota.service import logs
+from rota_submit import deadlines
 from rota_submit.context import Context
 from rota_submit.identity import Caller
 from rota_submit.public import cancelling, querying, submitting
@@ -20,10 +21,16 @@ from rota_submit.public.patrons import Patron, Person, Publisher
 
 _DEADLINE_S = 8  # For an answer of some kind, besides any `wait_s`.
 
+
+async def _clock(context: Context, patron: Patron, _: v1.GetClock) -> v1.Clock:
+    return v1.Clock(context.store.clock.steady_ms())
+
+
 HANDLERS: dict[str, Callable[[Context, Patron, Any], Awaitable[object]]] = {
     "submit": submitting.submit,
     "submit_batch": submitting.submit_batch,
     "cancel": cancelling.cancel,
+    "clock": _clock,
     "job": querying.job,
     "jobs": querying.jobs,
     "events": querying.events,
@@ -36,14 +43,16 @@ LOCAL_BODIES = {
 
 async def answer_publisher(verb: str, context: Context, sender: str, data: bytes) -> object:
     name, request = subjects.publisher_name(sender) or "", os.urandom(12).hex()
-    patron = Publisher(context, name, request)
+    patron, sent_after = Publisher(context, name, request), context.bus.sent_after()
     body = msgspec.json.decode(data or b"{}", type=v1.VERBS[verb][0])
-    if not isinstance(body, v1.Submit | v1.SubmitBatch):  # Which count against their jobs' users.
+    # Submissions count against their jobs' users.
+    if not isinstance(body, v1.Submit | v1.SubmitBatch | v1.GetClock):
         context.throttle.admit(sender, time.monotonic())
     with logs.about(publisher=name, request=getattr(body, "request_id", None) or request):
         async with _in_time(body):
             await context.catch_up()
-            return await HANDLERS[verb](context, patron, body)
+            with deadlines.bounded(context.store, verb, deadlines.of(body), sent_after):
+                return await HANDLERS[verb](context, patron, body)
 
 
 async def answer_person(verb: str, context: Context, caller: Caller, body: v1.Request) -> object:

@@ -5,6 +5,13 @@ from typing import Literal, Required, TypedDict
 from rota.api.jobs import Expression, Text
 
 
+class Clock(TypedDict):
+    """The store's steady clock, in milliseconds, for the deadline of a write."""
+
+    now: int
+    remembers_after: int  # A request that took effect later than this is known if it comes again.
+
+
 class NodeQuery(TypedDict, total=False):
     nodes: Expression
     after: str

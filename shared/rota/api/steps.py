@@ -102,8 +102,9 @@ class Attendance(TypedDict, total=False):
 
     The client sends this to the local socket, reads one reply, and keeps the connection open,
     making a new one if it breaks. Its agent tells the tracker, every few seconds and when the
-    client hangs up. The store ends what it has not heard of for a minute.
+    client hangs up. The store ends what it has not heard of for SlurmdTimeout.
     """
 
     job: Required[Index]
     step: Index
+    port: Port  # In place of `step`: whichever step has, or comes to have, this port.

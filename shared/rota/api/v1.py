@@ -23,6 +23,7 @@ JobIds = Annotated[list[JobId], Meta(min_length=1, max_length=MOST_IDS)]
 OptionValue = str | int | bool | list[str | int] | None
 EventLimit = Annotated[int, Meta(ge=1, le=MOST_EVENTS)]
 Wait = Annotated[float, Meta(ge=0, le=10)]
+Deadline = Annotated[int, Meta(ge=1, lt=10**14)]  # Milliseconds, as `clock` counts them.
 Kind = Literal["submitted", "started", "requeued", "ended"]
 
 
@@ -44,6 +45,7 @@ class Submit(JobRequest, frozen=True, kw_only=True):
     """Submit one job."""
 
     request_id: Name | None = None
+    deadline: Deadline | None = None
 
 
 class SubmitBatch(Request, frozen=True, kw_only=True):
@@ -52,12 +54,18 @@ class SubmitBatch(Request, frozen=True, kw_only=True):
     jobs: Annotated[list[JobRequest], Meta(max_length=BATCH_JOBS)]
     idempotency_key: Name | None = None
     request_id: Name | None = None
+    deadline: Deadline | None = None
 
 
 class Cancel(Request, frozen=True, kw_only=True):
     """Cancel jobs, arrays or single tasks, such as "7_3"."""
 
     job_ids: JobIds
+    deadline: Deadline | None = None
+
+
+class GetClock(Request, frozen=True, kw_only=True):
+    """Read the clock on which deadlines are set."""
 
 
 class GetJob(Request, frozen=True, kw_only=True):
@@ -90,6 +98,12 @@ class Error(Struct, frozen=True):
     code: str
     message: str
     retryable: bool
+
+
+class Clock(Struct, frozen=True):
+    """Milliseconds since some instant. It is no date."""
+
+    now: int
 
 
 class Accepted(Struct, frozen=True):
@@ -186,6 +200,7 @@ VERBS: dict[str, tuple[type[Request], type[Struct]]] = {
     "submit": (Submit, Accepted),
     "submit_batch": (SubmitBatch, Outcomes),
     "cancel": (Cancel, Cancelled),
+    "clock": (GetClock, Clock),
     "job": (GetJob, Job),
     "jobs": (ListJobs, Jobs),
     "events": (ListEvents, Events),

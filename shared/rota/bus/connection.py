@@ -6,6 +6,7 @@ import os
 import random
 import ssl
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -66,6 +67,7 @@ class Bus:
         self._answering: set[asyncio.Task[None]] = set()
         self._heard_at = 0.0
         self._steady_since = 0.0
+        self._echoes = deque[float](maxlen=4)  # When the latest were sent.
         self._last_error = ""
         self._chances: int | None = None  # How many more servers `connect_once` may try.
         self._wary_until: dict[str, float] = {}  # By service.
@@ -114,6 +116,7 @@ class Bus:
             reconnected_cb=self._on_reconnect,
         )
         self._steady_since = self._heard_at = time.monotonic()
+        self._echoes.append(self._heard_at)
 
     @property
     def closed(self) -> bool:
@@ -127,7 +130,8 @@ class Bus:
     async def run(self) -> None:
         """Measure contact by round trips, and fail if the library gives the connection up."""
 
-        async def heard(_: Msg) -> None:
+        async def heard(message: Msg) -> None:
+            self._echoes.append(float(message.data))
             if not self.steady_for():
                 self._steady_since = time.monotonic()
             self._heard_at = time.monotonic()
@@ -137,7 +141,7 @@ class Bus:
         while not self._client.is_closed:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise asyncio.CancelledError  # The library swallows one that comes as it connects.
-            await self.publish(echo)
+            await self.publish(echo, b"%f" % time.monotonic())
             await asyncio.sleep(PULSE_S)
         raise ConnectionError(f"NATS closed the connection: {self._client.last_error}")
 
@@ -145,6 +149,14 @@ class Bus:
         """Seconds of unbroken contact up to now; 0 without a recent round trip."""
         now = time.monotonic()
         return now - self._steady_since if now - self._heard_at < 4 * PULSE_S else 0
+
+    def sent_after(self) -> float:
+        """A time on our clock before which a message that comes now had not reached NATS.
+
+        It came behind these echoes. A server that thaws reads its clients in any order, so the
+        very latest prove nothing.
+        """
+        return self._echoes[0]
 
     async def publish(self, subject: str, data: bytes = b"") -> None:
         """Messages are hints: one that cannot be sent now is dropped."""

@@ -37,6 +37,7 @@ class Call(Record, frozen=True):
     sent_at: Amount
     body: msgspec.Raw
     token: str = ""
+    deadline: Amount | None = None  # Of a write, on the store's steady clock.
 
 
 class Held(Record, frozen=True, array_like=True):
@@ -149,7 +150,8 @@ class Orders(Record, frozen=True):
 class Client(Record, frozen=True):
     """An `srun` or `salloc` on the agent's host. The tracker's verb `attend` takes a list."""
 
-    name: Annotated[str, msgspec.Meta(pattern=r"\A\d{1,10}(\.\d{1,10})?\Z")]  # Job, or job.step.
+    # Job, job.step, or job.port for the step whose client has that port.
+    name: Annotated[str, msgspec.Meta(pattern=r"\A\d{1,10}(\.(\d{1,10}|[0-9a-f]{32}))?\Z")]
     uid: Unsigned
     gone: bool = False
 

@@ -1,6 +1,6 @@
 """Requests over the local socket: one line of JSON each way, on a connection of their own.
 
-    -> {"verb": "submit", "id": "<request id>", "body": {...}}
+    -> {"verb": "submit", "id": "<request id>", "deadline": <of a write>, "body": {...}}
     <- {"result": ...}  or  {"error": {"code": ..., "message": ...}}
 
 Every command imports this, so it imports almost nothing; that is also why it retries by hand.
@@ -15,7 +15,9 @@ import time
 
 from rota import limits
 from rota.client import wire
+from rota.client.attempts import FOR_EVER, PATIENCE_S, WAITING, Attempts, Reading
 from rota.client.paths import SocketAddress, find_socket
+from rota.client.signals import HeldSignals, interrupted
 from rota.errors import RotaError
 
 TYPE_CHECKING = False
@@ -25,8 +27,11 @@ if TYPE_CHECKING:
 
     from rota.api.jobs import Part
 
-PATIENCE_S = 60
 ATTEMPT_S = 35  # The agent answers sooner, if only to say that the cluster did not.
+_FIRST_ATTEMPT_S = 2  # At least.
+_LAST_ATTEMPT_S = 4  # At least: long enough to hear the cause from the agent.
+_UNINTERRUPTED_S = 1  # A request that takes no longer is seen through, whatever signal is held.
+_GLANCE_S = 0.2
 
 
 def encode(data: bytes) -> str:
@@ -50,36 +55,72 @@ def unreachable(path: str, error: OSError) -> RotaError:
 
 
 class LocalClient:
-    """`on_retry` hears the cause once per request that has to be repeated."""
+    """A request is repeated for `patience` seconds. `say` is told what a person should know."""
 
     def __init__(
         self,
         path: str | None = None,
-        on_retry: Callable[[str], object] | None = None,
+        say: Callable[[str], object] = lambda _: None,
         patience: float = PATIENCE_S,
     ) -> None:
+        self.patience = patience
         self._path = path or find_socket()
-        self._on_retry = on_retry
-        self._patience = patience
+        self._say = say
+        self._announced = False
+        self._reading: Reading | None = None
 
     def call(self, verb: str, body: Mapping[str, object] | None = None) -> Any:
-        """Repeats go out under one request id, so a request takes effect once."""
-        request = {"verb": verb, "id": os.urandom(12).hex(), "body": body or {}}
-        line = wire.dumps(request) + b"\n"
-        if len(line) > limits.MESSAGE_BYTES:
-            raise RotaError("limit", f"the request exceeds {limits.MESSAGE_BYTES} bytes")
-        deadline = time.monotonic() + self._patience
-        failures = 0
+        """A request takes effect once at most, and not after this has raised."""
+        request: dict[str, object] = {"verb": verb, "id": os.urandom(12).hex(), "body": body or {}}
+        attempts = Attempts(verb, self.patience, _FIRST_ATTEMPT_S)
+        if not attempts.write:
+            return self._repeat(request, attempts)
+        with HeldSignals():
+            return self._repeat(request, attempts)
+
+    def announce(self, cause: str) -> None:
+        """Says, the first time, that the cluster is being waited for."""
+        if not self._announced:
+            self._announced = True
+            plan = WAITING if self.patience == FOR_EVER else "retrying for up to a minute"
+            self._say(f"{cause}; {plan}")
+
+    def _repeat(self, request: dict[str, object], attempts: Attempts) -> Any:
+        heed_at = time.monotonic() + _UNINTERRUPTED_S
+
+        def stopped() -> bool:
+            return time.monotonic() > heed_at and interrupted()
+
         while True:
+            timeout = max(attempts.left_s, _LAST_ATTEMPT_S if attempts.failures else 0)
             try:
-                return self._attempt(line, min(ATTEMPT_S, max(deadline - time.monotonic(), 2)))
+                if attempts.write:
+                    request["deadline"] = attempts.deadline(self._read_clock(timeout, stopped))
+                return self._attempt(request, timeout, stopped)
             except RotaError as error:
-                if not error.retryable or time.monotonic() >= deadline:
-                    raise
-                if self._on_retry and not failures:
-                    self._on_retry(error.message)
-            failures += 1
-            time.sleep(min(0.05 * 2**failures, 1))
+                self._reading = None
+                if not attempts.repeats_after(error) or stopped():
+                    raise self._give_up(attempts, error) from None
+                if error.retryable:
+                    self.announce(error.message)
+            time.sleep(min(0.05 * 2 ** min(attempts.failures, 5), 1))
+
+    def _give_up(self, attempts: Attempts, error: RotaError) -> RotaError:
+        if attempts.open_s > _UNINTERRUPTED_S and interrupted():
+            self._say(f"waiting {attempts.open_s:.0f} s, until the request has expired")
+        time.sleep(attempts.open_s)
+        verdict = attempts.verdict(error)
+        if attempts.write and interrupted():  # The signal will leave the caller no time to say it.
+            self._say(verdict.message)
+        return verdict
+
+    def _read_clock(self, timeout: float, stopped: Callable[[], bool]) -> Reading:
+        if (reading := self._reading) is None or not reading.fresh:
+            request = {"verb": "clock", "id": os.urandom(12).hex()}
+            reading = self._reading = Reading(self._attempt(request, timeout, stopped))
+        if stopped():
+            raise RotaError("unavailable", "interrupted")
+        return reading
 
     def rows(self, verb: str, query: Mapping[str, object]) -> Iterator[Any]:
         """Every row of a paged listing."""
@@ -97,14 +138,17 @@ class LocalClient:
         pieces = (data[start : start + size] for start in range(0, len(data), size))
         return [self.call("upload", {"data": encode(piece)}) for piece in pieces]
 
-    def _attempt(self, line: bytes, timeout: float) -> Any:
+    def _attempt(self, request: object, timeout: float, stopped: Callable[[], bool]) -> Any:
+        line, timeout = wire.dumps(request) + b"\n", min(timeout, ATTEMPT_S)
+        if len(line) > limits.MESSAGE_BYTES:
+            raise RotaError("limit", f"the request exceeds {limits.MESSAGE_BYTES} bytes")
         connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
         try:
             connection.settimeout(timeout)
             with SocketAddress(self._path) as address:
                 connection.connect(address)
             connection.sendall(line, _socket.MSG_NOSIGNAL)
-            answer = b"".join(iter(lambda: connection.recv(1 << 20), b""))
+            answer = _receive(connection, time.monotonic() + timeout, stopped)
         except OSError as error:
             raise unreachable(self._path, error) from None
         finally:
@@ -115,3 +159,18 @@ class LocalClient:
         if "error" in reply:
             raise RotaError(reply["error"]["code"], reply["error"]["message"])
         return reply["result"]
+
+
+def _receive(connection: _socket.socket, until: float, stopped: Callable[[], bool]) -> bytes:
+    """All that comes before the agent hangs up."""
+    pieces: list[bytes] = []
+    connection.settimeout(_GLANCE_S)
+    while not pieces or pieces[-1]:
+        try:
+            pieces.append(connection.recv(1 << 20))
+        except TimeoutError:
+            if stopped():
+                raise RotaError("unavailable", "interrupted") from None
+            if time.monotonic() > until:
+                raise
+    return b"".join(pieces)

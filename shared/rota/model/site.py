@@ -59,6 +59,7 @@ class Site(Record, frozen=True):
     licenses: dict[str, int] = {}
     first_job_id: int = 1
     max_job_count: int = 1_000_000
+    max_step_count: int = 40_000  # Of one run of a job.
     max_array_size: int = 1001
     min_job_age: int = 300  # Seconds; 0 keeps finished jobs for ever.
     kill_wait: int = 30

@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator, Iterable
 from typing import Self, Unpack
 
 from rota.api import v1
+from rota.client.attempts import FOR_EVER, usual_patience
 from rota.sdk import requests
 from rota.sdk.requests import JobId, Option, Script, Variables, checked, in_lots, listed
 from rota.sdk.session import Session, accepted, raised
 from rota.sdk.transports import Address, StrPath, transport_to
 
-PATIENCE_S = 60
 _SHORTEST_PAUSE_S = 0.02
 _LONGEST_PAUSE_S = 2
 _LAST_LOOK_S = 2  # What `wait` allows one query, however little of its time is left.
@@ -23,12 +23,15 @@ class AsyncClient:
     """With no arguments, it acts for this process's user through the local socket.
 
     A publisher passes `config`, or `nats_urls`, `publisher` and `password`. A request that meets an
-    outage or a rate limit is repeated for `patience` seconds. Any refusal is a RotaError.
+    outage or a rate limit is repeated for `patience` seconds: by default for a minute, but for ever
+    inside a job and in `wait`. Any refusal is a RotaError.
     """
 
-    def __init__(self, *, patience: float = PATIENCE_S, **address: Unpack[Address]) -> None:
-        self._transport, self._patience = transport_to(**address), patience
-        self._latest = Session(self._transport, patience)
+    def __init__(self, *, patience: float | None = None, **address: Unpack[Address]) -> None:
+        self._transport = transport_to(**address)
+        self._patience = usual_patience() if patience is None else patience
+        self._patience_in_wait = FOR_EVER if patience is None else patience
+        self._latest = Session(self._transport, self._patience)
         self._loop: asyncio.AbstractEventLoop | None = None
 
     @property
@@ -76,12 +79,12 @@ class AsyncClient:
         """The job once it has ended, in whatever state. Raises TimeoutError, and leaves it be."""
         began = time.monotonic()
         deadline = math.inf if timeout is None else began + timeout
-        state = "not to be reached"
+        state, query = "not to be reached", checked(v1.GetJob, job_id=job_id)
         try:
             while True:
                 left = max(deadline - time.monotonic(), _LAST_LOOK_S)
                 async with asyncio.timeout(None if left == math.inf else left):
-                    job = await self.job(job_id)
+                    job = await self._session.ask("job", query, v1.Job, self._patience_in_wait)
                 if job.ended:
                     return job
                 state = f"{job.state} ({job.reason})" if job.reason else job.state

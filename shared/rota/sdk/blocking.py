@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Self, TypeVar, Unpack
 
 from rota.api import v1
-from rota.sdk.asynchronous import PATIENCE_S, AsyncClient
+from rota.sdk.asynchronous import AsyncClient
 from rota.sdk.requests import JobId, Option, Script, Variables, job_request, listed
 from rota.sdk.session import accepted
 from rota.sdk.transports import Address, StrPath
@@ -57,11 +57,12 @@ class Client:
     """With no arguments, it acts for this process's user through the local socket.
 
     A publisher passes `config`, or `nats_urls`, `publisher` and `password`. A request that meets an
-    outage or a rate limit is repeated for `patience` seconds. Any refusal is a RotaError.
+    outage or a rate limit is repeated for `patience` seconds: by default for a minute, but for ever
+    inside a job and in `wait`. Any refusal is a RotaError.
     Threads may share a client, and a forked child may go on using it.
     """
 
-    def __init__(self, *, patience: float = PATIENCE_S, **address: Unpack[Address]) -> None:
+    def __init__(self, *, patience: float | None = None, **address: Unpack[Address]) -> None:
         self._new = partial(AsyncClient, patience=patience, **address)
         self._start()
 

@@ -1,27 +1,25 @@
 """Requests that outlast an outage, and submissions that travel together."""
 
 import asyncio
+import logging
 import os
 import warnings
 from collections import deque
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 from msgspec.structs import replace
-from tenacity import (
-    AsyncRetrying,
-    retry_if_exception,
-    stop_after_delay,
-    wait_random_exponential,
-)
 
 from rota import limits
 from rota.api import v1
+from rota.client.attempts import FOR_EVER, WAITING, Attempts, Reading
+from rota.client.retrying import repeat
 from rota.errors import RotaError
 from rota.sdk import requests
 from rota.sdk.transports import LocalTransport, NatsTransport
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -30,6 +28,8 @@ _COURIERS = 3  # Batches on their way at a time.
 _BATCH_JOBS = 500
 _ENVELOPE_BYTES = 256
 _REQUEST_ID_S = 600  # Well within the time for which submit remembers one.
+_KEY_S = 23 * 3600  # The same, for an idempotency key.
+_SHORTEST_LIFE_S = 8  # Submit may take this long over a request.
 # A repeat is known by its place in its batch. This keeps the place of a job that is settled or
 # given up, and is refused as empty.
 _BLANK = msgspec.Raw(b"{}")
@@ -48,20 +48,44 @@ class Session:
         self._room = asyncio.Semaphore(_OPEN_REQUESTS)
         self._letters = deque[_Letter]()
         self._couriers: set[asyncio.Task[None]] = set()
+        self._reading: Reading | None = None
+        self._announced = False
 
-    async def ask(self, verb: str, body: object, into: type[T]) -> T:
-        """Every verb is safe to repeat."""
-        return await self._repeat(partial(self._transport.ask, verb, body, into))
-
-    async def _repeat(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        retrying = AsyncRetrying(
-            retry=retry_if_exception(_passes),
-            stop=stop_after_delay(self._patience),
-            wait=wait_random_exponential(0.05, max=1),
-            reraise=True,
-        )
+    async def ask(self, verb: str, body: v1.Request, into: type[T], patience: float = 0) -> T:
+        """Every verb is safe to repeat. `patience` counts if it is more than the session's."""
         async with self._room:
-            return await retrying(attempt)
+            attempts = Attempts(verb, max(patience, self._patience), _SHORTEST_LIFE_S)
+
+            async def attempt() -> T:
+                copy = replace(body, **await self._dated(attempts))
+                return await self._transport.ask(verb, copy, into)
+
+            return await self._repeat(attempts, attempt)
+
+    async def _dated(self, attempts: Attempts) -> dict[str, int]:
+        """What to add to a copy of a request that is sent now."""
+        if not attempts.write:
+            return {}
+        if attempts.failures or not (self._reading and self._reading.fresh):
+            now = (await self._transport.ask("clock", v1.GetClock(), v1.Clock)).now
+            self._reading = Reading({"now": now, "remembers_after": now - 1000 * _KEY_S})
+        return {"deadline": attempts.deadline(self._reading)}
+
+    async def _repeat(self, attempts: Attempts, attempt: Callable[[], Awaitable[T]]) -> T:
+        async def announcing() -> T:
+            try:
+                return await attempt()
+            except RotaError as error:
+                if error.code == "unavailable" and attempts.left_s == FOR_EVER:
+                    self._announce(error)
+                raise
+
+        return await repeat(attempts, announcing)
+
+    def _announce(self, error: RotaError) -> None:
+        if not self._announced:
+            self._announced = True
+            log.warning("rota: %s; %s", error.message, WAITING)
 
     async def submit(self, job: v1.JobRequest) -> v1.Outcome:
         """Those that are made while others are on their way go as one batch."""
@@ -91,40 +115,35 @@ class Session:
         envelope: dict[str, object] = {"request_id": os.urandom(12).hex()}
         if origin := batch[0].origin:
             envelope["origin"] = origin
-        troubles: dict[int, RotaError] = {}  # By place.
-
-        def note(place: int, error: RotaError) -> None:
-            # "Nothing was done" is untrue once an attempt has had an unknown outcome.
-            if error.code != "throttled" or place not in troubles:
-                troubles[place] = error
+        troubles: dict[int, RotaError] = {}  # Of the last attempt, by place.
 
         async def attempt() -> None:
+            troubles.clear()
             if all(letter.outcome.done() for letter in batch):
                 return
+            dated = envelope | await self._dated(attempts)
             jobs = [_BLANK if letter.outcome.done() else letter.job for letter in batch]
-            try:
-                reply = await self._transport.ask(
-                    "submit_batch", envelope | {"jobs": jobs}, v1.Outcomes
-                )
-            except RotaError as error:
-                for place in range(len(batch)):
-                    note(place, error)
-                raise
+            reply = await self._transport.ask("submit_batch", dated | {"jobs": jobs}, v1.Outcomes)
             for place, (letter, outcome) in enumerate(zip(batch, reply.jobs, strict=True)):
-                if outcome.error and (trouble := raised(outcome.error)).retryable:
-                    note(place, trouble)
-                elif not letter.outcome.done():
+                if letter.outcome.done():
+                    continue
+                trouble = raised(outcome.error) if outcome.error else None
+                if trouble and (trouble.retryable or attempts.premature):
+                    troubles[place] = trouble
+                else:
                     letter.outcome.set_result(outcome)
-            for place, letter in enumerate(batch):
-                if not letter.outcome.done():
-                    raise troubles[place]
+            if troubles:  # If one job's outcome is unknown, so is the attempt's.
+                raise max(troubles.values(), key=lambda error: error.code == "unavailable")
 
         try:
-            await self._repeat(attempt)
+            async with self._room:
+                attempts = Attempts("submit_batch", self._patience, _SHORTEST_LIFE_S)
+                await self._repeat(attempts, attempt)
         except Exception as error:
             for place, letter in enumerate(batch):
                 if not letter.outcome.done():
-                    letter.outcome.set_exception(troubles[place] if _passes(error) else error)
+                    own = attempts.verdict(troubles[place]) if place in troubles else error
+                    letter.outcome.set_exception(own)
         finally:
             for letter in batch:
                 letter.outcome.cancel()  # Unless it is done: the session was closed.
@@ -155,7 +174,3 @@ def accepted(outcome: v1.Outcome) -> int:
         warnings.warn(text, stacklevel=3)
     assert outcome.job_id
     return outcome.job_id
-
-
-def _passes(error: BaseException) -> bool:
-    return isinstance(error, RotaError) and error.retryable

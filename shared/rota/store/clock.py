@@ -26,9 +26,11 @@ class StoreClock:
         """Lua's `call.steady`, also while Redis is away. It is never ahead of the true count."""
         return int(monotonic_ms() + self._steady_offset)
 
-    def postmark(self) -> bytes:
-        """What each call carries to say when it was sent."""
-        return msgspec.json.encode((self.id, self.steady_ms(), self._redis.now()))
+    def postmark(self, deadline: int | None = None) -> bytes:
+        """What each call carries to say when it was sent, and until when it may run."""
+        return msgspec.json.encode(
+            (self.id, self.steady_ms(), self._redis.now(), deadline or False)
+        )
 
     def observe(self, reading: Reading, asked_at: float) -> None:
         self._redis.observe(reading.redis, asked_at)

@@ -15,6 +15,7 @@ from rota.service.process import Outage
 from rota.service.settings import Settings
 from rota.store import keys
 from rota.store.clock import Reading, StoreClock
+from rota.store.deadlines import DEADLINE, LATE
 from rota.store.library import library
 from rota.store.link import Command, Link, as_dict
 from rota.store.sentinel import Replicated
@@ -104,17 +105,23 @@ class Store:
     async def write(self, function: str, argument: object, into: type[T], *raw: bytes) -> T:
         """Call a function of the library. On return, what it wrote and read is durable."""
         command = ("FCALL", f"{library().name}_{function}", 0, msgspec.json.encode(argument), *raw)
-        return msgspec.json.decode(await self._call(command, self._write), type=into)
+        return msgspec.json.decode(
+            await self._call(command, self._write, DEADLINE.get()), type=into
+        )
 
     async def query(self, function: str, argument: object, into: type[T]) -> T:
         command = ("FCALL_RO", f"{library().name}_{function}", 0, msgspec.json.encode(argument))
         return msgspec.json.decode(await self._call(command, self.execute), type=into)
 
-    async def _call(self, command: tuple[Any, ...], send: Any) -> bytes:
+    async def _call(
+        self, command: tuple[Any, ...], send: Any, deadline: int | None = None
+    ) -> bytes:
         """A call that reaches Redis late does nothing, and is answered with the clocks."""
         for _ in range(_POSTMARKS):
             asked_at = monotonic_ms()
-            answer = await self._send((*command, self.clock.postmark()), send)
+            answer = await self._send((*command, self.clock.postmark(deadline)), send)
+            if answer == b"expired":
+                raise RotaError("unavailable", LATE)
             if not answer.startswith(b"!"):
                 return answer
             self.clock.observe(msgspec.json.decode(answer[1:], type=Reading), asked_at)

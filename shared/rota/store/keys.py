@@ -25,6 +25,7 @@ FAILED = "rota:failed:"  # + array: its purged tasks that failed, as ",[first,la
 PART = "rota:part:"  # + uid:digest: a piece of a script, an environment or arguments
 PART_USES = "rota:part-uses"  # hash: uid:digest -> how many records use it
 REQUEST = "rota:request:"  # + uid:id: the answer to a request that has taken effect; expires
+REQUESTS = "rota:request:latest"  # list: "when uid:id" of those that do not expire yet
 IDEMPOTENCY = "rota:idempotency:"  # + seconds:period:shard: hash: key -> body and job; expires
 
 NODES = "rota:nodes"  # hash: node -> NodeStatus

@@ -6,6 +6,8 @@ import _signal  # type: ignore[import-not-found]
 import os
 import time
 
+from rota.client.attempts import FOR_EVER
+from rota.client.signals import HeldSignals
 from rota.errors import RotaError
 from rota_cli import job_values as value
 from rota_cli.command import CommandError, complain
@@ -27,6 +29,7 @@ _LONGEST_PAUSE_S = 1
 # A new job's reason may be that of an earlier one like it, until the scheduler's next cycle.
 _SETTLED_S = 0.5
 _UNJUDGED_S = 5
+_PARTING_S = 5
 _FIELDS = [
     "id", "name", "user", "account", "qos", "partition", "reservation", "array_id", "array_tasks",
     "gpus_per_task", "mem_per_node", "mem_per_cpu", "mem_per_gpu",
@@ -88,27 +91,33 @@ class InteractiveJob:
 
     def __init__(self, program: str, client: LocalClient, request: Submission) -> None:
         self._program, self._client = program, client
-        submitted: Submitted = client.call("submit", request)
-        self.id, self.cluster = submitted["job_id"], submitted["cluster"]
-        self.attendance = Attendance({"job": self.id})
+        with HeldSignals():  # Once it is attended, the job goes when this process does.
+            submitted: Submitted = client.call("submit", request)
+            self.id, self.cluster = submitted["job_id"], submitted["cluster"]
+            self.attendance = Attendance({"job": self.id}).__enter__()
         self.ending = (1, 0)  # The exit code and the signal.
 
     def __enter__(self) -> InteractiveJob:
-        self.attendance.__enter__()
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         code, signal = (0, error.number) if isinstance(error, Interrupted) else self.ending
+        if signal:  # Whoever sent it wants us gone, and hanging up ends the job too.
+            self._client.patience = _PARTING_S
         try:
             self._client.call("release", {"job": self.id, "exit_code": code, "exit_signal": signal})
         except RotaError as refusal:
             if refusal.retryable:  # Any other refusal means that it has ended.
-                complain(f"{self._program}: error: job {self.id} is not yet released: {refusal}")
+                complain(
+                    f"{self._program}: error: job {self.id} is released when the cluster is back"
+                )
         finally:
             self.attendance.__exit__()
 
     def wait(self, patience: float, say: Callable[[str], None]) -> AllocationView:
-        """Until it runs, saying why it does not."""
+        """Until it runs, saying why it does not. From here on, no outage is too long."""
+        if patience == FOR_EVER:
+            self._client.patience = FOR_EVER
         began, told = time.monotonic(), ""
         while (view := self._client.call("allocation", {"job": self.id}))["state"] == "PENDING":
             waited, reason = time.monotonic() - began, view["reason"] or "None"
@@ -125,6 +134,7 @@ class InteractiveJob:
             raise self._failure(f"Job/step already completing or completed ({view['outcome']})")
         if told:
             say(f"job {self.id} has been allocated resources")
+        self._client.patience = FOR_EVER
         granted: AllocationView = view
         return granted
 

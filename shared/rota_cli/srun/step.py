@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from rota_cli.options import Values
     from rota_cli.srun.session.launch import Launch
 
+_UNMENTIONED_S = 10  # A shorter outage is not worth a line among a running step's output.
 _SIOCGIFADDR = 0x8915
 _ADDRESS_VARIABLES = (b"SLURM_LAUNCH_NODE_IPADDR", b"SLURM_SRUN_COMM_HOST")
 
@@ -54,9 +55,10 @@ class Step:
                 "port": session.port,
                 "options": options,
             }
-            step, shares = self._begin(client, request)
-            with Attendance({"job": job["id"], "step": step}):
-                return session.run(self._launch(job, step, shares)), session.signal
+            # By port, since the step may begin long before we hear its number.
+            with Attendance({"job": job["id"], "port": session.port}):
+                step, shares = self._begin(client, request)
+                return session.run(self._launch(client, job, step, shares)), session.signal
 
     def _begin(self, client: LocalClient, request: StepRequest) -> tuple[int, list[ShareView]]:
         job_id, began, told = request["job"], time.monotonic(), False
@@ -86,12 +88,15 @@ class Step:
                 self._say(f"launching StepId={job_id}.{grant['step']} {place}")
         return grant["step"], grant["shares"]
 
-    def _launch(self, job: JobView, step: int, shares: list[ShareView]) -> Launch:
-        values, job_id, client = self._values, job["id"], LocalClient()
+    def _launch(
+        self, client: LocalClient, job: JobView, step: int, shares: list[ShareView]
+    ) -> Launch:
+        values, job_id, quiet = self._values, job["id"], LocalClient(patience=_UNMENTIONED_S)
         nodes = tasks.node_tasks(values, job, shares, os.environ)
         variables = tasks.step_variables(values, step, nodes)
         variables |= dict.fromkeys(_ADDRESS_VARIABLES, _own_address().encode())
         variables[b"ENVIRONMENT"] = self._environment.get(b"ENVIRONMENT")  # BATCH, under sbatch.
+        cancellation = {"job": {"id": job_id}, "step": step}
         array, task = job["array_id"], job["array_tasks"]
         return {
             "job": job_id,
@@ -118,8 +123,9 @@ class Step:
             "job_name": job["name"],
             "user": job["user"],
             "array": (array, int(task)) if array and task else None,
-            "allocation": lambda: client.call("allocation", {"job": job_id}),
-            "cancel": lambda: client.call("signal_step", {"job": {"id": job_id}, "step": step}),
+            "allocation": lambda: quiet.call("allocation", {"job": job_id}),
+            "cancel": lambda: LocalClient().call("signal_step", cancellation),
+            "on_outage": client.announce,
         }
 
 

@@ -4,7 +4,8 @@
 -- (KEY, LIMIT, TRANSITIONS, ACTIVE, ENDED). Redis does not roll back, so functions check first.
 -- cjson writes an empty list as {}, so a list that becomes empty is set to nil.
 
-local REQUEST_MEMORY_S = 900 -- Longer than submit lets a request live.
+-- An answer is kept until so many later ones have come, and then so long: no outage ages it.
+local LATEST_REQUESTS, REQUEST_MEMORY_S = 20000, 900
 local WORK_PER_CALL = 8000
 
 local call -- What this call has gathered so far.
@@ -53,7 +54,12 @@ local function recall(request)
 end
 
 local function remember(request, answer)
-  redis.call('SET', KEY.REQUEST .. request, answer, 'EX', REQUEST_MEMORY_S)
+  redis.call('SET', KEY.REQUEST .. request, answer)
+  if redis.call('LPUSH', KEY.REQUESTS, int(call.steady) .. ' ' .. request) > LATEST_REQUESTS then
+    local at, oldest = redis.call('RPOP', KEY.REQUESTS):match('(%d+) (.*)')
+    redis.call('EXPIRE', KEY.REQUEST .. oldest, REQUEST_MEMORY_S)
+    redis.call('HSET', KEY.META, 'requests_aging', at)
+  end
   return answer
 end
 
@@ -91,8 +97,10 @@ local function define(name, flag, body)
     flags = { flag },
     callback = function(_, args)
       local time = redis.call('TIME')
-      local clock, latest = read_clock(cjson.decode(table.remove(args)), time)
+      local postmark = cjson.decode(table.remove(args))
+      local clock, latest = read_clock(postmark, time)
       if not latest then return '!' .. cjson.encode(clock) end
+      if latest > (postmark[4] or latest) then return 'expired' end -- Its request was given up.
       call = {
         clock = clock, now = clock.now, steady = clock.steady, latest = latest,
         events = {}, tallies = {}, booked = {}, offered = {}, spent = {}, woken = {},
@@ -114,6 +122,12 @@ end
 define('barrier', 'allow-oom', function() return int(meta('seq')) end)
 
 define('clock', 'allow-oom', function() return call.clock end)
+
+-- rota.api.cluster.Clock. It allows for the life of a copy that is sent on the strength of it.
+define('request_clock', 'no-writes', function()
+  local after = math.min(meta('requests_aging'), call.steady - 1000 * (REQUEST_MEMORY_S - 60))
+  return '{"now":' .. int(call.steady) .. ',"remembers_after":' .. int(after) .. '}'
+end)
 
 define('remember', 'allow-oom', function(args)
   return recall(args.request) or remember(args.request, args.answer)

@@ -2,14 +2,16 @@
 --
 -- What single nodes report is gathered beside the record, which is saved once for a whole step.
 
-local CLIENT_SILENCE_MS = 60000
+local LEAST_CLIENT_SILENCE_MS = 60000
 local ENDED_STEP_MS = 5000 -- For which its client may still ask how it ended.
 local MOST_ENDED_STEPS = 32
 
+-- By its id, or by its client's port.
 local function running_step(job, id)
   spend(job and job.steps and #job.steps / 20 or 0)
   for _, step in ipairs(job and ACTIVE[job.state] and job.steps or {}) do
-    if step.id == id and step.state == 'RUNNING' then return step end
+    local named = step.id == id or step.client and step.client[2] == id
+    if named and step.state == 'RUNNING' then return step end
   end
 end
 
@@ -105,7 +107,7 @@ local function leave_step(job, node, ending)
 end
 
 -- False if the job is not running, or has had another step since this one was laid out.
-define('begin_step', nil, function(args)
+define('begin_step', 'allow-oom', function(args)
   if recall(args.request) then return true end
   local job, step = load_job(args.job), args.step
   local current = job and job.state == 'RUNNING' and job.attempt == args.attempt
@@ -115,7 +117,8 @@ define('begin_step', nil, function(args)
   drop_old_steps(job)
   redis.call('ZADD', KEY.CLIENTS, int(call.steady), int(job.id) .. '.' .. step.id)
   revise(job)
-  remember(args.request, args.answer)
+  -- Briefly, as it may be large. A later repeat finds the step by its port.
+  redis.call('SET', KEY.REQUEST .. args.request, args.answer, 'EX', REQUEST_MEMORY_S)
   return true
 end)
 
@@ -159,7 +162,7 @@ end
 
 -- The job, any step, and the host of their client. Nil if they are over.
 local function attended(name)
-  local id, step_id = name:match('^(%d+)%.?(%d*)$')
+  local id, step_id = name:match('^(%d+)%.?(%x*)$')
   local job = shared_job(id)
   local step = running_step(job, step_id)
   if step then return job, step, step.client[1] end
@@ -180,16 +183,19 @@ define('attend', 'allow-oom', function(args)
     done = done + 1
     local job, step, host = attended(client.name)
     if host == args.host and cjson.decode(spec_text(job)).owner.uid == client.uid then
-      redis.call('ZADD', KEY.CLIENTS, int(call.steady), client.name)
+      redis.call('ZADD', KEY.CLIENTS, int(call.steady), int(job.id) .. (step and '.' .. step.id or ''))
       if client.gone then abandon(job, step) end
     end
   end
   return '[' .. int(done) .. ',' .. woken() .. ']'
 end)
 
+-- It may be only their agent that is away, so a client's host gets as long as a node does.
 local function abandon_silent_clients(listening_since)
-  if call.steady - listening_since < CLIENT_SILENCE_MS then return end
-  local before = int(call.steady - CLIENT_SILENCE_MS)
+  local timeout = meta('node_timeout_ms')
+  local silence = math.max(timeout, LEAST_CLIENT_SILENCE_MS)
+  if timeout == 0 or call.steady - listening_since < silence then return end
+  local before = int(call.steady - silence)
   for _, name in ipairs(redis.call('ZRANGE', KEY.CLIENTS, '-inf', before, 'BYSCORE', 'LIMIT', 0, 100)) do
     if exhausted() then break end
     redis.call('ZREM', KEY.CLIENTS, name)

@@ -15,7 +15,7 @@ from rota.store.mirror import Mirror
 
 _PARTS_AT_ONCE = 50
 _PAGED = {keys.STATUS, keys.SPEC, keys.PART}  # Too large to read in one step.
-_PASSING = {keys.LOG, keys.REQUEST, keys.IDEMPOTENCY, keys.STANDBYS, keys.SAMPLES}
+_PASSING = {keys.LOG, keys.REQUEST, keys.REQUESTS, keys.IDEMPOTENCY, keys.STANDBYS, keys.SAMPLES}
 
 
 class Tables(Record, frozen=True):

@@ -112,6 +112,7 @@ SITE = Table(
     Key("MailProg", "mail_prog", values.program),
     Key("MaxArraySize", "max_array_size", number(limits.ARRAY_SIZE)),
     Key("MaxJobCount", "max_job_count", number(least=1)),
+    Key("MaxStepCount", "max_step_count", number(least=1)),
     Key("MinJobAge", "min_job_age", number()),
     Key("PropagateResourceLimits", "propagate_rlimits", values.rlimits),
     Key("PropagateResourceLimitsExcept", "propagate_rlimits", values.other_rlimits),

@@ -52,6 +52,7 @@ class Launch(TypedDict):
     job_name: str
     user: str
     array: tuple[int, int] | None  # The array's id and the index.
-    # Both are called from other threads, and may block or raise RotaError.
+    # These are called from other threads, and may block or raise RotaError.
     allocation: Callable[[], AllocationView]
     cancel: Callable[[], object]  # Has the cluster end the step: `signal_step` with no signal.
+    on_outage: Callable[[str], None]  # Hears why the cluster does not answer.

@@ -65,7 +65,9 @@ class Lookout:
             try:
                 end = ending(self._launch["allocation"](), step, age > _UNLISTED_S)
             except RotaError as error:
-                if error.code == "not_found":
+                if error.retryable:
+                    self._launch["on_outage"](error.message)
+                elif error.code == "not_found":
                     end = {"step": step, "state": "", "exit_code": 0, "exit_signal": 0}
         self.end, self.ended_at = end, time.monotonic()
         self._ring()

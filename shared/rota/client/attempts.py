@@ -1,0 +1,153 @@
+"""When a request is repeated, until when it may take effect, and what to say if it is given up.
+
+A copy of a request can be held up anywhere on its way. So each copy of a write carries a deadline
+on the store's clock, after which the store refuses it. The client reads that clock first, and
+counts on from the reading by its own, which errs only towards refusing. It gives up only once the
+deadlines of all unanswered copies have passed.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+
+from rota.errors import RotaError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Container
+
+    from rota.api.cluster import Clock
+
+PATIENCE_S = 60
+FOR_EVER = float("inf")
+WAITING = "waiting for as long as the job lives"
+_FRESH_S = 1
+_MARGIN_S = 0.25  # Services count the store's time to within a round trip of each other.
+
+
+def usual_patience() -> float:
+    """In a job, giving up would skip a part of its work. A prolog or an epilog is not the job."""
+    in_job = os.environ.get("SLURM_JOB_ID") and "SLURM_SCRIPT_CONTEXT" not in os.environ
+    return FOR_EVER if in_job else PATIENCE_S
+
+
+class Write:
+    """A verb that changes something: how long a copy of it lives, and what shows its effect."""
+
+    def __init__(self, check: str, life_s: float = 10, done: str = "changed") -> None:
+        self.check, self.life_s, self.done = check, life_s, done
+
+
+_SUBMISSION = Write("`squeue --me` and `sacct`", done="submitted")
+_RESERVATION = Write("`scontrol show reservation`")
+_ACCOUNTS = Write("`sacctmgr show`", life_s=30)
+_SCHEDULING = Write("`rota diag`")
+
+WRITES = {
+    "submit": _SUBMISSION,
+    "submit_batch": _SUBMISSION,
+    "cancel": Write("`squeue`"),
+    "change": Write("`squeue` and `scontrol show job`", life_s=30),
+    "begin_step": Write("`squeue --steps`"),
+    "signal_step": Write("`squeue --steps`"),
+    "release": Write("`squeue`"),
+    "amend_accounts": _ACCOUNTS,
+    "load_accounts": _ACCOUNTS,
+    "update_nodes": Write("`scontrol show node`"),
+    "update_partition": Write("`scontrol show partition`"),
+    "create_reservation": _RESERVATION,
+    "update_reservation": _RESERVATION,
+    "delete_reservation": _RESERVATION,
+    "reconfigure": Write("`scontrol show config`", life_s=30),
+    "pause": _SCHEDULING,
+    "resume": _SCHEDULING,
+    "takeover": _SCHEDULING,
+}
+
+
+class UnknownOutcomeError(RotaError):
+    """A write was given up. It may have taken effect, and if it has not, it never will."""
+
+
+class Reading:
+    """The store's clock. Make it when the reply has come."""
+
+    def __init__(self, clock: Clock) -> None:
+        self.clock, self.at = clock, time.monotonic()
+
+    @property
+    def fresh(self) -> bool:
+        return time.monotonic() - self.at < _FRESH_S
+
+
+class Attempts:
+    """Those of one request. It is repeated for `patience` seconds after errors that are `passing`.
+
+    However little patience is left, a copy lives for `shortest_s`.
+    """
+
+    def __init__(
+        self,
+        verb: str,
+        patience: float,
+        shortest_s: float,
+        passing: Container[str] = ("unavailable", "throttled"),
+    ) -> None:
+        self.write = WRITES.get(verb)
+        self.failures = 0
+        self._give_up_at = time.monotonic() + patience
+        self._shortest_s, self._passing = shortest_s, passing
+        self._sent: tuple[int, float, float] | None = None  # The store's time, ours, and its end.
+        self._unknown_since: int | None = None  # The store's time at the first unanswered copy.
+        self._open_until = 0.0  # An unanswered copy may take effect until then.
+        self._settled = False  # The last error is the cluster's answer to all copies.
+
+    @property
+    def left_s(self) -> float:
+        return max(self._give_up_at - time.monotonic(), self._shortest_s)
+
+    @property
+    def open_s(self) -> float:
+        """How long to wait before giving up."""
+        return max(self._open_until - time.monotonic(), 0)
+
+    @property
+    def premature(self) -> bool:
+        """Whether an earlier copy could still take effect after a refusal of this one."""
+        return self._sent is not None and self._sent[1] < self._open_until
+
+    def deadline(self, reading: Reading) -> int:
+        """For a copy of a write that is sent now."""
+        assert self.write
+        clock, now = reading.clock, time.monotonic()
+        if self._unknown_since is not None and self._unknown_since <= clock["remembers_after"]:
+            raise RotaError("conflict", "the cluster no longer remembers requests this old")
+        end = now + min(self.write.life_s, self.left_s)
+        self._sent = clock["now"], now, end
+        return clock["now"] + int(1000 * (end - _MARGIN_S - reading.at))
+
+    def repeats_after(self, error: RotaError) -> bool:
+        """Call it once for each attempt that fails."""
+        self.failures += 1
+        passes = error.code in self._passing or self.premature
+        self._settled = self._sent is not None and not (error.retryable or self.premature)
+        if self._sent and error.code == "unavailable":
+            self._open_until = max(self._open_until, self._sent[2])
+            if self._unknown_since is None:
+                self._unknown_since = self._sent[0]
+        self._sent = None
+        return passes and time.monotonic() < self._give_up_at
+
+    def verdict(self, error: RotaError) -> RotaError:
+        """What to raise for the last error, once `open_s` has passed."""
+        if not self.write or self._settled:
+            return error
+        cause, done = error.message.rstrip("."), self.write.done
+        if self._unknown_since is not None:
+            return UnknownOutcomeError(
+                "unavailable",
+                f"{cause}; the outcome is unknown: the request may have taken effect, but cannot "
+                f"from now on. Check with {self.write.check} before you repeat it",
+            )
+        return RotaError(error.code, f"{cause}; nothing was {done}") if error.retryable else error
