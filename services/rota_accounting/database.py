@@ -1,12 +1,14 @@
 """Transactions on the history database, run in threads so that the event loop stays live."""
 
 import asyncio
+import contextlib
 import os
 import sqlite3
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import sqlalchemy as sa
 import tenacity
@@ -17,6 +19,7 @@ from rota.errors import RotaError
 T = TypeVar("T")
 
 READERS = 2
+SEARCHERS = 8
 _PATIENCE_S = 10  # For a lock or a connection.
 _IDLE_S = 5  # PostgreSQL drops a writer that holds the lock and says nothing for so long.
 # A batch from hundreds of users touches a page of each one's part of two indexes.
@@ -44,12 +47,13 @@ class Database:
         # Apart, so that no number of queries can hold up the writer.
         self._writer = ThreadPoolExecutor(1, "sql-write")
         self._readers = ThreadPoolExecutor(READERS, "sql-read")
+        self._searchers = ThreadPoolExecutor(SEARCHERS, "sql-search")
 
     def __enter__(self) -> "Database":
         return self
 
     def __exit__(self, *_: object) -> None:
-        for pool in (self._writer, self._readers):
+        for pool in (self._writer, self._readers, self._searchers):
             pool.shutdown(cancel_futures=True)
         for engine in self._engines.values():
             engine.dispose()
@@ -62,6 +66,16 @@ class Database:
         future = self._readers.submit(self._transact, False, work, arguments)
         return await asyncio.wrap_future(future)
 
+    async def search(self, work: Callable[..., T], *arguments: object) -> T:
+        """As `read`, for what may take long: cancelling it stops the database's work too."""
+        search = _Search(work)
+        future = self._searchers.submit(self._transact, False, search, arguments)
+        try:
+            return await asyncio.wrap_future(future)
+        except asyncio.CancelledError:
+            threading.Thread(target=search.stop, daemon=True).start()
+            raise
+
     def _transact(self, writes: bool, work: Callable[..., T], arguments: tuple[object, ...]) -> T:
         try:
             with (
@@ -71,6 +85,40 @@ class Database:
                 return work(connection, *arguments)
         except _OUTAGES as error:
             raise RotaError("unavailable", explain(error)) from None
+
+
+class _Search(Generic[T]):
+    """Work on a connection that another thread can stop."""
+
+    def __init__(self, work: Callable[..., T]) -> None:
+        self._work = work
+        self._stopped = False
+        self._driver: Any = None
+        self._ended = threading.Condition()  # Once it has, the connection is somebody else's.
+
+    def __call__(self, connection: sa.Connection, *arguments: object) -> T:
+        with self._ended:
+            if self._stopped:
+                raise RotaError("unavailable", "the search was stopped")
+            self._driver = connection.connection.driver_connection
+        try:
+            return self._work(connection, *arguments)
+        finally:
+            with self._ended:
+                self._driver = None
+                self._ended.notify()
+
+    def stop(self) -> None:
+        """Again and again, since between two statements it has no effect."""
+        with self._ended:
+            self._stopped = True
+            while driver := self._driver:
+                if isinstance(driver, sqlite3.Connection):
+                    driver.interrupt()
+                else:
+                    with contextlib.suppress(driver.OperationalError):
+                        driver.cancel_safe(timeout=_PATIENCE_S)
+                self._ended.wait(0.1)
 
 
 def explain(error: exc.DBAPIError) -> str:

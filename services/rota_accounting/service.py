@@ -1,7 +1,8 @@
 """Accounting: turns the event log into SQL history, and answers questions about it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+import contextlib
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -24,6 +25,7 @@ from rota_accounting import listing, migrations, retention, usage, writes
 from rota_accounting.database import Database, explain
 from rota_accounting.feed import Feed
 from rota_accounting.follower import LONGEST_PAUSE_S, Follower
+from rota_accounting.inquiries import Inquiries, Lanes, Query
 from rota_accounting.mail.sender import Sender
 from rota_accounting.turns import Turns
 
@@ -35,7 +37,8 @@ async def serve(settings: Settings) -> None:
             await _adopt_site(store, database)
             feed = Feed(bus, database)
             follower = Follower(store, database, feed.announce)
-            desk = Desk(database, follower, feed)
+            inquiries = Inquiries()
+            desk = Desk(Lanes(database), inquiries, follower, feed)
             verbs = {
                 "history": partial(_answer, partial(desk.listing, listing.page), HistoryQuery),
                 "usage": partial(_answer, partial(desk.listing, usage.report), UsageQuery),
@@ -43,6 +46,7 @@ async def serve(settings: Settings) -> None:
             }
             await bus.serve("accounting", verbs)
             loops = [bus.run(), store.keep_time(), follower.run(), Sender(store, database).run()]
+            loops.append(inquiries.run())
             if settings.history_days:
                 loops.append(retention.keep(database, settings.history_days))
             await together(*loops)
@@ -51,18 +55,24 @@ async def serve(settings: Settings) -> None:
 class Desk:
     """An answer begins only when history holds all that had happened before the question."""
 
-    def __init__(self, database: Database, follower: Follower, feed: Feed) -> None:
-        self._database = database
+    def __init__(self, lanes: Lanes, inquiries: Inquiries, follower: Follower, feed: Feed) -> None:
+        self._lanes = lanes
+        self._inquiries = inquiries
         self._follower = follower
         self._feed = feed
         self._turns = Turns()
 
-    async def listing(self, read: Callable[..., object], query: Mapping[str, object]) -> object:
-        if "after" in query:  # So a short listing never queues behind long ones.
-            async with self._turns.take():
-                return await self._database.read(read, query, now_ms())
-        await self._follower.catch_up()
-        return await self._database.read(read, query, now_ms())
+    async def listing(self, read: Callable[..., object], query: Query) -> object:
+        if "after" not in query:
+            await self._follower.catch_up()
+        return await self._inquiries.ask(partial(self._read, read), query)
+
+    async def _read(self, read: Callable[..., object], query: Query) -> object:
+        # Later pages take turns, so that a short listing never queues behind long ones.
+        async with self._turns.take() if "after" in query else contextlib.nullcontext():
+            with contextlib.suppress(TimeoutError):
+                return await self._lanes.quick(read, query, now_ms())
+        return await self._lanes.slow(read, query, now_ms())
 
     async def events(self, query: EventQuery) -> Events:
         # One who follows along will hear soon enough, and must not keep the batches small.

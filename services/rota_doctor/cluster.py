@@ -29,7 +29,8 @@ def check(socket: str, nodes: Collection[str]) -> Iterator[Finding]:
         if nodes and not state["store_error"]:
             views = {view["name"]: view for view in client.rows("nodes", {})}
             yield from (_node(name, views.get(name)) for name in nodes)
-        client.call("history", {"jobs": []})
+        if client.call("history", {"jobs": []})["next"]:
+            yield fail(_TOPIC, "the history database does not answer", "see accounting's log")
     except RotaError as error:
         if "clocks" in error.message:
             yield fail("clock", error.message, _SYNCHRONISE)

@@ -143,5 +143,6 @@ def keep_private(query: HistoryQuery | UsageQuery, caller: Caller, cluster: Clus
 
 async def history(context: Context, caller: Caller, query: HistoryQuery) -> msgspec.Raw:
     keep_private(query, caller, context.cluster)
+    query["request"] = caller.request
     query.setdefault("tres", context.cluster.listed_tres)
     return await context.bus.ask("accounting", "history", query, msgspec.Raw, _HISTORY_S)

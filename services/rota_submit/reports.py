@@ -1,6 +1,8 @@
 """The verb usage, which accounting answers."""
 
-from rota.api.history import UsageQuery, UsageReport
+from typing import Any
+
+from rota.api.history import UsageQuery
 from rota.model.policy import ROOT
 from rota_submit.context import Context
 from rota_submit.identity import Caller
@@ -9,11 +11,12 @@ from rota_submit.listing import keep_private
 _PATIENCE_S = 25
 
 
-async def usage(context: Context, caller: Caller, query: UsageQuery) -> UsageReport:
-    """With the account tree, which only the store knows."""
+async def usage(context: Context, caller: Caller, query: UsageQuery) -> dict[str, Any]:
+    """A UsageReport, with the account tree, which only the store knows."""
     keep_private(query, caller, context.cluster)
     query.setdefault("cluster", context.cluster.site.cluster)
-    report = await context.bus.ask("accounting", "usage", query, UsageReport, _PATIENCE_S)
+    query["request"] = caller.request
+    report = await context.bus.ask("accounting", "usage", query, dict[str, Any], _PATIENCE_S)
     for row in report["rows"]:
         upwards = list(context.cluster.policy.ancestry(row["account"]))
         row["parents"] = upwards[:0:-1] if upwards else [ROOT]  # It may have been deleted since.

@@ -40,6 +40,7 @@ class HistoryQuery(TypedDict, total=False):
     fields: Texts  # Of HistoryRow. By default, all.
     tres: list[Text]  # In lower case, those to leave in `Resources.other`. By default, all.
     after: Text
+    request: Text  # Set by submit, so that a repeat joins the work that is under way.
 
 
 class Resources(TypedDict):
@@ -127,6 +128,7 @@ class UsageQuery(TypedDict):
     cluster: NotRequired[Text]  # By default, this one.
     uids: NotRequired[Ids]  # Narrows only the rows.
     after: NotRequired[Text]
+    request: NotRequired[Text]  # As in HistoryQuery.
 
 
 class UsageRow(TypedDict):
@@ -137,7 +139,10 @@ class UsageRow(TypedDict):
 
 
 class UsageReport(TypedDict):
-    """A page of rows. Every amount is multiplied by the seconds for which it was held."""
+    """A page of rows. Every amount is multiplied by the seconds for which it was held.
+
+    While the page is still being worked out, the answer has only `rows`, empty, and `next`.
+    """
 
     cluster: str
     until: int
