@@ -229,18 +229,27 @@ def resolve_dependency(text: str, cluster: Cluster, job: Job | None = None) -> D
 
 
 def _is_known(term: Term, cluster: Cluster) -> bool:
-    parent = cluster.jobs.get(term.job)
-    if parent and term.task is not None:
-        array = parent.spec.array if term.job in cluster.arrays else None
-        if not (array and array.first <= term.task <= array.last):
+    """False for a term that is met because there is nothing to wait for."""
+    needs_outcome = term.kind in ("afterok", "afternotok")
+    if term.job not in cluster.jobs:
+        if needs_outcome or term.kind == "aftercorr":
+            raise ValueError(f"job {term.job} is unknown, or ended more than MinJobAge ago")
+        return term.kind == "singleton"
+    if term.task is None:
+        return True
+    array = cluster.arrays.get(term.job)
+    if not (array and array.indices >> term.task & 1):
+        if needs_outcome:
             raise ValueError(f"job {term.job} has no task {term.task}")
-    if not parent and term.kind in ("afterok", "afternotok", "aftercorr"):
-        raise ValueError(f"job {term.job} is unknown, or ended more than MinJobAge ago")
-    return bool(parent) or term.kind == "singleton"
+        return False
+    # Slurm pairs no tasks once the one that `aftercorr` names has succeeded.
+    unsuccessful = array.pending | array.active | array.failed
+    return term.kind != "aftercorr" or bool(unsuccessful >> term.task & 1)
 
 
 def _leads_to(terms: tuple[Term, ...], job: Job, cluster: Cluster) -> bool:
     seen: set[int] = set()
+    followed: set[int | str] = set()  # Many records may share one long dependency.
     ahead = list(terms)
     while ahead:
         term = ahead.pop()
@@ -254,5 +263,7 @@ def _leads_to(terms: tuple[Term, ...], job: Job, cluster: Cluster) -> bool:
         for parent in parents - seen:
             seen.add(parent)
             dependency = cluster.jobs[parent].status.dependency
-            ahead += dependency.terms if dependency else ()
+            if dependency and (dependency.key or parent) not in followed:
+                followed.add(dependency.key or parent)
+                ahead += dependency.terms
     return False

@@ -16,6 +16,7 @@ from rota.model import tasks
 from rota.model.job import Job
 from rota.model.states import ENDED
 from rota.store import jobs
+from rota_submit import settling
 from rota_submit.admission import BAD_DEPENDENCY
 from rota_submit.context import Catalog, Context
 from rota_submit.edits import EDITS, NOT_PENDING, Edit, needs_admission, proposed
@@ -136,6 +137,8 @@ async def _apply(
         if found := _decide(match, edit, tally):
             sent.append(match)
             changes.append(found)
+    if request["action"].startswith("requeue"):
+        await settling.before_requeue(context, (match.job for match in sent))
     outcomes = await jobs.change(context.store, caller.request, changes)
     level = logging.INFO if "jobs" in request["filter"] else logging.DEBUG  # It may match millions.
     for match, outcome in zip(sent, outcomes, strict=True):

@@ -99,7 +99,9 @@ def blank_spec(owner: Owner, site: Site) -> Spec:
 def _array(text: str, size: int) -> tuple[Array, tasks.Ranges]:
     with options.invalid("Invalid job array specification"):
         mask, throttle = parse_array(text, size)
-    ranges = tasks.from_mask(mask)
+        ranges = tasks.from_mask(mask)
+        if len(ranges) > limits.ARRAY_RANGES:
+            raise ValueError(f"its indices make more than {limits.ARRAY_RANGES} separate ranges")
     step = ranges[0][2] if len(ranges) == 1 else 1
     return Array(ranges[0][0], ranges[-1][1], step, mask.bit_count(), throttle), ranges
 

@@ -13,6 +13,7 @@ from rota.api import Page
 from rota.api.history import HistoryQuery, UsageQuery
 from rota.api.jobs import JobQuery, ScriptPart, ScriptQuery
 from rota.errors import RotaError
+from rota.model import dependencies
 from rota.model.cluster import Cluster
 from rota.model.dependencies import ALL
 from rota.model.job import Job
@@ -60,6 +61,7 @@ class _Rows:
         self._context, self._stalled = context, stalled
         self._wanted, self._reason = query.get("filter", {}), query.get("reason")
         self._names, self._bare = query.get("fields", FIELDS), query.get("bare")
+        self._by_dependency = query.get("by_dependency")
         self._fields = [FIELDS[name] for name in self._names]
         self._look()
         self._visible = visibility(caller, self._cluster, self._now)
@@ -74,13 +76,19 @@ class _Rows:
             raise RotaError("not_found", NO_SUCH_JOB)
         return ((job.id, chosen) for job, chosen in named if job.id > after)
 
-    def of(self, batch: list[tuple[int, int]]) -> Iterator[tuple[int, Row | None]]:
+    def of(self, batch: list[tuple[int, int]]) -> Iterator[tuple[int | None, Row | None]]:
         if self._context.mirror.position != self._position:
             self._look()
         for job_id, chosen in batch:
             job = self._cluster.jobs.get(job_id)
             shown = job and self._matches(job) and self._visible(job)
-            yield job_id, self._row(Match(job, chosen)) if job and shown else None
+            if not (job and shown):
+                yield job_id, None
+                continue
+            if self._by_dependency and job.status.dependency and job.status.tasks:
+                *others, chosen = dependencies.alike(job, chosen, self._cluster, self._now)
+                yield from ((None, self._row(Match(job, some))) for some in others)
+            yield job_id, self._row(Match(job, chosen))
 
     def _look(self) -> None:
         self._cluster, self._position = self._context.cluster, self._context.mirror.position

@@ -1,5 +1,6 @@
 """Long listings, a message at a time."""
 
+import math
 from collections.abc import Iterable
 
 import msgspec
@@ -27,15 +28,18 @@ class Pager:
                 data = msgspec.json.encode(row)
                 taken.append(msgspec.Raw(data))
                 self._size += len(data)
-            full = self._size >= limits.PAGE_BYTES or len(taken) == self._limit
-            if full or self._examined >= _MOST_EXAMINED:
+            full = self._size >= limits.PAGE_BYTES or len(taken) >= (self._limit or math.inf)
+            if cursor is not None and (full or self._examined >= _MOST_EXAMINED):
                 self.page["next"] = str(cursor)
                 return True
         return False
 
 
 def page(rows: Iterable[tuple[object, object | None]]) -> Page[msgspec.Raw]:
-    """`rows` are (cursor, row), with None for a row that was examined and passed over."""
+    """`rows` are (cursor, row), with None for a row that was examined and passed over.
+
+    A page does not end at a row whose cursor is None.
+    """
     pager = Pager()
     pager.fill(rows)
     return pager.page

@@ -13,7 +13,7 @@ from rota.model import dependencies, tasks, tres
 from rota.model.access import Blocker
 from rota.model.events import Slot
 from rota.model.filenames import stream_paths
-from rota.model.job import Step
+from rota.model.job import Job, Step
 from rota.model.reasons import expected_slot, waiting_reason
 from rota.model.resources import Gres
 from rota.model.sizing import Size, ceil_div, requested
@@ -45,13 +45,20 @@ class Viewed:
         self._why: Blocker | None = None  # cached_property takes a lock, which costs more.
 
     @property
+    def named(self) -> Job:
+        """With only the tasks that were asked about, whose dependency may differ from the rest."""
+        if self.match.chosen == dependencies.ALL or not self.status.dependency:
+            return self.job
+        return replace(self.job, status=replace(self.status, tasks=self.match.tasks))
+
+    @property
     def why(self) -> Blocker:
         if not self.pending:
             return Blocker(self.status.reason or "None", self.status.detail)
         self._why = self._why or (
-            self._reasons.of(self.job)
+            self._reasons.of(self.named)
             if self._reasons
-            else waiting_reason(self.job, self.cluster, self.now, self.stalled)
+            else waiting_reason(self.named, self.cluster, self.now, self.stalled)
         )
         return self._why
 
@@ -185,7 +192,7 @@ FIELDS: dict[str, Callable[[Viewed], object]] = {
     "reason": attrgetter("why.reason"),
     "reason_detail": attrgetter("why.detail"),
     "priority": lambda v: 0 if v.status.hold else max(v.cluster.priorities(v.now).of(v.job), 1),
-    "dependency": lambda v: dependencies.describe(v.job, v.cluster, v.now),
+    "dependency": lambda v: dependencies.describe(v.named, v.cluster, v.now),
     "submit_time": _instant("status.submitted_at"),
     "eligible_time": _instant("eligible_at"),
     "start_time": _instant("starts_at"),

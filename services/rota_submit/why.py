@@ -36,7 +36,7 @@ async def why(context: Context, caller: Caller, query: WhyQuery) -> Explanation:
         raise RotaError("not_found", NO_SUCH_JOB)
     match = next((m for m in matches if m.job.status.state is State.PENDING), matches[0])
     viewed = Viewed(match, cluster, now, stalled)
-    found = every_blocker(match.job, cluster, now, viewed.why) if viewed.pending else []
+    found = every_blocker(viewed.named, cluster, now, viewed.why) if viewed.pending else []
     return {
         "job": label(match),
         "state": match.job.status.state,

@@ -19,6 +19,7 @@ EXPRESSION_LENGTH = 64 * KIB  # Host lists, array indices, dependencies.
 
 HOSTS = 1 << 17
 ARRAY_SIZE = 4_000_001
+ARRAY_RANGES = 8192  # More than an expression can list, but for stepped ranges that overlap.
 STEPS = 512  # Of one job at a time. More wait.
 STEP_NODES = 4096  # Summed over those steps,
 WHOLE_STEPS = 4  # but this many may always span the whole job.

@@ -155,6 +155,7 @@ class JobQuery(TypedDict, total=False):
     fields: list[str]  # Keys of JobView. Default: all.
     bare: bool  # Each row is a list of their values, at less than half the size.
     reason: Text  # Only jobs that wait for this reason, which is compared up to any "," or ":".
+    by_dependency: bool  # Tasks of one record whose dependencies differ get rows of their own.
     limit: Count  # The most rows in a page.
     after: str
 

@@ -2,18 +2,30 @@
 
 from dataclasses import dataclass, field
 
+import msgspec
+
 from rota.model.job import Job
 from rota.model.states import ACTIVE, State
-from rota.model.tasks import to_mask
+from rota.model.tasks import Ranges, to_mask
+
+
+def _indices(first: Job) -> int:
+    if first.status.indices:
+        return to_mask(msgspec.json.decode(first.status.indices, type=Ranges))
+    array = first.spec.array
+    return to_mask(((array.first, array.last, array.step),)) if array else -1
 
 
 @dataclass(slots=True)
 class ArrayState:
-    """Sets of tasks as bit masks. A task in none of them has succeeded, or never existed."""
+    """Sets of tasks as bit masks. One that is neither pending, active nor failed has succeeded."""
 
     records: set[int] = field(default_factory=set)
     waiting: set[int] = field(default_factory=set)  # The records that are pending.
     by_task: dict[int, int] = field(default_factory=dict)  # Index -> record, for single tasks.
+    throttled: set[int] = field(default_factory=set)  # Those of `waiting` that have a %N.
+    indices: int = -1  # All that were submitted.
+    began_at: int = 0  # The latest start of a task, or cancellation of one that had none.
     pending: int = 0
     active: int = 0
     failed_on_record: int = 0
@@ -28,6 +40,11 @@ class ArrayState:
         self.records.add(job.id)
         if job.status.state is State.PENDING:
             self.waiting.add(job.id)
+            if job.spec.array and job.spec.array.throttle:
+                self.throttled.add(job.id)
+        if self.indices < 0 and job.id == job.status.array_id:
+            self.indices = _indices(job)
+        self.began_at = max(self.began_at, job.status.started_at or job.status.ended_at)
         if job.task is not None:
             self.by_task[job.task] = job.id
 
@@ -35,6 +52,7 @@ class ArrayState:
         self._toggle(job)
         self.records.discard(job.id)
         self.waiting.discard(job.id)
+        self.throttled.discard(job.id)
         if job.task is not None:
             self.by_task.pop(job.task, None)
 

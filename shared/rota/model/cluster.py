@@ -1,6 +1,6 @@
 """The whole state in memory, as the event log builds it, with the indexes that the gates need."""
 
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -44,10 +44,18 @@ def span_ms(minutes: int) -> int:
 
 @dataclass(slots=True)
 class Namesakes:
-    """One user's unfinished jobs of one name."""
+    """One user's unfinished jobs of one name. An array is one job, listed once for each record."""
 
     pending: list[int] = field(default_factory=list)  # Sorted.
-    active: int = 0
+    active: list[int] = field(default_factory=list)
+
+    def let_by(self, job: Job) -> bool:
+        """Whether it is the job's turn as a singleton."""
+        family = job.status.array_id or job.id
+        if self.active:
+            at = bisect_left(self.active, family)
+            return self.active[at : at + 1] == [family]
+        return self.pending[:1] == [family]
 
 
 class Cluster:
@@ -217,11 +225,11 @@ class Cluster:
     def _index_name(self, job: Job, sign: int) -> None:
         key = (job.spec.owner.uid, job.spec.name)
         namesakes = self._namesakes.get(key) or self._namesakes.setdefault(key, Namesakes())
-        if job.status.state in ACTIVE:
-            namesakes.active += sign
-        elif sign > 0:
-            insort(namesakes.pending, job.id)
+        listed = namesakes.active if job.status.state in ACTIVE else namesakes.pending
+        family = job.status.array_id or job.id
+        if sign > 0:
+            insort(listed, family)
         else:
-            del namesakes.pending[bisect_left(namesakes.pending, job.id)]
+            del listed[bisect_right(listed, family) - 1]
         if not (namesakes.active or namesakes.pending):
             del self._namesakes[key]

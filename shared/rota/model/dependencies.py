@@ -1,6 +1,7 @@
 """Whether a job's dependencies are met.
 
-The store keeps a job's record for as long as another waits on it, so none of this is stored.
+The store keeps a job's record for as long as another waits on it, so an answer is stored only
+when a requeue would change it.
 Answers are masks over the waiting job's tasks, because `aftercorr` answers each task differently.
 """
 
@@ -8,6 +9,8 @@ from collections.abc import Callable
 from functools import reduce
 from operator import and_, or_
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from rota.model.cluster import Cluster
 from rota.model.dependents import SINGLETON, Judged, Standing, TermList
@@ -44,11 +47,23 @@ def standing(job: Job, cluster: Cluster, now: int) -> Standing:
     return _joined(each, dependency)
 
 
-def is_singleton(job: Job, cluster: Cluster) -> bool:
-    dependency = job.status.dependency
-    if dependency and dependency.key:
-        return SINGLETON in cluster.dependents.lists[dependency.key].by_parent
-    return any(term.job == SINGLETON for term in (dependency.terms if dependency else ()))
+def settled(
+    job: Job, parents: set[int], cluster: Cluster, now: int
+) -> tuple[int, Dependency | None]:
+    """Some of the job's tasks, and their dependency with the answers for these parents written in.
+
+    None if no task has an answer left to write.
+    """
+    dependency, chosen = job.status.dependency, task_mask(job)
+    assert dependency
+    terms = list(dependency.terms)
+    for position, term in enumerate(terms):
+        if term.job in parents and term.outcome is None:
+            met, never, *_ = _judge(term, job, cluster, now)
+            if alike := chosen & met or chosen & never:
+                chosen, terms[position] = alike, replace(term, outcome=bool(alike & met))
+    changed = tuple(terms) != dependency.terms
+    return chosen, Dependency(tuple(terms), dependency.any) if changed else None
 
 
 def _joined(each: list[Standing], dependency: Dependency) -> Standing:
@@ -83,6 +98,13 @@ def _of_parents(
     return judged.total
 
 
+def alike(job: Job, chosen: int, cluster: Cluster, now: int) -> list[int]:
+    """The chosen tasks, divided into those whose dependency has failed, is met, or is open."""
+    mine, (met, never, *_) = task_mask(job) & chosen, standing(job, cluster, now)
+    sets = [some for some in (mine & never, mine & met, mine & ~(met | never)) if some]
+    return sets if len(sets) > 1 else [chosen]
+
+
 def describe(job: Job, cluster: Cluster, now: int) -> str:
     """The terms that are not met yet, as squeue shows them."""
     dependency = job.status.dependency
@@ -107,21 +129,25 @@ def _spell(term: Term, cluster: Cluster) -> str:
 
 def _judge(term: Term, job: Job, cluster: Cluster, now: int) -> Standing:
     if term.kind == "singleton":
-        namesakes = cluster.namesakes(job.spec)
-        return OPEN if namesakes.active or namesakes.pending[:1] != [job.id] else MET
+        return MET if cluster.namesakes(job.spec).let_by(job) else OPEN
     ended_at = 0 if term.kind == "after" else cluster.jobs[term.job].status.ended_at
     return Standing(*_judge_parent(term, job, cluster, now)[:3], ended_at)
 
 
 def _judge_parent(term: Term, job: Job, cluster: Cluster, now: int) -> Standing:
-    array = cluster.arrays.get(term.job)
-    if term.kind == "aftercorr" and array and job.status.array_id and term.task is None:
-        return Standing(~(array.pending | array.active | array.failed), array.failed)
+    if term.outcome is not None:
+        return MET if term.outcome else NEVER
     parent = _parent(term, cluster)
     if term.delay and parent.started:
         due = _began(term, cluster) + 60_000 * term.delay
         return MET if now >= due else Standing(recheck_at=due)
-    return _RULES[term.kind](parent)
+    whole, array = _RULES[term.kind](parent), cluster.arrays.get(term.job)
+    if term.kind != "aftercorr" or not (array and job.status.array_id):
+        return whole
+    # As in Slurm, a task that has no counterpart waits for all that the term names.
+    succeeded = array.indices & ~(array.pending | array.active | array.failed)
+    unpaired = ~array.indices
+    return Standing(succeeded | whole.met & unpaired, array.failed | whole.never & unpaired)
 
 
 def _parent(term: Term, cluster: Cluster) -> _Parent:
@@ -135,15 +161,17 @@ def _parent(term: Term, cluster: Cluster) -> _Parent:
 
 
 def _began(term: Term, cluster: Cluster) -> int:
-    """When the parent started or was cancelled. An array's first record is the last to start."""
+    """When the parent started or was cancelled: for an array, the last of its tasks."""
     array = cluster.arrays.get(term.job)
     record = array.by_task.get(term.task) if array and term.task is not None else None
+    if array and not record:
+        return array.began_at
     status = cluster.jobs[record or term.job].status
     return status.started_at or status.ended_at
 
 
 def _after_ok(parent: _Parent) -> Standing:
-    return NEVER if parent.failed else MET if parent.ended else OPEN
+    return OPEN if not parent.ended else NEVER if parent.failed else MET
 
 
 _RULES: dict[DependencyKind, Callable[[_Parent], Standing]] = {

@@ -60,6 +60,11 @@ class Dependents:
         names: set[int | str] = {key for parent in parents for key in self._keys.get(parent, ())}
         return {job for name in names | parents for job in self._jobs.get(name, ())}
 
+    def among(self, records: set[int], parent: int) -> set[int]:
+        """Those of the records that wait for this parent."""
+        names: list[int | str] = [parent, *self._keys.get(parent, ())]
+        return {job for name in names for job in records & self._jobs.get(name, set())}
+
     def with_terms(self, status: Status) -> Status:
         """While a snapshot is loaded they may be lacking. Then the log has this record again."""
         dependency = status.dependency

@@ -82,6 +82,7 @@ class Term(Record, frozen=True):
     job: int = 0  # 0 for singleton.
     task: int | None = None
     delay: int = 0  # Minutes, for `after`.
+    outcome: bool | None = None  # Whether it was met, if it was decided before a requeue.
 
 
 class Dependency(Record, frozen=True):
@@ -151,6 +152,7 @@ class Status(Record, frozen=True):
     version: int  # Rises when anything changes that a planner or an agent acts on.
     array_id: int = 0
     tasks: Ranges = ()
+    indices: str = ""  # On an array's first record: all tasks as JSON, if several ranges.
     hold: Hold | None = None
     dependency: Dependency | None = None  # Dropped when the job starts or ends.
     attempt: int = 0  # Counts launches, refused ones too. (id, attempt) runs at most once.

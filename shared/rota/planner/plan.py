@@ -240,8 +240,6 @@ class _Cycle:
             return iter((0,))
         met = dependencies.standing(job, self.cluster, self.now).met
         room = throttle_room(job, self.cluster)
-        if dependencies.is_singleton(job, self.cluster):
-            room = 1 if room is None else min(room, 1)
         if room is not None:
             room = max(room - self.served_count[status.array_id or job.id], 0)
         return islice(tasks.indices(dependencies.task_mask(job) & met & ~self.served[job.id]), room)

@@ -5,6 +5,7 @@ records a committed plan. None of them costs more than what changed, but for a c
 or of a reservation.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
@@ -14,7 +15,7 @@ from rota.model.access import reservation_blocker, route
 from rota.model.cluster import Cluster
 from rota.model.dependents import SINGLETON
 from rota.model.events import Event, JobChanged, NodeChanged, PolicyChanged, SiteChanged
-from rota.model.job import Job
+from rota.model.job import Job, Spec
 from rota.model.reasons import blockers
 from rota.model.states import ACTIVE, State
 from rota.planner.fleet import Fleet
@@ -77,6 +78,8 @@ class PlannerState:
         self._to_gate: set[int] = set()
         self._backlog: list[int] = []  # Being gated, over several cycles if there are many.
         self._moved: set[int] = set()  # Jobs and arrays whose dependents must be gated again.
+        self._names: dict[tuple[int, str], Spec] = {}  # Whose singletons must be gated again,
+        self._turns: set[int] = set()  # and the jobs and arrays that changed under those names.
         self._timers: list[tuple[int, int]] = []
         for job in cluster.jobs.values():
             self._to_gate.add(job.id)
@@ -213,7 +216,8 @@ class PlannerState:
         """Have the job, and those that depend on it, gated again."""
         self._to_gate.add(job.id)
         if SINGLETON in self.cluster.dependents:
-            self._to_gate.update(self.cluster.namesakes(job.spec).pending[:2])
+            self._names[job.spec.owner.uid, job.spec.name] = job.spec
+            self._turns.add(job.status.array_id or job.id)
         if job.id in self.cluster.dependents:
             self._moved.add(job.id)
         if job.status.array_id:
@@ -243,8 +247,9 @@ class PlannerState:
         self._to_gate |= self.cluster.dependents.of(self._moved)
         for parent in self._moved:
             if array := self.cluster.arrays.get(parent):
-                self._to_gate |= array.waiting
+                self._to_gate |= array.throttled
         self._moved.clear()
+        self._gate_singletons()
         for _ in range(budget):
             if not self._backlog:
                 self._backlog, self._to_gate = sorted(self._to_gate, reverse=True), set()
@@ -255,6 +260,20 @@ class PlannerState:
             self._news = True
         self.focus(0)
         return not (self._backlog or self._to_gate)
+
+    def _gate_singletons(self) -> None:
+        """Those whose turn may have come, and those that may have lost it."""
+        cluster, families = self.cluster, self._turns
+        for spec in self._names.values():
+            line = cluster.namesakes(spec).pending
+            second = bisect_right(line, line[0]) if line else 0
+            families.update(line[:1], line[second : second + 1])
+        for family in families:
+            array = cluster.arrays.get(family)
+            self._to_gate |= cluster.dependents.among(
+                array.waiting if array else {family}, SINGLETON
+            )
+        self._names, self._turns = {}, set()
 
     def _gate(self, job_id: int, now: int) -> None:
         for marked in (self.doomed, self.overdue, self._barred):

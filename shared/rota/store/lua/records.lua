@@ -81,7 +81,7 @@ local function split_off(job, spec, taken, rest)
   move_out_terms(job)
   local new = {}
   for field, value in pairs(job) do new[field] = value end
-  new.id, new.tasks, job.tasks = next_job_id(), taken, rest
+  new.id, new.indices, new.tasks, job.tasks = next_job_id(), nil, taken, rest
   pin(job.array_id, 1)
   use_dependency(new.dependency, 1)
   use_parts(parts_of(spec), 1)

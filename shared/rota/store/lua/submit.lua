@@ -67,6 +67,7 @@ local function accept(new, room, carried)
     id = id, state = 'PENDING', submitted_at = call.now, version = 1,
     array_id = new.tasks and id, tasks = new.tasks, hold = new.hold, client = new.client,
   }
+  job.indices = new.tasks and #new.tasks > 1 and cjson.encode(new.tasks) or nil
   if new.client then redis.call('ZADD', KEY.CLIENTS, int(call.steady), int(id)) end
   set_dependency(job, new.dependency)
   take_parts(parts, carried)
