@@ -188,6 +188,7 @@ class Scheduler:
             cancels=decided.cancels,
             evictions=decided.evictions,
             verdicts=decided.verdicts,
+            unfinished=self._mirror.state.cluster.unfinished_jobs,
         )
         outcome = await lease.commit(self._store, cycle)
         if outcome.deposed:

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from rota.errors import RotaError
 from rota.model.access import account_blocker, reservation_blocker, size_blockers
 from rota.model.cluster import Cluster
-from rota.model.job import Dependency, Job, Owner, Spec, Term
+from rota.model.defaults import max_memory, request_in
+from rota.model.job import Asked, Dependency, Job, Owner, Spec, Term
 from rota.model.resources import GPU, Request
 from rota.model.site import Partition
 from rota.model.sizing import demand, requested
@@ -18,7 +19,7 @@ from rota.syntax import hostlist
 from rota.syntax.constraint import features_in
 from rota.syntax.dependency import parse_dependency
 from rota.syntax.memory import format_memory
-from rota_submit import charges
+from rota_submit import charges, options
 from rota_submit.context import Catalog
 from rota_submit.identity import DENIED
 from rota_submit.options import (
@@ -28,7 +29,6 @@ from rota_submit.options import (
     BAD_LICENSE,
     BAD_NODE,
     invalid,
-    memory_limits,
 )
 from rota_submit.users import User
 
@@ -58,29 +58,58 @@ class _Refusal(NamedTuple):
     message: str
 
 
-def admit(spec: Spec, user: User, admin: bool, cluster: Catalog) -> Spec:
-    """The spec, with its account and QOS, and less the partitions that are closed to it.
+def admit(asked: Spec, user: User, admin: bool, cluster: Catalog) -> Spec:
+    """The job with the site's defaults, and less the partitions that are closed to it.
 
     Users and shapes are judged apart, and once, since there are far more pairs than either.
     """
+    spec, now = options.with_defaults(asked, cluster.site), now_ms()
     who = user, admin, spec.account, spec.qos, spec.partitions
     account, qos, bars = cluster.once(who, _rights, spec, user, admin, cluster)
-    spec, now = replace(spec, account=account, qos=qos), now_ms()
+    spec = replace(spec, account=account, qos=qos, asked=Asked.of(asked))
     if blocker := reservation_blocker(spec, cluster, now):
         raise RotaError("invalid", f"{PHRASES[blocker.reason]}: {blocker.detail}")
     cluster.once(spec.request, _check_request, spec.request, cluster.fleet)
-    shape = spec.request, spec.time_limit, qos, spec.reservation
     closed, unfit = {}, {}
     for name, bar in zip(spec.partitions, bars, strict=True):
-        if refusal := bar or cluster.once((spec.request, name), _too_large, spec, name, cluster):
+        there = spec if bar or name == spec.partitions[0] else _only_in(name, spec, cluster)
+        shape = there.request, spec.time_limit, qos, spec.reservation
+        if refusal := bar or cluster.once((there.request, name), _too_large, there, name, cluster):
             closed[name] = refusal
-        elif refusal := cluster.once((shape, name), _unfit, spec, name, cluster):
+        elif refusal := cluster.once((shape, name), _unfit, there, name, cluster):
             unfit[name] = refusal
-    if refusals := [*unfit.values(), *closed.values()]:
-        if len(refusals) == len(spec.partitions) or cluster.site.enforce_part_limits == "ALL":
-            raise RotaError(*refusals[0])
-        spec = replace(spec, partitions=tuple(n for n in spec.partitions if n not in closed))
+    refusals, left = [*unfit.values(), *closed.values()], len(spec.partitions) - len(closed)
+    if refusals and cluster.site.enforce_part_limits == "ALL":
+        raise RotaError(*refusals[0])
+    if closed and left:  # The defaults must not be those of a partition that it cannot use.
+        names = tuple(name for name in spec.partitions if name not in closed)
+        return admit(replace(asked, partitions=names), user, admin, cluster)
+    if len(unfit) == left:
+        raise RotaError(*refusals[0])
     return charges.within_limits(spec, cluster, now)
+
+
+def _only_in(name: str, spec: Spec, cluster: Cluster) -> Spec:
+    request = request_in(spec, cluster.site.partitions[name], cluster.site)
+    return replace(spec, partitions=(name,), request=request)
+
+
+def as_asked(spec: Spec, cluster: Cluster) -> Spec:
+    """A stored job without the defaults that `admit` gave it. Its account is settled for good."""
+    asked = spec.asked or _probably_asked(spec, cluster)
+    return replace(spec, request=asked.request, qos=asked.qos, time_limit=asked.time_limit)
+
+
+def _probably_asked(spec: Spec, cluster: Cluster) -> Asked:
+    """Of a job that does not say, memory or a QOS that repeats the default is taken for it."""
+    request = replace(spec.request, mem_per_node=None, mem_per_cpu=None, mem_per_gpu=None)
+    bare = replace(spec, request=request, qos="")
+    filled = charges.with_defaults(options.with_defaults(bare, cluster.site), cluster.policy)
+    return Asked(
+        request if filled.request == spec.request else spec.request,
+        "" if filled.qos == spec.qos else spec.qos,
+        spec.time_limit,
+    )
 
 
 def _rights(
@@ -117,7 +146,7 @@ def _barred(spec: Spec, user: User, admin: bool, name: str, cluster: Cluster) ->
 
 
 def _too_large(spec: Spec, name: str, cluster: Cluster) -> _Refusal | None:
-    most = memory_limits(cluster.site.partitions[name], cluster.site)[1]
+    most = max_memory(cluster.site.partitions[name], cluster.site).per_node
     if most and _memory_per_node(spec.request) > most:
         message = f"Memory specification can not be satisfied: MaxMemPerNode is {most}"
         return _Refusal("denied", message)
@@ -149,6 +178,10 @@ def _unfit(spec: Spec, name: str, cluster: Catalog) -> _Refusal | None:
 
 def _shortage(request: Request, partition: Partition, fleet: Fleet) -> str:
     """The cause, where a single figure is beyond the partition's largest node."""
+    per_cpu, members = max_memory(partition, fleet.site).per_cpu, fleet.members[partition.name]
+    whole = request.mem_per_node == 0
+    if whole and per_cpu and (fleet.memory > per_cpu * fleet.cpus)[members].all():
+        return f": all of a node's memory is more than MaxMemPerCPU={per_cpu} allows for its CPUs"
     wanted = demand(request)
     tasks = 1 if request.overcommit else wanted.task_floor
     cpus = max(tasks * (request.cpus_per_task or 1), request.min_cpus or 1)
@@ -158,7 +191,7 @@ def _shortage(request: Request, partition: Partition, fleet: Fleet) -> str:
         ("Memory specification", memory, fleet.memory, "M"),
         ("Temporary disk specification", request.tmp_disk or 0, fleet.tmp_disk, "M"),
     ):
-        if needed > (most := offered[fleet.members[partition.name]].max(initial=0)):
+        if needed > (most := offered[members].max(initial=0)):
             return f": {what} can not be satisfied ({partition.name}'s most is {most}{unit})"
     return ""
 

@@ -3,6 +3,7 @@
 import re
 
 from rota.model.access import Blocker
+from rota.model.reasons import BACKING_OFF
 
 _UPDATE = "scontrol update JobId={job}"
 _TOO_LARGE = "ask for less, or use another QOS or account"
@@ -42,5 +43,7 @@ _ADVICE = (
 
 
 def advice_for(blocker: Blocker, job: str) -> str:
+    if BACKING_OFF in blocker.detail:
+        return "wait, and find out from its history why its runs are so short"
     text = next(text for pattern, text in _ADVICE if re.match(pattern, blocker.reason))
     return _TOO_LARGE if blocker.alone and text == _SHARED_LIMIT else text.format(job=job)

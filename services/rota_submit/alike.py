@@ -12,7 +12,7 @@ from rota.model.reasons import waiting_reason
 _IMMATERIAL = {
     *("name", "comment", "wckey", "mail_user", "mail_type", "submit_dir", "submit_host"),
     *("script", "command", "environment", "arguments", "workdir"),
-    *("stdin", "stdout", "stderr", "append", "warning"),
+    *("stdin", "stdout", "stderr", "append", "warning", "imposed"),
 }
 _traits = attrgetter(*(name for name in Spec.__struct_fields__ if name not in _IMMATERIAL))
 
@@ -31,7 +31,8 @@ class Reasons:
     def of(self, job: Job) -> Blocker:
         """What `waiting_reason` says."""
         status = job.status
-        if status.hold or status.dependency or status.array_id or status.id in self._first_in_line:
+        own = status.hold or status.dependency or status.array_id or status.not_before
+        if own or status.id in self._first_in_line:
             return waiting_reason(job, self._cluster, self._now, self._stalled)
         traits = _traits(job.spec)
         if (known := self._known.get(traits)) is None:

@@ -57,8 +57,8 @@ class Count:
                     reason = waiting_reason(job, cluster, now, stalled).reason
                 else:
                     kind = (
-                        status.hold, spec.begin > now, spec.request, spec.time_limit, spec.qos,
-                        spec.reservation, spec.partitions, spec.account, spec.owner,
+                        status.hold, job.begin > now, spec.request, spec.time_limit, spec.qos,
+                        spec.reservation, spec.partitions, spec.account, spec.owner, spec.asked,
                     )  # fmt: skip
                     if not (reason := alike.get(kind, "")):
                         reason = alike[kind] = waiting_reason(job, cluster, now, stalled).reason

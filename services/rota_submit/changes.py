@@ -13,15 +13,15 @@ from msgspec.structs import replace
 from rota.api.jobs import Changed, Failure, JobChange
 from rota.errors import RotaError
 from rota.model import tasks
-from rota.model.job import Job
+from rota.model.job import Job, Owner, Spec
 from rota.model.states import ENDED
 from rota.store import jobs
-from rota_submit import settling
+from rota_submit import ceilings, charges, edits, settling
 from rota_submit.admission import BAD_DEPENDENCY
+from rota_submit.ceilings import Claim
 from rota_submit.context import Catalog, Context
-from rota_submit.edits import EDITS, NOT_PENDING, Edit, needs_admission, proposed
+from rota_submit.edits import NOT_PENDING, Decision, Edit
 from rota_submit.filtering import review
-from rota_submit.filtering.workers import Workers
 from rota_submit.identity import DENIED, Caller
 from rota_submit.selection import (
     NO_SUCH_JOB,
@@ -47,7 +47,10 @@ _MESSAGES = {
     "pending": "Job is pending execution",
     "not_pending": NOT_PENDING,
     "no_parent": BAD_DEPENDENCY,
+    "full": ceilings.TOO_MANY_KEPT,
 }
+_AGAIN = {"stale", "over_limit"}  # The mirror was behind, so the next pass decides anew.
+_NO_CLAIM = Claim("", 0, (), False)
 _WRONG_STATE = ("finished", "pending", "not_pending")
 _REVISIONS = ("hold", "uhold", "release", "update")  # Slurm has another phrase for denying these.
 
@@ -124,20 +127,19 @@ async def _apply(
     context: Context, caller: Caller, request: JobChange, batch: list[Match], tally: _Tally
 ) -> bool:
     """True if a job had changed meanwhile, and must be looked at again."""
-    owners: dict[int, User] = {}
-    filtered = context.filter if request["action"] == "update" else None
-    if filtered or needs_admission(request):
-        for owner in {match.job.spec.owner for match in batch if caller.owns(match.job)}:
-            owners[owner.uid] = await context.users.find(owner.uid, owner.gid)
-    edit = Edit(request, caller, context.cluster, owners)
-    if filtered:
-        edit = await _reviewed(filtered, edit, [match.job for match in batch])
+    edit = await _prepared(context, caller, request, [match.job for match in batch])
+    decided = [(match, found) for match in batch if (found := _decide(match, edit, tally))]
+    claims = [_claim(match, found.admitted, edit.cluster) for match, found in decided]
+    found_room = await ceilings.for_claims(context, claims)
     sent, changes = [], []
-    for match in batch:
-        if found := _decide(match, edit, tally):
+    for (match, decision), room in zip(decided, found_room, strict=True):
+        if isinstance(room, RotaError):
+            tally.note(match, room.code, room.message)
+        else:
+            split = tasks.split(match.job.status.tasks, match.chosen)
             sent.append(match)
-            changes.append(found)
-    if request["action"].startswith("requeue"):
+            changes.append(replace(decision.change, split=split, ceilings=room))
+    if request["action"] in edits.REQUEUES:
         await settling.before_requeue(context, (match.job for match in sent))
     outcomes = await jobs.change(context.store, caller.request, changes)
     level = logging.INFO if "jobs" in request["filter"] else logging.DEBUG  # It may match millions.
@@ -146,42 +148,67 @@ async def _apply(
             what = request["action"], caller.uid, caller.host
             log.log(level, "%s by uid %d on %s", *what, extra={"job": match.job.id})
         if outcome == "pending" and request["action"] == "signal":
-            tally.note(match, outcome, "Job can not be altered now, try again later")
-        elif outcome != "stale":
+            tally.note(match, outcome, edits.NOT_NOW)
+        elif outcome not in _AGAIN:
             tally.note(match, outcome)
     await context.bus.wake({node for match in sent for node in nodes_of(match.job)})
-    return "stale" in outcomes
+    return not _AGAIN.isdisjoint(outcomes)
 
 
-async def _reviewed(workers: Workers, edit: Edit, batch: list[Job]) -> Edit:
-    """Or a user could submit what the site's filter likes, and then change it."""
+async def _prepared(context: Context, caller: Caller, request: JobChange, batch: list[Job]) -> Edit:
+    """With all that takes a wait: the jobs' owners, and the verdicts of the site's filter."""
+    concerns = edits.is_reviewed if context.filter else edits.needs_admission
+    due = [job for job in batch if caller.owns(job) and concerns(job, request)]
+    owners = {owner: await _look_up(context, owner) for owner in {job.spec.owner for job in due}}
+    edit = Edit(request, caller, context.cluster, owners, {})
+    if not context.filter:
+        return edit
     cases = []
-    for job in batch:
-        if edit.caller.owns(job) and job.status.state not in ENDED:
-            with contextlib.suppress(RotaError):  # `_decide` will meet it again.
-                cases.append(review.Case(edit.caller, proposed(job, edit), job.id))
-    verdicts = await review.review(workers, cases)
+    for job in due:
+        with contextlib.suppress(RotaError):  # `_decide` will meet it again.
+            cases.append(review.Case(caller, edits.proposed(job, edit), job.id))
+    verdicts = await review.review(context.filter, cases)
     ids = (case.job_id or 0 for case in cases)
     return edit._replace(amendments=dict(zip(ids, verdicts, strict=True)))
 
 
-def _decide(match: Match, edit: Edit, tally: _Tally) -> jobs.Change | None:
+async def _look_up(context: Context, owner: Owner) -> User | RotaError:
+    """One user who has gone is no reason to leave the jobs of others unchanged."""
+    try:
+        return await context.users.find(owner.uid, owner.gid)
+    except RotaError as error:
+        if error.retryable:
+            raise
+        return error
+
+
+def _decide(match: Match, edit: Edit, tally: _Tally) -> Decision | None:
     job, action = match.job, edit.request["action"]
     if not edit.caller.owns(job):
         tally.note(match, "denied", f"Invalid user id: {DENIED}" if action in _REVISIONS else "")
     elif job.status.request_id == edit.caller.request:
         tally.note(match, "done")
-    elif job.status.state in ENDED and not action.startswith("requeue"):
+    elif job.status.state in ENDED and action not in edits.REQUEUES:
         tally.note(match, "finished")
     else:
         try:
-            decided = EDITS[action](job, edit)
+            return edits.EDITS[action](job, edit)
         except RotaError as error:
             code = "not_pending" if error.message == NOT_PENDING else error.code
             tally.note(match, code, error.message)
-        else:
-            return replace(decided, split=tasks.split(job.status.tasks, match.chosen))
     return None
+
+
+def _claim(match: Match, admitted: Spec | None, cluster: Catalog) -> Claim:
+    """A job needs room under the limits that do not count it yet."""
+    job, ended = match.job, match.job.status.state in ENDED
+    if admitted is None:
+        return _NO_CLAIM
+    counted = (
+        () if ended else {meter for one in job.charges for meter in cluster.ledger.meters(one)}
+    )
+    rules = [one for one in charges.submission_rules(admitted, cluster) if one.meter not in counted]
+    return Claim(job.spec.owner.user, tasks.count(match.tasks) or 1, rules, ended)
 
 
 def _family(job: Job) -> int:

@@ -63,13 +63,13 @@ def refuse_if_hopeless(spec: Spec, cluster: Cluster, now: int) -> None:
 
 
 def submission_rules(spec: Spec, cluster: Catalog) -> list[Rule]:
-    charge = spec.account, spec.owner.user, spec.qos, spec.partitions[0]
+    charge = spec.account, spec.owner.user, spec.qos, spec.partitions
     return cluster.once(charge, _submission_rules, spec, cluster)
 
 
 def _submission_rules(spec: Spec, cluster: Cluster) -> list[Rule]:
-    rules = cluster.ledger.rules(spec.charge(spec.partitions[0]))
-    return [rule for rule in rules if rule.measure is Measure.SUBMITTED]
+    rules = (rule for name in spec.partitions for rule in cluster.ledger.rules(spec.charge(name)))
+    return [*dict.fromkeys(rule for rule in rules if rule.measure is Measure.SUBMITTED)]
 
 
 def room_under(rule: Rule, jobs: int, cluster: Cluster) -> int:

@@ -75,8 +75,7 @@ def propose(body: Submission, user: User, admin: bool, cluster: Catalog) -> Draf
 
 def admit(draft: Draft, user: User, admin: bool, cluster: Catalog) -> Draft:
     """With the site's defaults, if the site will have it."""
-    spec = options.with_defaults(draft.spec, cluster.site)
-    return Draft(admission.admit(spec, user, admin, cluster), *draft[1:])
+    return Draft(admission.admit(draft.spec, user, admin, cluster), *draft[1:])
 
 
 def blank_spec(owner: Owner, site: Site) -> Spec:

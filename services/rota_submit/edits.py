@@ -1,4 +1,8 @@
-"""What each action makes of one job, and who may ask for it. A refusal is a RotaError."""
+"""What each action makes of one job, and who may ask for it. A refusal is a RotaError.
+
+An update, a release and a requeue all take a submission's path: the job as it is asked for
+(`proposed`), the site's filter, admission, and room in the queue.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -7,19 +11,20 @@ from msgspec.structs import replace
 
 from rota.api.jobs import Action, JobChange, JobOptions
 from rota.errors import RotaError
-from rota.limits import UNLIMITED
-from rota.model import tasks
-from rota.model.job import Hold, Job, Spec
-from rota.model.states import State
+from rota.limits import COUNT, UNLIMITED
+from rota.model.job import Array, Asked, Hold, Job, Owner, Spec
+from rota.model.states import ACTIVE, ENDED, State
 from rota.service.process import now_ms
 from rota.store.jobs import Change, encode_spec
-from rota_submit import admission, charges, options
+from rota_submit import admission, imposed, options
 from rota_submit.context import Catalog
 from rota_submit.filtering import review
 from rota_submit.identity import DENIED, Caller
 from rota_submit.users import User
 
 NOT_PENDING = "Job is no longer pending execution"
+NOT_NOW = "Job can not be altered now, try again later"
+REQUEUES = ("requeue", "requeuehold")
 _KILL = 9
 # What may change once a job has started, and what needs no new admission while it waits.
 _WHILE_RUNNING = {
@@ -33,98 +38,81 @@ class Edit(NamedTuple):
     request: JobChange
     caller: Caller
     cluster: Catalog
-    owners: dict[int, User]  # By uid; only for an update that may need admission.
+    owners: Mapping[Owner, User | RotaError]  # Of the jobs that `is_reviewed`.
+    arrays: dict[int, Array | None]  # What `_imposed_array` has found so far.
     amendments: Mapping[int, review.Amendment | RotaError] = {}  # The site's filter's, by job.
 
+    @property
+    def given(self) -> JobOptions:
+        return self.request.get("options", {}) if self.request["action"] == "update" else {}
 
-def needs_admission(request: JobChange) -> bool:
-    return not request.get("options", {}).keys() <= _HARMLESS
-
-
-def _cancel(job: Job, edit: Edit) -> Change:
-    return Change("cancel", job.id, uid=edit.caller.uid)
-
-
-def _signal(job: Job, edit: Edit) -> Change:
-    number, target = edit.request.get("signal", _KILL), edit.request.get("target", "steps")
-    if number == _KILL and (target != "batch" or job.status.state is State.PENDING):
-        return Change("cancel", job.id, uid=edit.caller.uid, immediate=True)
-    return Change("signal", job.id, signal=number, target=target)
+    def imposes(self, job: Job) -> bool:
+        return self.caller.admin and self.caller.uid != job.spec.owner.uid
 
 
-def _requeue(job: Job, edit: Edit) -> Change:
-    if job.status.client:
-        raise RotaError("invalid", "Only batch jobs are accepted or processed")
-    if not job.spec.requeue:
-        raise RotaError("invalid", "Requested operation is presently disabled")
-    held = edit.request["action"] == "requeuehold"
-    return Change("requeue", job.id, hold="JobHeldUser" if held else None)
+class Decision(NamedTuple):
+    change: Change
+    admitted: Spec | None = None  # The job as it will wait, if it went through admission.
 
 
-def _revision(job: Job, hold: Hold | None) -> Change:
-    status = job.status
-    return Change("update", job.id, version=status.version, hold=hold, dependency=status.dependency)
+def is_reviewed(job: Job, request: JobChange) -> bool:
+    """Whether the site's filter sees what the action makes of the job."""
+    updated = request["action"] == "update" and job.status.state not in ENDED
+    return updated or needs_admission(job, request)
 
 
-def _hold(job: Job, edit: Edit) -> Change:
-    if not edit.caller.admin:
-        return _revision(job, job.status.hold or "JobHeldUser")
-    return _revision(job, "JobHeldUser" if edit.request["action"] == "uhold" else "JobHeldAdmin")
-
-
-def _release(job: Job, edit: Edit) -> Change:
-    if job.status.hold == "JobHeldAdmin" and not edit.caller.admin:
-        raise RotaError("denied", DENIED)
-    return _revision(job, None)
+def needs_admission(job: Job, request: JobChange) -> bool:
+    action, given = request["action"], request.get("options", {})
+    if job.status.state is not State.PENDING:
+        return action in REQUEUES
+    if action == "update":
+        released = job.status.hold and given.get("priority")
+        return bool(released) or "time_limit_change" in request or not given.keys() <= _HARMLESS
+    return action == "release" and bool(job.status.hold)
 
 
 def proposed(job: Job, edit: Edit) -> Spec:
-    """The job as an update asks for it to be."""
-    given, site = edit.request.get("options", {}).copy(), edit.cluster.site
-    pending = job.status.state is State.PENDING
-    if not pending and not given.keys() <= _WHILE_RUNNING:
+    """The job as the action asks for it to be, before the filter and any default."""
+    asked, cluster = admission.as_asked(job.spec, edit.cluster), edit.cluster
+    if edit.request["action"] != "update":
+        return _with_imposed_throttle(asked, job, edit) if job.status.state in ENDED else asked
+    given = edit.given.copy()
+    if job.status.state is not State.PENDING and not given.keys() <= _WHILE_RUNNING:
         raise RotaError("conflict", NOT_PENDING)
+    if job.status.next_spec:
+        raise RotaError("conflict", NOT_NOW)
     if "time_limit_change" in edit.request:
-        given["time_limit"] = _changed_limit(job, edit.request["time_limit_change"], edit.cluster)
-    if not edit.caller.admin and _is_a_gain(job, given, edit.cluster):
-        raise RotaError("denied", DENIED)
+        given["time_limit"] = _changed_limit(job, edit.request["time_limit_change"], cluster)
     if job.status.client:
         given.pop("requeue", None)
-    spec = options.apply(job.spec, given, site)
-    if "nice" in given and "priority" not in given and edit.caller.admin:
+    if "begin" in given:  # Or it would have aged for the time that it was deferred.
+        given["begin"] = max(given["begin"], now_ms() // 1000)
+    if given.get("priority") == 0:  # A hold, and no more.
+        del given["priority"]
+    if not edit.caller.admin:
+        spec = options.apply(asked, _as_a_user_may(given, job, cluster), cluster.site)
+        imposed.check_kept(asked, spec)
+        return spec
+    spec = options.apply(asked, given, cluster.site)
+    if "nice" in given and "priority" not in given:
         spec = replace(spec, priority=None)
-    return spec
+    if given.get("dependency") == "":  # It leaves nothing that the owner could undo.
+        del given["dependency"]
+        spec = replace(spec, imposed=tuple(name for name in spec.imposed if name != "dependency"))
+    return imposed.impose(spec, given) if edit.imposes(job) else spec
 
 
-def _update(job: Job, edit: Edit) -> Change:
-    given, spec = edit.request.get("options", {}), proposed(job, edit)
-    pending = job.status.state is State.PENDING
-    amendment = edit.amendments.get(job.id, {})
-    if isinstance(amendment, dict) and not pending:  # What it was given cannot be taken back.
-        amendment = {key: new for key, new in amendment.items() if key in _WHILE_RUNNING}
-    if amendment:
-        spec = review.amend(spec, amendment, edit.cluster.site)
-    if pending and (amendment or needs_admission(edit.request)):
-        spec = _readmit(spec, job, edit)
-
-    change = _revision(job, job.status.hold)
-    if "priority" in given:
-        change = (_release if given["priority"] else _hold)(job, edit)
-    if "dependency" in given:
-        dependency = admission.resolve_dependency(given["dependency"], edit.cluster, job)
-        change = replace(change, dependency=dependency)
-    return replace(change, spec=encode_spec(spec))
-
-
-def _readmit(spec: Spec, job: Job, edit: Edit) -> Spec:
-    cluster = edit.cluster
-    if spec.partitions[0] in cluster.site.partitions:
-        spec = options.with_defaults(spec, cluster.site)
-    spec = admission.admit(spec, edit.owners[spec.owner.uid], edit.caller.admin, cluster)
-    for rule in charges.submission_rules(spec, cluster):
-        if rule.meter not in cluster.ledger.meters(job.charge):
-            charges.room_under(rule, tasks.count(job.status.tasks) or 1, cluster)
-    return spec
+def _as_a_user_may(given: JobOptions, job: Job, cluster: Catalog) -> JobOptions:
+    """A lower priority becomes a higher nice: a fixed one would outlast the QOS that gave it."""
+    running, priority = job.status.state in ACTIVE, cluster.priorities(now_ms()).of(job)
+    longer = running and given.get("time_limit", 0) > cluster.time_limit(job)
+    if longer or given.get("priority", 0) > max(priority, 0) or given.get("nice", 0) < 0:
+        raise RotaError("denied", DENIED)
+    if "dependency" in given and job.status.dependency:
+        imposed.refuse_if_imposed("dependency", job.spec)
+    if "priority" in given and job.spec.priority is None:
+        given["nice"] = min(job.spec.nice + priority - given.pop("priority"), COUNT)
+    return given
 
 
 def _changed_limit(job: Job, minutes: int, cluster: Catalog) -> int:
@@ -134,14 +122,119 @@ def _changed_limit(job: Job, minutes: int, cluster: Catalog) -> int:
     return limit + minutes
 
 
-def _is_a_gain(job: Job, given: JobOptions, cluster: Catalog) -> bool:
-    running = job.status.state is not State.PENDING
-    longer = running and given.get("time_limit", 0) > cluster.time_limit(job)
-    higher = given.get("priority", 0) > max(cluster.priorities(now_ms()).of(job), 0)
-    return longer or higher or given.get("nice", 0) < 0
+def _with_imposed_throttle(spec: Spec, job: Job, edit: Edit) -> Spec:
+    """An administrator's throttle did not reach the array's tasks that had ended by then."""
+    if (array_id := job.status.array_id) and array_id not in edit.arrays:
+        edit.arrays[array_id] = _imposed_array(array_id, edit.cluster)
+    array = edit.arrays.get(array_id)
+    return imposed.impose(replace(spec, array=array), ["array_throttle"]) if array else spec
 
 
-EDITS: dict[Action, Callable[[Job, Edit], Change]] = {
+def _imposed_array(array_id: int, cluster: Catalog) -> Array | None:
+    array = cluster.arrays.get(array_id)  # It may have been forgotten during a wait.
+    records = map(cluster.jobs.__getitem__, array.records if array else ())
+    bound = (job for job in records if "array_throttle" in job.spec.imposed)
+    latest = max(bound, key=lambda job: job.status.ended_at or float("inf"), default=None)
+    return latest.spec.array if latest else None
+
+
+def _judged(job: Job, edit: Edit) -> tuple[Spec, bool]:
+    """The spec to store, and whether it went through admission."""
+    spec, amendment = proposed(job, edit), edit.amendments.get(job.id, {})
+    if isinstance(amendment, RotaError):
+        raise amendment
+    updated, cluster = edit.request["action"] == "update", edit.cluster
+    runs_on = updated and job.status.state in ACTIVE  # What it was given cannot be taken back.
+    bound = {*spec.imposed} - (imposed.settings(edit.given) if edit.caller.admin else set())
+    amendment = {
+        key: new
+        for key, new in amendment.items()
+        if bound.isdisjoint(imposed.settings([key])) and (key in _WHILE_RUNNING or not runs_on)
+    }
+    if amendment:
+        spec = review.amend(spec, amendment, cluster.site)
+    if runs_on or not (amendment or needs_admission(job, edit.request)):
+        old, limit = job.spec, spec.time_limit or job.spec.time_limit
+        kept = replace(spec, request=old.request, qos=old.qos, time_limit=limit)
+        return replace(kept, asked=Asked.of(spec)), False
+    if isinstance(owner := edit.owners[spec.owner], RotaError):
+        raise owner
+    # RootOnly does not stop the job that root has put there from going on as it is.
+    placed = not updated and ("partition" in spec.imposed or spec.owner.uid == 0)
+    return admission.admit(spec, owner, edit.caller.admin or placed, cluster), True
+
+
+def _with_spec(change: Change, job: Job, edit: Edit) -> Decision:
+    spec, admitted = _judged(job, edit)
+    if spec != job.spec or edit.request["action"] == "update":
+        change = replace(change, spec=encode_spec(spec))
+    return Decision(change, spec if admitted else None)
+
+
+def _cancel(job: Job, edit: Edit) -> Decision:
+    return Decision(Change("cancel", job.id, uid=edit.caller.uid))
+
+
+def _signal(job: Job, edit: Edit) -> Decision:
+    number, target = edit.request.get("signal", _KILL), edit.request.get("target", "steps")
+    if number == _KILL and (target != "batch" or job.status.state is State.PENDING):
+        return Decision(Change("cancel", job.id, uid=edit.caller.uid, immediate=True))
+    return Decision(Change("signal", job.id, signal=number, target=target))
+
+
+def _requeue(job: Job, edit: Edit) -> Decision:
+    status, hold = job.status, job.status.hold
+    if status.client:
+        raise RotaError("invalid", "Only batch jobs are accepted or processed")
+    if not job.spec.requeue:
+        raise RotaError("invalid", "Requested operation is presently disabled")
+    if not (edit.caller.admin or status.started_at):  # Its dependency went when it was cancelled.
+        imposed.refuse_if_imposed("dependency", job.spec)
+    if edit.request["action"] == "requeuehold":
+        hold = "JobHeldAdmin" if edit.imposes(job) else hold or "JobHeldUser"
+    change = Change("requeue", job.id, version=status.version, hold=hold)
+    # The store refuses a waiting job, unless that has started meanwhile.
+    return Decision(change) if status.state is State.PENDING else _with_spec(change, job, edit)
+
+
+def _revision(job: Job, hold: Hold | None) -> Change:
+    status = job.status
+    return Change("update", job.id, version=status.version, hold=hold, dependency=status.dependency)
+
+
+def _held(job: Job, edit: Edit) -> Change:
+    if not edit.caller.admin:
+        return _revision(job, job.status.hold or "JobHeldUser")
+    return _revision(job, "JobHeldUser" if edit.request["action"] == "uhold" else "JobHeldAdmin")
+
+
+def _released(job: Job, edit: Edit) -> Change:
+    if job.status.hold == "JobHeldAdmin" and not edit.caller.admin:
+        raise RotaError("denied", DENIED)
+    return _revision(job, None)
+
+
+def _hold(job: Job, edit: Edit) -> Decision:
+    return Decision(_held(job, edit))
+
+
+def _release(job: Job, edit: Edit) -> Decision:
+    change = _released(job, edit)
+    return _with_spec(change, job, edit) if needs_admission(job, edit.request) else Decision(change)
+
+
+def _update(job: Job, edit: Edit) -> Decision:
+    given, change = edit.given, _revision(job, job.status.hold)
+    if "priority" in given:
+        change = (_released if given["priority"] else _held)(job, edit)
+    change, admitted = _with_spec(change, job, edit)
+    if "dependency" in given:
+        dependency = admission.resolve_dependency(given["dependency"], edit.cluster, job)
+        change = replace(change, dependency=dependency, new_dependency=True)
+    return Decision(replace(change, ends_backoff="begin" in given and edit.caller.admin), admitted)
+
+
+EDITS: dict[Action, Callable[[Job, Edit], Decision]] = {
     "cancel": _cancel,
     "signal": _signal,
     "hold": _hold,

@@ -9,11 +9,11 @@ from typing import NamedTuple, TypeVar
 
 from rota.api.jobs import Submission
 from rota.errors import RotaError
-from rota.model.rules import Rule
 from rota.store import jobs
-from rota_submit import charges, drafting, options
+from rota_submit import ceilings, charges, drafting, options
 from rota_submit.bulk import Turn
-from rota_submit.context import Context
+from rota_submit.ceilings import Claim
+from rota_submit.context import Catalog, Context
 from rota_submit.drafting import Draft
 from rota_submit.filtering import review
 from rota_submit.identity import Caller
@@ -28,7 +28,7 @@ _ATTEMPTS = 10
 _MOST_LINES = 10
 _REJECTIONS = {
     "over_limit": ("unavailable", "other submissions keep taking the room under a limit"),
-    "full": ("full", "Resource temporarily unavailable: the queue holds MaxJobCount jobs"),
+    "full": ("full", ceilings.TOO_MANY_KEPT),
     "no_parent": ("unavailable", "a job that this one depends on has just been forgotten"),
     "no_part": ("invalid", "a part of the script or environment was not uploaded, or has expired"),
     "key_reused": ("key_reused", "this idempotency key or request id was used for another job"),
@@ -128,10 +128,13 @@ async def _store(
     context: Context, due: dict[int, _Candidate], marks: Sequence[jobs.Mark]
 ) -> dict[int, int | RotaError]:
     answers: dict[int, int | RotaError] = {}
-    for _ in range(_ATTEMPTS):
+    crowded = ceilings.is_crowded(context.cluster, sum(one.draft.size for one in due.values()))
+    for attempt in range(_ATTEMPTS):
         offers: dict[int, jobs.Submission] = {}
-        ceilings = await _ceilings(context, [one.draft for one in due.values()])
-        for (place, (caller, _, new)), ceiling in zip(due.items(), ceilings, strict=True):
+        checked = crowded or attempt > 0
+        claims = [claim_of(one.draft, context.cluster, checked) for one in due.values()]
+        found = await ceilings.for_claims(context, claims)
+        for (place, (caller, _, new)), ceiling in zip(due.items(), found, strict=True):
             if isinstance(ceiling, RotaError):
                 answers[place] = ceiling
                 continue
@@ -162,23 +165,8 @@ async def _write(context: Context, offers: list[jobs.Submission]) -> list[int | 
     return [await context.submissions(offer) for offer in offers]
 
 
-async def _ceilings(context: Context, drafts: list[Draft]) -> list[dict[str, int] | RotaError]:
-    """Lets the store hold limits on submissions against a wave, whichever service takes it."""
-    limited = [(new, charges.submission_rules(new.spec, context.cluster)) for new in drafts]
-    meters = [*{rule.meter for _, rules in limited for rule in rules}]
-    if not meters:
-        return [{} for _ in drafts]
-    intake = dict(zip(meters, await jobs.intake(context.store, meters), strict=True))
-    await context.mirror.catch_up()
-
-    def of(job: tuple[Draft, list[Rule]]) -> dict[str, int]:
-        (new, rules), ceilings = job, dict[str, int]()
-        for rule in rules:
-            ceiling = intake[rule.meter] + charges.room_under(rule, new.size, context.cluster)
-            ceilings[rule.meter] = min(ceiling, ceilings.get(rule.meter, ceiling))
-        return ceilings
-
-    return _each(of, limited)
+def claim_of(new: Draft, cluster: Catalog, enters: bool) -> Claim:
+    return Claim(new.spec.owner.user, new.size, charges.submission_rules(new.spec, cluster), enters)
 
 
 def _log(applications: Sequence[Application | RotaError], answers: list[int | RotaError]) -> None:

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from rota.api.jobs import JobOptions
 from rota.api.steps import StepOptions
 from rota.errors import RotaError
+from rota.model.defaults import request_of
 from rota.model.job import Job
 from rota.model.resources import GPU, Gres, Request, Share
 from rota.model.site import Site
@@ -65,7 +66,7 @@ def lay_out(options: StepOptions, job: Job, site: Site) -> tuple[Share, ...] | N
     ask = _with_node_count(ask, len(shares))
     empty = [_room(share, (), ask, site) for share in shares]
     # The job's --cpus-per-task holds for its steps, unless they then have no room.
-    inherited = replace(ask.request, cpus_per_task=job.spec.request.cpus_per_task)
+    inherited = replace(ask.request, cpus_per_task=ask.job.cpus_per_task)
     asks = [ask] if ask.request.cpus_per_task else [_revised(ask, inherited), ask]
     for candidate in asks:
         if alone := _place(candidate, empty):
@@ -87,7 +88,7 @@ def lay_out(options: StepOptions, job: Job, site: Site) -> tuple[Share, ...] | N
 
 def _ask(options: StepOptions, job: Job, site: Site) -> _Ask:
     blank = replace(job.spec, request=Request())
-    request, own = apply(blank, cast(JobOptions, options), site).request, job.spec.request
+    request, own = apply(blank, cast(JobOptions, options), site).request, request_of(job, site)
     names_gres = any(key in options for key in _GRES_OPTIONS)
     if own.gpus_per_task and not names_gres and not options.get("launcher"):
         request, names_gres = replace(request, gpus_per_task=own.gpus_per_task), True

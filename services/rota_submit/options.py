@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from rota.api.jobs import JobOptions
 from rota.errors import RotaError
+from rota.model import defaults
 from rota.model.job import Spec, WarningSignal
 from rota.model.resources import GPU, Request
-from rota.model.site import Partition, Site
-from rota.model.sizing import ceil_div, requested
+from rota.model.site import Site
 from rota.syntax import hostlist
 from rota.syntax.constraint import parse_constraint
 from rota.syntax.gres import parse_gpus, parse_gres, parse_licenses
@@ -140,35 +140,8 @@ def _request(request: Request, asked: tuple[tuple[str, Any], ...]) -> Request:
 
 
 def with_defaults(spec: Spec, site: Site) -> Spec:
-    """Fill in memory and CPUs from the job's first partition, or else from the site."""
-    request, partition = spec.request, site.partitions[spec.partitions[0]]
-    gpus = requested(request).gpus
-    if gpus and not (request.cpus_per_gpu or request.cpus_per_task):
-        request = replace(request, cpus_per_gpu=partition.def_cpu_per_gpu or site.def_cpu_per_gpu)
-    if all(getattr(request, key) is None for key in _MEMORY):
-        own = partition if partition.def_mem_per_cpu or partition.def_mem_per_node else site
-        if gpus and (per_gpu := partition.def_mem_per_gpu or site.def_mem_per_gpu):
-            request = replace(request, mem_per_gpu=per_gpu)
-        elif own.def_mem_per_cpu:
-            request = replace(request, mem_per_cpu=own.def_mem_per_cpu)
-        elif own.def_mem_per_node:
-            request = replace(request, mem_per_node=own.def_mem_per_node)
-    return replace(spec, request=_within_max_per_cpu(request, memory_limits(partition, site)[0]))
-
-
-def memory_limits(partition: Partition, site: Site) -> tuple[int | None, int | None]:
-    """Per CPU and per node."""
-    own = partition if partition.max_mem_per_cpu or partition.max_mem_per_node else site
-    return own.max_mem_per_cpu, own.max_mem_per_node
-
-
-def _within_max_per_cpu(request: Request, most: int | None) -> Request:
-    """As in Slurm, a job that wants more than MaxMemPerCPU is given more CPUs."""
-    if most and request.mem_per_cpu and request.mem_per_cpu > most:
-        factor = ceil_div(request.mem_per_cpu, most)
-        cpus, memory = factor * (request.cpus_per_task or 1), ceil_div(request.mem_per_cpu, factor)
-        return replace(request, cpus_per_task=cpus, mem_per_cpu=memory)
-    if most and request.mem_per_node and request.mem_per_node > most:
-        cpus = max(request.min_cpus or 1, ceil_div(request.mem_per_node, most))
-        return replace(request, min_cpus=cpus)
-    return request
+    """With the memory and CPUs of its first partition, unless that has been removed."""
+    first = site.partitions.get(spec.partitions[0])
+    return (
+        replace(spec, request=defaults.with_defaults(spec.request, first, site)) if first else spec
+    )

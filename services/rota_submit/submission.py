@@ -9,7 +9,7 @@ from rota.planner.estimate import Forecast
 from rota.service.process import now_ms
 from rota.store import jobs, totals
 from rota.syntax import hostlist
-from rota_submit import admission, charges, drafting, intake
+from rota_submit import admission, ceilings, charges, drafting, intake
 from rota_submit.context import Context
 from rota_submit.identity import Caller
 from rota_submit.intake import Application
@@ -36,8 +36,7 @@ async def estimate(context: Context, caller: Caller, body: Submission) -> Estima
     new = await intake.preview(context, Application(caller, user, body, {}))
     next_id = (await totals.read(context.store)).last_job_id + 1
     cluster, now = context.cluster, now_ms()
-    for rule in charges.submission_rules(new.spec, cluster):
-        charges.room_under(rule, new.size, cluster)
+    ceilings.room_for(intake.claim_of(new, cluster, True), ceilings.by_user(cluster), cluster)
     if blocker := route(new.spec, cluster).blocker:
         phrase = admission.PHRASES.get(blocker.reason, "Required partition not available")
         raise RotaError("conflict", f"{phrase}: {blocker.detail}")

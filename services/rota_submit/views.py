@@ -11,6 +11,7 @@ from rota.api.jobs import StepView
 from rota.limits import UNLIMITED
 from rota.model import dependencies, tasks, tres
 from rota.model.access import Blocker
+from rota.model.defaults import request_of
 from rota.model.events import Slot
 from rota.model.filenames import stream_paths
 from rota.model.job import Job, Step
@@ -37,7 +38,7 @@ class Viewed:
     ) -> None:
         self.match = match
         self.job = job = match.job
-        self.spec, self.status, self.request = job.spec, job.status, job.spec.request
+        self.spec, self.status, self.request = job.spec, job.status, request_of(job, cluster.site)
         self.allocation = job.status.allocation
         self.pending = job.status.state is State.PENDING
         self.cluster, self.now, self.stalled = cluster, now, stalled
@@ -116,7 +117,7 @@ class Viewed:
     @property
     def eligible_at(self) -> int:
         blocked = self.pending and self.why.reason.startswith(("JobHeld", "Dependency"))
-        return 0 if blocked else max(self.status.submitted_at, self.spec.begin)
+        return 0 if blocked else max(self.status.submitted_at, self.job.begin)
 
     @property
     def starts_at(self) -> int:
@@ -125,7 +126,7 @@ class Viewed:
         if self.slot:
             return max(self.slot.start, self.now)
         reservation = self.cluster.policy.reservations.get(self.spec.reservation)
-        earliest = max(self.spec.begin, reservation.start if reservation else 0)
+        earliest = max(self.job.begin, reservation.start if reservation else 0)
         return earliest if self.why.reason in ("BeginTime", "Reservation") and self.why.until else 0
 
     @property

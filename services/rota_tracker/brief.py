@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from rota.bus.messages import Run, StepRun
 from rota.limits import UNLIMITED
+from rota.model.defaults import request_of
 from rota.model.job import Job, Step
 from rota.model.resources import Allocation
 from rota.model.site import Site
@@ -40,7 +41,8 @@ class Brief:
 
 
 def _first_run(job: Job, allocation: Allocation, site: Site) -> Run:
-    spec, status, request = job.spec, job.status, job.spec.request
+    status, request = job.status, request_of(job, site)
+    spec = replace(job.spec, request=request)
     # Told no number of tasks, Slurm advertises as many as the CPUs hold; mpirun relies on it.
     counted = request.tasks or request.tasks_per_node or request.tasks_per_gpu or request.overcommit
     per_task = request.cpus_per_task or 1
@@ -66,7 +68,7 @@ def _first_run(job: Job, allocation: Allocation, site: Site) -> Run:
         has_script=not status.client,
         seating=status.seating,
         interactive=bool(status.client),
-        default_memory=is_default_memory(request, spec.partitions[0], site),
+        default_memory=is_default_memory(request, allocation.partition, site),
     )
 
 

@@ -16,6 +16,7 @@ AWAY_S = 2  # Shorter gaps are part of an ordinary failover.
 OVERDUE_S = 1  # Two readings' time.
 STARTUP_S = 10  # The servers may be starting along with us.
 REFUSING_S = 5
+QUEUE_NEARLY_FULL = 0.75  # Well before one user has taken all that they may.
 NEARLY_FULL = 0.9
 
 
@@ -120,6 +121,9 @@ class Assessor:
             yield Finding("AccountingLagging", f"history is {behind} entries behind the event log")
         if vitals.memory_used > NEARLY_FULL:
             yield Finding("StoreFull", f"Redis is at {vitals.memory_used:.0%} of maxmemory")
+        if vitals.unfinished >= QUEUE_NEARLY_FULL * vitals.max_job_count > 0:
+            summary = f"{vitals.unfinished} jobs wait or run, of MaxJobCount={vitals.max_job_count}"
+            yield Finding("QueueNearlyFull", summary)
         if vitals.quarantined:
             jobs = {f"job {job}": cause for job, cause in vitals.quarantined}
             summary = f"held, since the planner fails on them: {', '.join(jobs)}"

@@ -16,7 +16,7 @@ class ProposedJob:
     uid: int
     group: str
     by_admin: bool
-    job_id: int | None  # Set when a job is being updated.
+    job_id: int | None  # Set when a job is being updated, released or requeued.
     interactive: bool
     array_size: int
     total_nodes: int

@@ -30,7 +30,7 @@ _OF_REQUEST = """
 class Case(NamedTuple):
     caller: Caller
     spec: Spec
-    job_id: int | None = None  # Of a job that is being updated.
+    job_id: int | None = None  # Of a job that exists already.
 
 
 async def review(workers: Workers, cases: Sequence[Case]) -> list[Amendment | RotaError]:

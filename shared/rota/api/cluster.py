@@ -137,6 +137,7 @@ ALERTS = {  # With their severities. docs/alerts.md explains each.
     "JobQuarantined": "warning",
     "NodeClosed": "critical",
     "ProbeFailed": "critical",
+    "QueueNearlyFull": "warning",
     "SchedulerCrashed": "warning",
     "SchedulerStalled": "critical",
     "StartsStalled": "critical",

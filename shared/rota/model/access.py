@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from rota.model.cluster import Cluster
+from rota.model.defaults import request_in
 from rota.model.job import Spec
 from rota.model.site import Partition
 from rota.model.sizing import requested
@@ -44,7 +45,9 @@ def route(spec: Spec, cluster: Cluster) -> Route:
         each = map(cluster.site.partitions.get, spec.partitions)
         barriers = tuple(account_blocker(spec, one, cluster) if one else None for one in each)
         _remember(cluster.barriers, who, barriers)
-    traits = (spec.request, spec.time_limit, spec.qos, spec.reservation)
+    traits: tuple[object, ...] = (spec.request, spec.time_limit, spec.qos, spec.reservation)
+    if spec.asked and len(spec.partitions) > 1:  # Each partition has its own defaults.
+        traits += (spec.asked.request,)
     key = traits, spec.partitions, barriers
     if (known := cluster.routes.get(key)) is None:
         found = {name: [*partition_blockers(spec, name, cluster)] for name in spec.partitions}
@@ -82,7 +85,7 @@ def partition_blockers(spec: Spec, name: str, cluster: Cluster) -> Iterator[Bloc
 
 def size_blockers(spec: Spec, partition: Partition, cluster: Cluster) -> Iterator[Blocker]:
     """The limits of the partition that the job exceeds."""
-    size, name = requested(spec.request), partition.name
+    size, name = requested(request_in(spec, partition, cluster.site)), partition.name
     most = min(partition.max_nodes, len(partition.nodes))
     if size.nodes > most:
         yield Blocker("PartitionNodeLimit", f"needs {size.nodes} nodes, {name} allows {most}")

@@ -73,6 +73,7 @@ class Cluster:
         self.active: set[int] = set()
         self.on_node: dict[str, dict[int, Share]] = {}  # By active job.
         self.unfinished = Counter[Charge]()  # Pending and active.
+        self._undecided = Counter[tuple[Charge, ...]]()  # Pending in several partitions.
         self.census = Counter[State]()  # Array tasks count singly.
         self.routes: dict[object, Route] = {}  # These two are what access.route remembers.
         self.barriers: dict[object, tuple[Blocker | None, ...]] = {}
@@ -87,11 +88,18 @@ class Cluster:
             self._ledger = ledger = Ledger(self.policy, self.site)
             for charge, count in self.unfinished.items():
                 ledger.count_submitted(charge, count)
+            for charges, count in self._undecided.items():
+                ledger.count_alternatives(charges, count)
             for charge, spent in self.spent.items():
                 ledger.count_spent(charge, spent)
             for job in map(self.jobs.__getitem__, self.active):
                 self._count_running(job, job.charge, +1)
         return self._ledger
+
+    @property
+    def unfinished_jobs(self) -> int:
+        """What MaxJobCount limits."""
+        return sum(self.census[state] for state in UNFINISHED)
 
     def apply(self, event: Event) -> None:
         match event:
@@ -201,6 +209,8 @@ class Cluster:
             return
         self._index_name(job, sign)
         self._count_unfinished(charge := job.charge, count)
+        if state is State.PENDING and len(job.spec.partitions) > 1:
+            self._count_undecided(job.charges, count)
         if state in ACTIVE and status.allocation:
             (self.active.add if sign > 0 else self.active.discard)(status.id)
             self._count_running(job, charge, sign)
@@ -216,6 +226,13 @@ class Cluster:
             del self.unfinished[charge]
         if self._ledger:
             self._ledger.count_submitted(charge, count)
+
+    def _count_undecided(self, charges: tuple[Charge, ...], count: int) -> None:
+        self._undecided[charges] += count
+        if not self._undecided[charges]:
+            del self._undecided[charges]
+        if self._ledger:
+            self._ledger.count_alternatives(charges, count)
 
     def _count_running(self, job: Job, charge: Charge, sign: int) -> None:
         if self._ledger and self._ledger.meters(charge) and job.status.allocation:

@@ -40,6 +40,18 @@ class Array(Record, frozen=True):
     throttle: int = 0
 
 
+class Asked(Record, frozen=True):
+    """The parts of a Spec that admission fills in, as they were before it did."""
+
+    request: Request = Request()
+    qos: str = ""
+    time_limit: int | None = None
+
+    @classmethod
+    def of(cls, spec: "Spec") -> "Asked":
+        return cls(spec.request, spec.qos, spec.time_limit)
+
+
 class Spec(Record, frozen=True):
     name: str
     owner: Owner
@@ -72,6 +84,8 @@ class Spec(Record, frozen=True):
     wckey: str = ""
     mail_user: str = ""
     mail_type: str = ""
+    asked: Asked | None = None  # None: stored by a release that did not keep it.
+    imposed: tuple[str, ...] = ()  # The settings that an administrator has changed.
 
     def charge(self, partition: str) -> Charge:
         return Charge(self.account, self.owner.user, self.qos, partition)
@@ -170,7 +184,10 @@ class Status(Record, frozen=True):
     signals: tuple[Signal, ...] = ()
     stop: Stop | None = None
     preemption: Preemption | None = None
-    released_at: int = 0  # From a hold.
+    released_at: int = 0  # From a hold or a dependency, or by a requeue that was asked for.
+    short_runs: int = 0  # Attempts in a row after which it was soon back in the queue.
+    not_before: int = 0  # The end of the back-off that those have earned it.
+    next_spec: str = ""  # While it is being requeued: the Spec with which it will wait.
     story: tuple[Moment, ...] = ()  # The last few things that no other field remembers.
     exit_code: int = 0
     exit_signal: int = 0
@@ -189,6 +206,11 @@ class Job(Record, frozen=True):
         return self.status.id
 
     @property
+    def begin(self) -> int:
+        """Its own begin time, or the end of its back-off."""
+        return max(self.spec.begin, self.status.not_before)
+
+    @property
     def task(self) -> int | None:
         """The array index, if this record stands for exactly one task."""
         tasks = self.status.tasks
@@ -196,9 +218,16 @@ class Job(Record, frozen=True):
 
     @property
     def charge(self) -> Charge:
-        """A waiting job counts against its first partition."""
+        """While it waits, that of its first partition."""
         allocation = self.status.allocation
         return self.spec.charge(allocation.partition if allocation else self.spec.partitions[0])
+
+    @property
+    def charges(self) -> tuple[Charge, ...]:
+        """Those under which it counts as submitted."""
+        if self.status.allocation:
+            return (self.charge,)
+        return tuple(map(self.spec.charge, self.spec.partitions))
 
     def holds_as(self, earlier: "Job") -> bool:
         """Whether the two records book the same. A step or a signal need not book a job anew."""

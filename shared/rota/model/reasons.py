@@ -10,11 +10,14 @@ from collections.abc import Callable, Iterator
 from rota.model import dependencies, tres
 from rota.model.access import Blocker, reservation_blocker, route
 from rota.model.cluster import Cluster
+from rota.model.defaults import request_in
 from rota.model.events import Slot
 from rota.model.job import Job, Spec
 from rota.model.ledger import Ask, Excess, Ledger
 from rota.model.site import Partition, Site
 from rota.model.sizing import demand
+
+BACKING_OFF = "backing off"
 
 
 def own_verdict_key(shape: str, spec: Spec) -> str:
@@ -66,6 +69,14 @@ def _begin_time(job: Job, cluster: Cluster, now: int) -> Blocker | None:
     return Blocker("BeginTime", until=job.spec.begin) if now < job.spec.begin else None
 
 
+def _backoff(job: Job, cluster: Cluster, now: int) -> Blocker | None:
+    status = job.status
+    if now >= status.not_before:
+        return None
+    cause = f"back in the queue within a minute of its start, {status.short_runs} times in a row"
+    return Blocker("BeginTime", f"{cause}; {BACKING_OFF}", status.not_before)
+
+
 def _open_reservation(job: Job, cluster: Cluster, now: int) -> Blocker | None:
     found = cluster.policy.reservations.get(job.spec.reservation)
     if found and now < found.start:
@@ -84,6 +95,7 @@ GATES: tuple[Callable[[Job, Cluster, int], Blocker | None], ...] = (
     _partitions,
     _valid_reservation,
     _begin_time,
+    _backoff,
     _open_reservation,
     _paused,
 )
@@ -104,7 +116,7 @@ def excesses(
 
 
 def least_ask(spec: Spec, partition: Partition, site: Site) -> Ask:
-    request, minutes = spec.request, partition.time_limit(spec.time_limit)
+    request, minutes = request_in(spec, partition, site), partition.time_limit(spec.time_limit)
     return Ask(tres.asked(request, partition, site), minutes, demand(request).required)
 
 

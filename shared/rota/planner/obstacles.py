@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from rota.model import tres
 from rota.model.events import Verdict
+from rota.model.reasons import least_ask
 from rota.model.resources import BURST_BUFFER, Allocation, Pools
 from rota.planner.fleet import Fleet, Free, Mask
 from rota.planner.queues import Group, Outlook
@@ -72,6 +72,6 @@ def outlook(group: Group, fleet: Fleet, available: Mask, now: int) -> Outlook:
 
 def _surplus(group: Group, least: Allocation, fleet: Fleet) -> frozenset[str]:
     """On unequal shares, a limit per node could find more of anything than was asked."""
-    asked = tres.asked(group.spec.request, fleet.site.partitions[least.partition], fleet.site)
+    asked = least_ask(group.spec, fleet.site.partitions[least.partition], fleet.site).tres
     even = len({replace(share, node="") for share in least.shares}) == 1
     return frozenset(name for name, n in least.tres.items() if n != asked.get(name) or not even)

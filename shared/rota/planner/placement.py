@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from rota.limits import UNLIMITED
 from rota.model import tres
+from rota.model.defaults import max_memory, request_in
 from rota.model.job import Spec
-from rota.model.resources import GPU, Allocation, Gres, Share
+from rota.model.resources import GPU, Allocation, Gres, Request, Share
 from rota.model.site import Partition
 from rota.model.sizing import ceil_div, demand
 from rota.planner.fleet import Column, Fleet, Free, Mask
@@ -45,7 +46,8 @@ class Placer:
     """One shape of request in one partition."""
 
     def __init__(self, spec: Spec, partition: Partition, fleet: Fleet) -> None:
-        self._request = request = spec.request
+        self._request = request = request_in(spec, partition, fleet.site)
+        self._max_memory = max_memory(partition, fleet.site)
         self._demand = wanted = demand(request)
         self.partition = partition
         self.fleet = fleet
@@ -75,7 +77,14 @@ class Placer:
             allowed &= fleet.mask(wanted.required)
         self._all_cpus = 0 if request.overcommit else wanted.tasks * (request.cpus_per_task or 1)
         self._floor = self._need(wanted.task_floor, wanted.gpu_floor)
+        if self._max_memory.per_node:
+            allowed &= self._within_max_per_node(self._floor)
         self._alternatives = [allowed & mask for mask in _matching(request.constraint, fleet)]
+
+    @property
+    def request(self) -> Request:
+        """With this partition's defaults."""
+        return self._request
 
     @cached_property
     def capable(self) -> Mask:
@@ -143,12 +152,19 @@ class Placer:
         request, wanted = self._request, self._demand
         gpus = max(gpus, tasks * wanted.gpus_per_task)
         cpus = self.fleet.whole_cores(self._threads(tasks, gpus), request.threads_per_core)
+        if request.mem_per_node == 0 and (most := self._max_memory.per_cpu):
+            core = self.fleet.cpus_per_core
+            cpus = np.maximum(cpus, -(-self.fleet.memory // (most * core)) * core)
         memory = max(request.mem_per_node or 0, gpus * (request.mem_per_gpu or 0))
         return Need(
             cpus,
             np.maximum(memory, cpus * request.mem_per_cpu) if request.mem_per_cpu else memory,
             [*self._other_gres, Gres(GPU, gpus, wanted.gpu.type)] if gpus else self._other_gres,
         )
+
+    def _within_max_per_node(self, need: Need) -> Mask:
+        memory = self.fleet.memory if self._request.mem_per_node == 0 else need.memory
+        return ~self.fleet.mask() & (memory <= (self._max_memory.per_node or 0))
 
     def _threads(self, tasks: int, gpus: int) -> int:
         request = self._request
@@ -161,6 +177,8 @@ class Placer:
     def _room(self, rows: Column | list[int], free: Free) -> Room:
         request, wanted = self._request, self._demand
         cpus, memory, core = free.cpus[rows], free.memory[rows], self.fleet.cpus_per_core[rows]
+        if self._max_memory.per_node:
+            memory = np.minimum(memory, self._max_memory.per_node)
         if request.mem_per_cpu:
             cpus = np.minimum(cpus, memory // request.mem_per_cpu)
         cpus = cpus // core * np.minimum(core, request.threads_per_core or core)
@@ -187,7 +205,10 @@ class Placer:
             gpus = max(ceil_div(wanted.gpus, count), wanted.gpu_floor)
             even = rows
             if (tasks, gpus) != (wanted.task_floor, wanted.gpu_floor):
-                even = rows[_meets(self._need(tasks, gpus), free)[rows]]
+                meets = _meets(need := self._need(tasks, gpus), free)
+                if self._max_memory.per_node:
+                    meets &= self._within_max_per_node(need)
+                even = rows[meets[rows]]
             if len(even) >= count:
                 return _tightest(even, count, free, cost).tolist()  # type: ignore[no-any-return]
         return self._choose_unevenly(rows, count, free, cost) if self._has_cpus(rows, free) else []
@@ -247,16 +268,18 @@ class Placer:
             cpus, gpu = node.cpus, Gres(GPU, len(self.fleet.gpu_types[row]))
             others = [gres for gres in node.gres if gres.name != GPU]
 
+        per_cpu, per_node = self._max_memory
         if request.mem_per_node is not None:
             memory = request.mem_per_node or node.memory
+            cpus = max(cpus, ceil_div(memory, per_cpu * core) * core) if per_cpu else cpus
         elif request.mem_per_cpu:
             memory = cpus * request.mem_per_cpu
         elif request.mem_per_gpu and gpus:
             memory = gpus * request.mem_per_gpu
         else:
             memory = node.memory * cpus // node.cpus
-        # Only memory that was not asked for in so many words can exceed what is free.
-        memory = min(memory, int(free.memory[row]))
+        # Only memory that was not asked for in so many words can exceed what is free or allowed.
+        memory = min(memory, int(free.memory[row]), per_node or cpus * (per_cpu or memory))
         gres = tuple(part for wanted in others for part in _take_gres(wanted, row, free))
         return Share(node.name, tasks, cpus, memory, _take_gpus(gpu, row, free), gres)
 

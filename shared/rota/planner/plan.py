@@ -216,7 +216,7 @@ class _Cycle:
     def _may_fit(self, group: Group, slots: bool) -> bool:
         """Many groups differ only in their time limits, and room shrinks as a cycle goes on."""
         for placer in group.placers:
-            key = group.spec.request, group.spec.reservation, placer.partition.name, slots
+            key = placer.request, group.spec.reservation, placer.partition.name, slots
             if key in self.hopeful:
                 return True
             end = group.end(placer, self.now) if slots else 0

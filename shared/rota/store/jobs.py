@@ -19,8 +19,11 @@ from rota.store.connection import Store
 from rota.store.slices import encoded_size, in_slices
 
 Rejection = Literal["full", "no_parent", "no_part", "over_limit", "key_reused"]
-Outcome = Literal["done", "stale", "not_found", "finished", "pending", "no_parent"]
+Outcome = Literal[
+    "done", "stale", "not_found", "finished", "pending", "no_parent", "over_limit", "full"
+]
 
+QUEUE = "queue"  # The meter of MaxJobCount, which every job counts against.
 
 _KEY_SHARDS = 16_384  # Up to two million keys a period stay in Redis's compact encoding.
 
@@ -64,7 +67,10 @@ class Change(Record, frozen=True):
     detail: str = ""  # update
     version: int = 0
     dependency: Dependency | None = None
-    spec: str = ""
+    new_dependency: bool = False
+    ends_backoff: bool = False
+    spec: str = ""  # requeue, update
+    ceilings: Mapping[str, int] = {}  # As a NewJob's.
 
 
 _Write = TypeVar("_Write", NewJob, Change)

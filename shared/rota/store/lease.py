@@ -52,6 +52,7 @@ class Commit(Record, frozen=True):
     cancels: Sequence[Cancel]
     evictions: Sequence[Evict]
     verdicts: Mapping[str, Verdict | None]
+    unfinished: int = 0  # Jobs. The store does not count them, and the watchdogs want to know.
 
 
 class Committed(Record, frozen=True):

@@ -16,6 +16,10 @@ local function add_signal(to, serial, number, target)
   if #to.signals > MOST_SIGNALS then table.remove(to.signals, 1) end
 end
 
+local function tasks_in(change, job)
+  return task_count(change.split and change.split.taken or job.tasks)
+end
+
 -- `refusal` names what is wrong with the job's state, if anything. `act` gets a spec to save along.
 local ACTIONS = {
   cancel = {
@@ -37,9 +41,14 @@ local ACTIONS = {
     end,
   },
   requeue = {
-    refusal = function(job) return job.state == 'PENDING' and 'pending' end,
+    refusal = function(job, change)
+      return job.state == 'PENDING' and 'pending'
+        or change.version and job.version ~= change.version and 'stale'
+        or not has_room(change.ceilings, tasks_in(change, job), ENDED[job.state]) and 'over_limit'
+    end,
     act = function(job, change, spec)
-      job.hold = change.hold or job.hold
+      take_room(change.ceilings, task_count(job.tasks), ENDED[job.state])
+      job.hold, job.next_spec, job.released_at = change.hold or job.hold, change.spec, call.now
       if ACTIVE[job.state] then return stop(job, 'REQUEUED') end
       if spec then save_job(job, spec) end
       wait_again(job, true)
@@ -51,8 +60,14 @@ local ACTIONS = {
       return ENDED[job.state] and 'finished'
         or job.version ~= change.version and 'stale'
         or not parents_exist(change.dependency) and 'no_parent'
+        or change.new_dependency and change.dependency and too_many_kept() and 'full'
+        or not has_room(change.ceilings, tasks_in(change, job)) and 'over_limit'
     end,
     act = function(job, change, spec)
+      take_room(change.ceilings, task_count(job.tasks))
+      if change.ends_backoff then job.not_before = nil end
+      -- It does not age for the time that it waited for the jobs that it no longer names.
+      if change.new_dependency and job.dependency then job.released_at = call.now end
       if job.hold ~= change.hold then
         tell(job, change.hold and 'held (' .. change.hold .. ')' or 'released')
         job.hold, job.detail, job.released_at = change.hold, change.detail, call.now

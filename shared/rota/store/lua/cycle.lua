@@ -174,6 +174,7 @@ define('commit', 'allow-oom', function(args)
   started, stale, overfull = so_far.started + started, so_far.stale + stale, so_far.overfull + overfull
   if call.decided == args.left then
     redis.call('HINCRBY', KEY.LEASE, 'cycles', 1)
+    redis.call('HSET', KEY.LEASE, 'unfinished', int(args.unfinished or 0))
     note_starts(started, stale, overfull)
   end
   redis.call('HSET', KEY.LEASE, 'expires_at', int(call.steady + args.lease_ms),

@@ -43,9 +43,23 @@ end
 local ATTEMPT_FIELDS = {
   'allocation', 'started_at', 'ended_at', 'steps', 'signals', 'stop', 'exit_code', 'exit_signal',
   'reason', 'cancelled_by', 'preemption', 'next_step', 'step_usage', 'step_exit', 'seating',
+  'next_spec',
 }
 
+local SHORT_RUN_MS, PROMPT_RESTARTS, LONGEST_BACKOFF_S = 60000, 2, 120
+
+-- A job that keeps coming back soon after its start waits 1 s, then 2, 4 and so on, whoever sends
+-- it back. Failures of nodes have a limit of their own.
+local function back_off(job)
+  if not job.started_at or job.state == 'NODE_FAIL' then return end
+  job.short_runs = call.now - job.started_at < SHORT_RUN_MS and (job.short_runs or 0) + 1 or nil
+  local extra = (job.short_runs or 0) - PROMPT_RESTARTS
+  job.not_before = extra > 0 and call.now + 1000 * math.min(2 ^ (extra - 1), LONGEST_BACKOFF_S) or nil
+end
+
 local function wait_again(job, restarted, detail)
+  local spec = job.next_spec or spec_text(job)
+  back_off(job)
   local where = job.allocation and ' on ' .. job.allocation.shares[1].node or ''
   local cause = job.detail and ' (' .. job.detail .. ')' or ''
   local refusal = 'launch refused' .. (job.stop and not job.stop.own and cause or where)
@@ -55,7 +69,7 @@ local function wait_again(job, restarted, detail)
   job.restarts = (job.restarts or 0) + (restarted and 1 or 0)
   job.detail = detail
   redis.call('ZREM', KEY.ENDED, int(job.id))
-  save_job(job, spec_text(job))
+  save_job(job, spec)
 end
 
 -- Ask the nodes to end the job. A cancellation overrides a requeue that is under way, and a job

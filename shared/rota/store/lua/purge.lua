@@ -24,8 +24,11 @@ define('purge', 'allow-oom', function(args)
   if configure_nodes() then return true end -- Left over, if the caller of `configure` has died.
   drop_unused_terms()
   local age = meta('min_job_age_ms')
-  if age == 0 then return exhausted() end
-  local due = redis.call('ZRANGE', KEY.ENDED, '-inf', int(call.steady - age), 'BYSCORE', 'LIMIT', 0, args.limit)
+  local before = age == 0 and '-inf' or int(call.steady - age)
+  local due = redis.call('ZRANGE', KEY.ENDED, '-inf', before, 'BYSCORE', 'LIMIT', 0, args.limit)
+  -- Ended jobs do not count against MaxJobCount, so too many of them go before their time.
+  local excess = math.min(redis.call('ZCARD', KEY.ENDED) - most_ended(), args.limit)
+  if excess > #due then due = redis.call('ZRANGE', KEY.ENDED, 0, excess - 1) end
   for _, id in ipairs(due) do
     if exhausted() then break end
     spend(5)
@@ -35,7 +38,8 @@ define('purge', 'allow-oom', function(args)
     local job = redis.call('HEXISTS', KEY.PINS, id) == 0 and load_job(id)
     if job and ENDED[job.state] then
       local ago = math.max(call.now - job.ended_at, 0)
-      if undated and ago < age then redis.call('ZADD', KEY.ENDED, int(call.steady - ago), id) else purge(job) end
+      local kept = undated and (age == 0 or ago < age)
+      if kept then redis.call('ZADD', KEY.ENDED, int(call.steady - ago), id) else purge(job) end
     end
   end
   return exhausted() or #due == args.limit

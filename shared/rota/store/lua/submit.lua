@@ -49,19 +49,44 @@ local function keep_answer(mark, id)
   return id
 end
 
-local function accept(new, room, carried)
+local QUEUE = 'queue' -- The meter of MaxJobCount. rota_submit/ceilings.py explains meters.
+
+-- How many records of ended jobs are kept for all of MinJobAge.
+local function most_ended()
+  return math.max(meta('max_job_count'), 1000)
+end
+
+-- An ended job stays while another depends on it, so only refusing dependencies bounds those.
+local function too_many_kept()
+  return redis.call('HLEN', KEY.STATUS) >= 3 * most_ended()
+end
+
+-- A job that `enters` the queue needs a ceiling for that, unless half of MaxJobCount is left.
+local function has_room(ceilings, count, enters)
+  for meter, ceiling in pairs(ceilings or {}) do
+    if (tonumber(redis.call('HGET', KEY.INTAKE, meter)) or 0) + count > ceiling then return false end
+  end
+  if not enters or ceilings and ceilings[QUEUE] then return true end
+  call.spare = call.spare or meta('max_job_count') / 2 - meta('jobs')
+  return (call.tallies.jobs or 0) + count <= call.spare
+end
+
+local function take_room(ceilings, count, enters)
+  if enters then redis.call('HINCRBY', KEY.INTAKE, QUEUE, int(count)) end
+  for meter in pairs(ceilings or {}) do
+    if meter ~= QUEUE then redis.call('HINCRBY', KEY.INTAKE, meter, int(count)) end
+  end
+end
+
+local function accept(new, carried)
   local count, parts = task_count(new.tasks), parts_of(new.spec)
-  if (call.tallies.jobs or 0) + count > room then return '"full"' end
+  if not has_room(new.ceilings, count, true) then return '"over_limit"' end
+  if new.dependency and too_many_kept() then return '"full"' end
   if not parents_exist(new.dependency) then return '"no_parent"' end
   for _, name in ipairs(parts) do
     if not carried[name] and redis.call('EXISTS', KEY.PART .. name) == 0 then return '"no_part"' end
   end
-  for meter, ceiling in pairs(new.ceilings or {}) do
-    if (tonumber(redis.call('HGET', KEY.INTAKE, meter)) or 0) + count > ceiling then
-      return '"over_limit"'
-    end
-  end
-  for meter in pairs(new.ceilings or {}) do redis.call('HINCRBY', KEY.INTAKE, meter, int(count)) end
+  take_room(new.ceilings, count, true)
   local id = next_job_id()
   local job = {
     id = id, state = 'PENDING', submitted_at = call.now, version = 1,
@@ -82,9 +107,9 @@ define('submit', nil, function(args, raw)
   local carried = {}
   for name, position in pairs(args.parts) do carried[name] = raw[position + 2] end
   for _, name in ipairs(args.uploads) do keep_part(name, carried[name]) end
-  local room, answers = meta('max_job_count') - meta('jobs'), {}
+  local answers = {}
   for position, new in ipairs(args.jobs) do
-    answers[position] = earlier_answer(new.mark) or accept(new, room, carried)
+    answers[position] = earlier_answer(new.mark) or accept(new, carried)
     spend(20)
     if exhausted() then break end
   end

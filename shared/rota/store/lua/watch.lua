@@ -38,6 +38,7 @@ define('vitals', 'allow-oom', function()
   for _, field in ipairs { 'seq', 'jobs', 'accounted', 'synced_at', 'swept_at', 'paused' } do
     vitals[field] = meta(field)
   end
+  vitals.unfinished, vitals.max_job_count = tonumber(lease('unfinished')), meta('max_job_count')
   vitals.held_at = tonumber(redis.call('ZRANGE', KEY.HELD, 0, 0, 'WITHSCORES')[2])
   return cjson.encode(vitals):sub(1, -2) .. ',"quarantined":' .. list(quarantined()) .. '}'
 end)

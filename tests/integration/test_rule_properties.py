@@ -1,0 +1,287 @@
+"""No sequence of a user's verbs reaches a job that they could not submit, or sheds what an
+administrator has set. Seeded histories go through the real verbs, filter, planner and Lua.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import pwd
+import random
+from collections import Counter
+from dataclasses import dataclass, field
+
+import pytest
+from msgspec.structs import replace
+
+from planning import site_of
+from rota.bus.connection import Bus
+from rota.errors import RotaError
+from rota.model import tasks
+from rota.model.policy import Account, Association, Qos, User
+from rota.model.states import ACTIVE, ENDED, UNFINISHED, State
+from rota.planner.plan import plan
+from rota.planner.state import PlannerState
+from rota.service.process import now_ms
+from rota.service.settings import Settings
+from rota.store import audit, lease, nodes, policies, sites
+from rota.store.connection import Store
+from rota.store.mirror import Mirror
+from rota_submit import changes, intake, submission
+from rota_submit.context import Context
+from rota_submit.identity import Caller, Standing
+
+OWNER = pwd.getpwnam("daemon")
+SHARE = 18  # Of MaxJobCount.
+SITE = site_of("""
+MaxJobCount=20
+DefMemPerCPU=100
+PriorityWeightQOS=1000
+NodeName=n1 CPUs=8 RealMemory=16000
+NodeName=n2 CPUs=8 RealMemory=8000
+PartitionName=open Nodes=n1 Default=YES
+PartitionName=big Nodes=n1 DefMemPerCPU=2000
+PartitionName=capped Nodes=n2 MaxMemPerCPU=1000 DefMemPerCPU=300
+PartitionName=few Nodes=n2 QOS=few
+""")
+MOST_SUBMITTED = 3  # Under the QOS high, and in the partition few.
+POLICY = [
+    Qos("high", priority=10, limits={"MaxSubmitJobsPerUser": MOST_SUBMITTED, "MaxWall": 20}),
+    Qos("few", limits={"GrpSubmitJobs": MOST_SUBMITTED}),
+    Qos("low", flags=("DenyOnLimit",), limits={"MaxTRES/cpu": 2, "MaxWall": 40}),
+    *(clause for name in "ab" for clause in (Account(name), Association(name))),
+    Association("a", "daemon", qos=("normal", "high", "low")),
+    Association("b", "daemon", qos=("low", "high"), default_qos="low"),
+    User("daemon", "a"),
+]
+FILTER = """
+import os
+from rota.filters import RefusedError
+
+def check(job):
+    if "big" in job.partition and os.path.exists(__file__ + ".strict"):
+        raise RefusedError("big is closed")
+    if job.name == "huge" and (job.cpus_per_task or 1) > 1:
+        raise RefusedError("too huge")
+"""
+MEMORY = ("mem_per_node", "mem_per_cpu")
+CHOICES = {
+    "partition": ["open", "big", "capped", "few", "open,capped", "capped,big", "open,few"],
+    "account": ["a", "b"],
+    "qos": ["", "high", "low"],
+    "name": ["plain", "huge"],
+    "time_limit": [5, 15, 30, 600],
+    "nice": [0, 10, 500],
+    "cpus_per_task": [1, 2, 6],
+    "mem_per_node": [0, 500, 4000],
+    "mem_per_cpu": [200, 3000],
+    "array_throttle": [0, 1, 2],
+}
+# Whether a job still has what an administrator set, or asks for less.
+KEEPS = {
+    "partition": lambda job, value: set(job.spec.partitions) <= set(value.split(",")),
+    "qos": lambda job, value: value in ("", job.spec.qos),
+    "account": lambda job, value: job.spec.account == value,
+    "time_limit": lambda job, value: job.spec.time_limit <= value,
+    "nice": lambda job, value: job.spec.nice >= value,
+    "priority": lambda job, value: job.spec.priority is not None and job.spec.priority <= value,
+    "array_throttle": lambda job, value: not value or 0 < job.spec.array.throttle <= value,
+    "hold": lambda job, value: job.status.hold == "JobHeldAdmin",
+}
+
+
+@dataclass
+class Story:
+    """Of a job, or of one task."""
+
+    options: dict  # All that has been asked for it.
+    imposed: dict = field(default_factory=dict)
+
+
+def indices(job):
+    mask = tasks.to_mask(job.status.tasks)
+    found = [index for index in range(mask.bit_length()) if mask >> index & 1]
+    return [(job.status.array_id or job.id, index) for index in found or [None]]
+
+
+class History:
+    def __init__(self, seed, context, strict):
+        self.rng, self.context, self.strict = random.Random(seed), context, strict
+        self.store, self.stories, self.seen = context.store, {}, Counter()
+        self.scheduler = Mirror(self.store, PlannerState)
+        self.requests = (f"{seed}:{number}" for number in itertools.count())
+
+    @property
+    def jobs(self):
+        return list(self.context.cluster.jobs.values())
+
+    def caller(self, admin=False):
+        who = (0, 0) if admin else (OWNER.pw_uid, OWNER.pw_gid)
+        return Caller(*who, "h", Standing.ADMIN if admin else Standing.USER, next(self.requests))
+
+    def options(self, most, among=tuple(CHOICES)):
+        keys = self.rng.sample(among, self.rng.randint(1, most))
+        return {key: self.rng.choice(CHOICES[key]) for key in keys}
+
+    def body(self, options):
+        return {"options": {"workdir": "Lw==", **options}, "script": [{"data": "IyE="}]}
+
+    async def begin(self):
+        self.strict.unlink(missing_ok=True)
+        await self.store.execute(("FLUSHALL",))
+        await sites.replace(self.store, SITE, 0)
+        await nodes.sync(self.store, [nodes.Beat(name, "boot", 0, {}, []) for name in SITE.nodes])
+        assert await policies.revise(self.store, 0, policies.Revision(put=POLICY), "policy", None)
+        assert await lease.acquire(self.store, lease.Identity("h", 1), "t", 0, 1000, False)
+        await self.context.mirror.catch_up()
+
+    async def submit(self):
+        options, size = self.options(3), self.rng.choice([0, 0, 0, 2, 4])
+        body = self.body(options) | {"hold": self.rng.random() < 0.3}
+        body |= {"array": f"1-{size}"} if size else {}
+        with contextlib.suppress(RotaError):
+            job_id = (await submission.submit(self.context, self.caller(), body))["job_id"]
+            for index in range(1, size + 1) if size else [None]:
+                self.stories[job_id, index] = Story(options.copy())
+
+    async def change(self, action, options=None, admin=False):
+        """Of a few jobs, arrays or tasks at once. Returns the records that it changed."""
+        some = self.rng.sample(list(self.stories), min(len(self.stories), self.rng.choice([1, 4])))
+        refs = [
+            {"id": job_id} | ({"tasks": str(index)} if index and self.rng.random() < 0.5 else {})
+            for job_id, index in some
+        ]
+        request = {"action": action, "filter": {"jobs": refs}, "options": options or {}}
+        caller, before = self.caller(admin), {key: job for job in self.jobs for key in indices(job)}
+        await changes.change(self.context, caller, request)
+        await self.context.mirror.catch_up()
+        changed = [job for job in self.jobs if job.status.request_id == caller.request]
+        for story in (self.stories[key] for job in changed for key in indices(job)):
+            if options and options.keys() & MEMORY:
+                story.options = {k: v for k, v in story.options.items() if k not in MEMORY}
+            story.options |= options or {}
+        self.seen[action, admin] += len(changed)
+        return [(before[indices(job)[0]], job) for job in changed]
+
+    async def user(self):
+        action = self.rng.choice(
+            [*3 * ["update"], "hold", "release", "release", "cancel", "requeue", "requeuehold"]
+        )
+        options = self.options(2) if action == "update" else {}
+        if action == "update" and self.rng.random() < 0.2:
+            options = {"priority": self.rng.choice([0, 1, 400, 900])}
+        reshaped = options.keys() - {"name", "nice", "priority", "array_throttle"}
+        for old, job in await self.change(action, options):
+            waits = job.status.state is State.PENDING
+            released = old.status.hold and not job.status.hold
+            if action.startswith("requeue") or (waits and (reshaped or released)):
+                await self.compare_with_a_fresh_submission(job, waits)
+
+    async def compare_with_a_fresh_submission(self, job, waits):
+        options = self.stories[indices(job)[0]].options | {
+            "partition": ",".join(job.spec.partitions)
+        }
+        options.pop("priority", None)
+        caller = self.caller()
+        user = await self.context.users.find(caller.uid, caller.gid)
+        application = intake.Application(caller, user, self.body(options), {})
+        fresh = (await intake.preview(self.context, application)).spec
+        for name in ("partitions", "account", "qos", "request", "time_limit") if waits else ():
+            assert getattr(job.spec, name) == getattr(fresh, name), options
+        self.seen["compared"] += 1
+
+    async def administrator(self):
+        action = self.rng.choice(["hold", "release", "update", "update", "requeuehold"])
+        options = self.options(1, [key for key in KEEPS if key in CHOICES])
+        if self.rng.random() < 0.2:
+            options = {"priority": 450}
+        options = options if action == "update" else {}
+        for _, job in await self.change(action, options, admin=True):
+            for story in map(self.stories.get, indices(job)):
+                story.imposed |= options
+                if "nice" in options:
+                    story.imposed.pop("priority", None)
+                if action == "release" or "priority" in options:
+                    story.imposed.pop("hold", None)
+                elif action != "update":
+                    story.imposed["hold"] = True
+
+    async def change_the_rules(self):
+        self.strict.touch() if self.rng.random() < 0.5 else self.strict.unlink(missing_ok=True)
+        groups = self.rng.choice([(), (), ("root",)])
+        closed = {"capped": replace(SITE.partitions["capped"], allow_groups=groups)}
+        site = replace(SITE, partitions=SITE.partitions | closed)
+        assert await sites.replace(self.store, site, self.context.cluster.site_version)
+
+    async def cycle(self):
+        await self.scheduler.catch_up()
+        assert self.scheduler.state.advance(now_ms())
+        made = plan(self.scheduler.state, now_ms())
+        decisions = made.starts, made.cancels, made.evictions, made.verdicts
+        commit = lease.Commit("t", 1000, *self.scheduler.position, 0, *decisions)
+        assert await lease.commit(self.store, commit) == lease.Committed()
+        self.scheduler.state.settle(made.findings)
+        self.seen["started"] += len(made.starts)
+
+    async def end(self):
+        for job in self.jobs:
+            if job.status.state in ACTIVE and (job.status.stop or self.rng.random() < 0.5):
+                ending = nodes.Ending(job.id, job.status.attempt, State.COMPLETED, now_ms())
+                (node,) = job.status.allocation.nodes
+                await nodes.sync(self.store, [nodes.Beat(node, "boot", 0, {}, [ending])])
+
+    def check(self):
+        counts = Counter()
+        for job in self.jobs:
+            imposed, given = self.stories[indices(job)[0]].imposed, job.status.allocation
+            for name, value in imposed.items() if job.status.state not in ENDED else ():
+                if job.spec.array or name != "array_throttle":
+                    assert KEEPS[name](job, value), f"{name} was shed"
+            assert job.spec.priority is None or "priority" in imposed, "a user fixed a priority"
+            if given and given.partition == "capped":
+                assert given.memory <= 1000 * given.cpus, "MaxMemPerCPU was passed"
+            if job.status.state in UNFINISHED:
+                partitions = [given.partition] if given else job.spec.partitions
+                for name in ("all", job.spec.qos, *partitions):
+                    counts[name] += len(indices(job))
+        assert max(counts["high"], counts["few"]) <= MOST_SUBMITTED, "a limit was passed"
+        assert counts["all"] <= SHARE, "one user took the queue"
+
+    async def run(self, length):
+        await self.begin()
+        steps = {
+            self.submit: 3, self.user: 12, self.administrator: 2, self.change_the_rules: 1,
+            self.cycle: 2, self.end: 2,
+        }  # fmt: skip
+        for step in self.rng.choices(list(steps), list(steps.values()), k=length):
+            await step()
+            await self.context.mirror.catch_up()
+            self.check()
+        assert (await audit.audit(self.store))[1] == []
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_users_verbs_gain_nothing_and_shed_nothing(
+    seed, redis_url, nats_url, tmp_path, monkeypatch
+):
+    (tmp_path / "site_rules.py").write_text(FILTER)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    settings = Settings(
+        redis_url=redis_url, nats_urls=(nats_url,), submit_filter="site_rules:check"
+    )
+
+    async def main():
+        async with Store(settings) as store, Bus(settings, "host:h") as bus:
+            context = Context(settings, store, bus)
+            history = History(seed, context, tmp_path / "site_rules.py.strict")
+            writer = asyncio.create_task(context.submissions.run())
+            try:
+                await history.run(400)
+            finally:
+                writer.cancel()
+                for worker in context.filter._idle:
+                    worker.stdin.close()
+                    await worker.wait()
+            return history.seen
+
+    seen = asyncio.run(main())
+    assert min(seen["compared"], seen["started"], seen["requeue", False], seen["update", True]) > 0
