@@ -43,7 +43,7 @@ _ADVICE = (
 
 
 def advice_for(blocker: Blocker, job: str) -> str:
-    if BACKING_OFF in blocker.detail:
+    if blocker.reason == "BeginTime" and BACKING_OFF in blocker.detail:
         return "wait, and find out from its history why its runs are so short"
     text = next(text for pattern, text in _ADVICE if re.match(pattern, blocker.reason))
     return _TOO_LARGE if blocker.alone and text == _SHARED_LIMIT else text.format(job=job)

@@ -15,11 +15,12 @@ from rota.model.defaults import request_of
 from rota.model.events import Slot
 from rota.model.filenames import stream_paths
 from rota.model.job import Job, Step
-from rota.model.reasons import expected_slot, waiting_reason
+from rota.model.reasons import BACKING_OFF, expected_slot, waiting_reason
 from rota.model.resources import Gres
 from rota.model.sizing import Size, ceil_div, requested
 from rota.model.states import ACTIVE, State
 from rota.syntax import hostlist
+from rota.syntax.times import format_instant
 from rota_submit.alike import Reasons
 from rota_submit.context import Catalog
 from rota_submit.selection import Match, partitions_of
@@ -148,6 +149,13 @@ class Viewed:
         return [_step(step, self.batch_host) for step in self.status.steps]
 
 
+def _detail(why: Blocker) -> str:
+    """The end of a back-off is in no field that the user has set."""
+    if why.until and why.detail.endswith(BACKING_OFF):
+        return f"{why.detail} until {format_instant(why.until / 1000)}"
+    return why.detail
+
+
 def _step(step: Step, batch_host: str) -> StepView:
     return {
         "id": step.id,
@@ -191,7 +199,7 @@ FIELDS: dict[str, Callable[[Viewed], object]] = {
     "array_throttle": lambda v: (v.spec.array and v.spec.array.throttle) or None,
     "partition": lambda v: ",".join(partitions_of(v.job)),
     "reason": attrgetter("why.reason"),
-    "reason_detail": attrgetter("why.detail"),
+    "reason_detail": lambda v: _detail(v.why),
     "priority": lambda v: 0 if v.status.hold else max(v.cluster.priorities(v.now).of(v.job), 1),
     "dependency": lambda v: dependencies.describe(v.named, v.cluster, v.now),
     "submit_time": _instant("status.submitted_at"),
