@@ -14,11 +14,13 @@ from rota.model.states import State
 from rota_accounting import rows
 from rota_accounting.capacity import News
 from rota_accounting.rows import JobRow, PositionRow, StatusRow, StepRow
-from rota_accounting.schema import storable
+from rota_accounting.schema import LOST, REPLACED, storable
 
 # A restore begins the log anew: an entry whose `previous` is this and the time, then every job
 # that is unfinished in the restored store, and then an entry with no events.
 RESTORED = "restored at "
+RECOVERED = "recovered at "  # The same, after `rota recover`.
+_CAUSES = {RESTORED: REPLACED, RECOVERED: LOST}
 
 
 class Cursor(Record, frozen=True):
@@ -46,6 +48,7 @@ class Batch:
     after: Cursor
     cluster: str | None = None  # Unless the site is unchanged.
     restored_at: int = 0  # If it begins with a restore, which ends every run that came before.
+    cause: str = ""  # What those runs say of their end.
     carried_at: int = 0  # If it holds the last of the jobs that a restore has carried on.
     jobs: list[JobRow] = field(default_factory=list)
     statuses: list[StatusRow] = field(default_factory=list)  # For rows whose spec is unchanged.
@@ -62,6 +65,7 @@ def fold(cursor: Cursor, entries: Sequence[Entry]) -> Batch:
     after = Cursor(cursor.generation, cursor.store_id, entries[-1].seq, entries[-1].stamp)
     batch = Batch(cursor, after, restored_at=restored_at(entries[0]), gaps=_gaps(cursor, entries))
     site = cursor.site
+    batch.cause = _cause(entries[0])
     specs: dict[int, Spec] = {}
     asked_of: dict[int, Site] = {}  # By job: the site when it was last given a spec.
     runs: dict[tuple[int, int], Move] = {}
@@ -106,9 +110,20 @@ def fold(cursor: Cursor, entries: Sequence[Entry]) -> Batch:
     return batch
 
 
+def diverges(cursor: Cursor, entries: Sequence[Entry]) -> bool:
+    """Whether the entries go on from another entry than the one that history has."""
+    if not (cursor.seq and entries and entries[0].seq == cursor.seq + 1):
+        return False
+    return entries[0].previous != cursor.stamp and not restored_at(entries[0])
+
+
 def restored_at(entry: Entry) -> int:
     """0 for an ordinary entry."""
-    return int(entry.previous.removeprefix(RESTORED)) if RESTORED in entry.previous else 0
+    return int(entry.previous.rpartition(" ")[2]) if _cause(entry) else 0
+
+
+def _cause(entry: Entry) -> str:
+    return _CAUSES.get(entry.previous.rstrip("0123456789"), "")
 
 
 def _written_at_us(entry: Entry) -> int:

@@ -10,10 +10,11 @@ from rota.errors import RotaError
 from rota.model.events import Entry
 from rota.service.process import Outage, now_ms
 from rota.store import log as event_log
+from rota.store import past
 from rota.store.connection import Store
 from rota_accounting import writes
 from rota_accounting.database import Database
-from rota_accounting.fold import Batch, Cursor, fold, restored_at
+from rota_accounting.fold import Batch, Cursor, diverges, fold, restored_at
 from rota_accounting.happenings import EventRow
 
 log = logging.getLogger(__name__)
@@ -88,14 +89,17 @@ class Follower:
         cursor, self._cursor = self._cursor, None
         if cursor is None:
             store_id = await event_log.store_id(self._store)
-            if not store_id:  # Nothing has been written to it yet.
-                return True
+            seen = await self._database.read(writes.position, store_id)
+            verdict = await past.testify(self._store, past.HISTORY, seen)
+            if not verdict.agreed:
+                return True  # History keeps what it has until `rota recover`.
+            if await event_log.store_id(self._store) != store_id:
+                return False
             cursor = await self._database.write(writes.open_cursor, store_id, now_ms())
             await self._listener(None)
         entries, at_end = await self._gather(cursor.seq)
         # Asked after reading, so that no entry of a new store is taken for the old one's.
-        if await event_log.store_id(self._store) != cursor.store_id:
-            log.warning("the store has been replaced: history goes on in a new generation")
+        if await event_log.store_id(self._store) != cursor.store_id or diverges(cursor, entries):
             return False
         if entries:
             batch = await asyncio.to_thread(fold, cursor, entries)
@@ -131,6 +135,10 @@ class Follower:
         if now - self._marked_at >= TRIM_AGE_S:
             trim = self._trim_mark.seq if self._trim_mark.store_id == cursor.store_id else 0
             self._trim_mark, self._marked_at = cursor, now
+        seen = past.Position(cursor.store_id, seq=cursor.seq, stamp=cursor.stamp)
+        if not (await past.testify(self._store, past.HISTORY, seen)).agreed:
+            self._cursor = None
+            return
         await event_log.mark_accounted(self._store, cursor.store_id, cursor.seq, trim)
         self._reported_at = now
 

@@ -83,7 +83,7 @@ def add(connection: sa.Connection, new: list[EventRow]) -> list[EventRow]:
     return new
 
 
-def add_abandoned(connection: sa.Connection, cause: str, at: int) -> list[EventRow]:
+def add_abandoned(connection: sa.Connection, at: int) -> list[EventRow]:
     """The ends of the jobs that history has just had to close, lest anybody wait for ever."""
     c, later = jobs.c, jobs.alias("later").c
     goes_on = sa.exists().where(
@@ -92,7 +92,7 @@ def add_abandoned(connection: sa.Connection, cause: str, at: int) -> list[EventR
     select = sa.select(
         *(c.generation, c.ended_at, sa.literal("ended"), c.id, c.family, c.tasks, c.restarts),
         *(c.uid, c.user_name, c.name, c.state, c.reason, c.exit_code, c.exit_signal),
-    ).where(c.ended_at.between(at - _RESTORE_MS, at), c.detail == cause, ~goes_on)
+    ).where(c.ended_at.between(at - _RESTORE_MS, at), c.detail.in_((LOST, REPLACED)), ~goes_on)
     rows: Sequence[Sequence[Any]] = connection.execute(select.order_by(c.id)).all()
     return add(connection, [EventRow(at * 1000, 0, *row) for row in rows])
 

@@ -9,12 +9,25 @@ import sqlalchemy as sa
 from rota.model.events import SiteChanged
 from rota.model.site import Site
 from rota.model.states import State
+from rota.store.past import Position
 from rota_accounting import bulk, capacity, journal
 from rota_accounting.fold import Batch, Cursor
 from rota_accounting.happenings import EventRow, happenings
 from rota_accounting.mail import outbox
 from rota_accounting.rows import SpellRow, StatusRow
-from rota_accounting.schema import LOST, REPLACED, RUN, generations, jobs, sites, spells, steps
+from rota_accounting.schema import LOST, RUN, generations, jobs, sites, spells, steps
+
+
+def position(connection: sa.Connection, store_id: str) -> Position:
+    """How far history has followed this store or, if it never has, the last that it followed."""
+    c = generations.c
+    select = generations.select().order_by((c.store_id == store_id).desc(), c.generation.desc())
+    if (row := connection.execute(select.limit(1)).first()) is None:
+        return Position()
+    ids = sa.select(jobs.c.id).where(jobs.c.generation + 0 == row.generation)
+    job = connection.scalar(ids.order_by(jobs.c.id.desc()).limit(1)) or 0
+    at = 1000 * int(row.stamp.partition(".")[0] or 0)
+    return Position(row.store_id, seq=row.seq, stamp=row.stamp, job=job, at=at)
 
 
 def open_cursor(connection: sa.Connection, store_id: str, now: int) -> Cursor:
@@ -25,7 +38,7 @@ def open_cursor(connection: sa.Connection, store_id: str, now: int) -> Cursor:
         first = {"generation": number, "store_id": store_id, "cluster": "", "seq": 0, "stamp": ""}
         connection.execute(generations.insert(), first)
         _abandon(connection, number - 1, now, LOST)
-        journal.add_abandoned(connection, LOST, now)
+        journal.add_abandoned(connection, now)
     row = connection.execute(generations.select().where(generations.c.store_id == store_id)).one()
     return Cursor(
         row.generation, store_id, row.seq, row.stamp, _site(connection, store_id) or Site()
@@ -49,7 +62,7 @@ def record(connection: sa.Connection, batch: Batch) -> list[EventRow] | None:
     if not connection.execute(_move_cursor(), claim).rowcount:
         return None
     if batch.restored_at:
-        _abandon(connection, before.generation, batch.restored_at, REPLACED)
+        _abandon(connection, before.generation, batch.restored_at, batch.cause)
 
     known = journal.standings(connection, before.generation, batch.moves)
     events = journal.add(connection, happenings(before.generation, batch.moves, known))
@@ -66,7 +79,7 @@ def record(connection: sa.Connection, batch: Batch) -> list[EventRow] | None:
         _keep_site(connection, after.store_id, after.site)
     _for_each(connection, _date_requeue(), [r for r in batch.jobs + batch.statuses if r.restarts])
     if batch.carried_at:
-        events += journal.add_abandoned(connection, REPLACED, batch.carried_at)
+        events += journal.add_abandoned(connection, batch.carried_at)
     return events
 
 

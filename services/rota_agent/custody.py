@@ -18,6 +18,7 @@ from rota_agent.keeper.protocol import End, Launch, Message
 from rota_agent.leftovers import Leftovers
 from rota_agent.link import KeeperLink
 from rota_agent.spool import Spool
+from rota_agent.witness import run_line
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +91,8 @@ class Custody:
             await link.drain()
             if link.connected:
                 try:
-                    self.spool.admit(attempt.key, protocol.VERSION, script, launch.uid, launch.gid)
+                    owner, run = (launch.uid, launch.gid), run_line(attempt)
+                    self.spool.admit(attempt.key, protocol.VERSION, script, *owner, run)
                 except OSError as error:
                     if error.errno not in SHORTAGES:
                         # Refuse now: a spool with room for a probe would soon count as usable.

@@ -5,7 +5,7 @@ import logging
 import time
 from signal import SIGKILL
 
-from rota.bus.messages import EndReport, Heartbeat, Orders, Run
+from rota.bus.messages import EndReport, Heartbeat, Inventory, Orders, Run
 from rota.limits import TEXT_LENGTH
 from rota.service.settings import Settings
 from rota_agent import instructions
@@ -22,6 +22,7 @@ from rota_agent.leftovers import Leftovers
 from rota_agent.parts import Parts
 from rota_agent.spool import Spool
 from rota_agent.usage.monitor import Monitor
+from rota_agent.witness import Witness
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,7 @@ class Node:
             self._briefing, self._monitor.pacer, self._hooks, parts, containment, self._custody
         )
         self._custody.open()
+        self._witness = Witness(spool, self._attempts)
         tasks.create_task(self._hooks.keep_checking_health())
         tasks.create_task(self._monitor.run())
 
@@ -67,8 +69,12 @@ class Node:
             fault=journal.one_line(self._hooks.fault or self._custody.fault)[:TEXT_LENGTH],
             hardware=self._containment.hardware,
             containment=self._containment.mode,
+            position=self._witness.position,
         )
         return self._monitor.enrich(heartbeat)
+
+    def inventory(self) -> list[Inventory]:
+        return self._witness.inventory(self._custody.incarnation)
 
     def obey(self, sent: Heartbeat, orders: Orders) -> None:
         """`orders` is the reply to `sent`."""
@@ -83,8 +89,10 @@ class Node:
                 self._dismiss(attempt)
         for run in orders.runs:
             self._take(run)
-        for report in sent.ended:
-            self._custody.forget(key_of(report.job, report.attempt, report.step))
+        ended = [self._attempts.by_key[key_of(r.job, r.attempt, r.step)] for r in sent.ended]
+        self._witness.note(orders, ended)
+        for attempt in ended:
+            self._custody.forget(attempt.key)
         if orders.more or len(sent.ended) == _REPORTS_PER_SYNC:
             self.news.set()
         if self._custody.spool_fault and sent.fault:  # Never cleared before the tracker has heard.

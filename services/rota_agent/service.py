@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 _SYNC_TIMEOUT_S = 2
 _SYNC_RETRY_S = 0.2
+_WITHHELD_S = 0.1  # At first. The store's doubt is over within a second, or else lasts.
 _THROTTLED_S = 1, 3  # At random, so that those turned away together do not return together.
 _SYNC_GAP_S = 0.01  # From one sync to the next, at least: a busy node reports in batches.
 
@@ -63,7 +64,7 @@ async def serve(settings: Settings) -> None:
 async def _keep_in_sync(settings: Settings, bus: Bus, node: Node) -> None:
     """Keeps exactly one sync in flight, so that orders are never older than the last report."""
     await bus.subscribe(subjects.wake("*", settings.node), lambda _: node.news.set())
-    trouble = ""
+    trouble, pause_s = "", _WITHHELD_S
     monitoring.needs("the tracker", lambda: not trouble)
     while True:
         began = time.monotonic()
@@ -71,6 +72,8 @@ async def _keep_in_sync(settings: Settings, bus: Bus, node: Node) -> None:
         heartbeat = node.heartbeat()
         try:
             orders = await bus.ask("tracker", "sync", heartbeat, Orders, _SYNC_TIMEOUT_S)
+            for page in node.inventory() if orders.withheld == "inventory" else ():
+                await bus.ask("tracker", "inventory", page, type(None), _SYNC_TIMEOUT_S)
         except (RotaError, msgspec.DecodeError) as error:
             # Even a refusal may pass: the site file may be about to gain this node.
             lasting = not (isinstance(error, RotaError) and error.retryable)
@@ -82,6 +85,11 @@ async def _keep_in_sync(settings: Settings, bus: Bus, node: Node) -> None:
         if trouble:
             log.info("in touch with the tracker")
         trouble = ""
+        if orders.withheld:
+            await asyncio.sleep(pause_s)
+            pause_s = min(1.5 * pause_s, settings.heartbeat_s)
+            continue
+        pause_s = _WITHHELD_S
         node.obey(heartbeat, orders)
         await asyncio.sleep(began + _SYNC_GAP_S - time.monotonic())
         with contextlib.suppress(TimeoutError):

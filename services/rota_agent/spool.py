@@ -25,7 +25,9 @@ class Spool:
         self.boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         self._journals = f"{self.path}/journals"
         self._scripts = f"{self.path}/scripts"
+        self._retained = f"{self.path}/retained"
         self._keepers = self.path / "keepers"
+        self.position_file = self.path / "position"
         self._lock: int | None = None
 
     def claim(self) -> str:
@@ -38,6 +40,7 @@ class Spool:
         if not os.path.isdir(self._journals):
             id_file.unlink(missing_ok=True)  # The id promises that no attempt was forgotten.
         modes = {self._journals: 0o700, str(self._keepers): 0o700, self._scripts: 0o711}
+        modes[self._retained] = 0o700
         for directory, mode in modes.items():
             os.makedirs(directory, mode, exist_ok=True)
             os.chmod(directory, mode)
@@ -65,10 +68,12 @@ class Spool:
         key = os.fsdecode(mark).partition("@")[0]
         return key if _KEY.fullmatch(key) and self.mark(key) == mark else None
 
-    def admit(self, key: str, keeper: int, script: bytes, uid: int, gid: int) -> None:
-        """Journal an attempt and store its script, or leave no trace."""
+    def admit(
+        self, key: str, keeper: int, script: bytes, uid: int, gid: int, lines: bytes = b""
+    ) -> None:
+        """Journal an attempt, with any further lines, and store its script; or leave no trace."""
         try:
-            _create(self.journal_path(key), journal.assigned(keeper, self.boot_id), 0o600)
+            _create(self.journal_path(key), journal.assigned(keeper, self.boot_id) + lines, 0o600)
             _create(self.script_path(key), script, 0o700, (uid, gid))
         except OSError:
             self.forget(key)
@@ -79,6 +84,27 @@ class Spool:
         for path in (self.script_path(key), self.journal_path(key)):
             with contextlib.suppress(OSError):
                 os.unlink(path)
+
+    def retain(self, key: str) -> bool:
+        """Set aside the journal of an attempt whose end has been acknowledged, if it has one."""
+        try:
+            os.rename(self.journal_path(key), f"{self._retained}/{key}")
+        except OSError:
+            return False
+        return True
+
+    def retained(self) -> list[str]:
+        try:
+            return list(filter(_KEY.fullmatch, os.listdir(self._retained)))
+        except OSError:
+            return []
+
+    def recall(self, key: str) -> None:
+        os.rename(f"{self._retained}/{key}", self.journal_path(key))
+
+    def release(self, key: str) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(f"{self._retained}/{key}")
 
     def journalled(self) -> list[str]:
         return list(filter(_KEY.fullmatch, os.listdir(self._journals)))

@@ -1,6 +1,7 @@
-"""The two commands: their arguments, and what they say."""
+"""rota backup, restore and recover: their arguments, and what they say."""
 
 import asyncio
+import json
 import signal
 from collections.abc import Coroutine
 from pathlib import Path
@@ -11,19 +12,19 @@ from rota.errors import RotaError
 from rota.model.states import ENDED
 from rota.service.process import now_ms
 from rota.service.settings import Settings
+from rota.store.connection import DOUBTS
 from rota.store.transfer import image as store_image
 from rota.syntax.numbers import parse_number
 from rota.syntax.times import format_instant
-from rota_backup import archive, history, restoring, target
+from rota_backup import archive, history, recovering, report, restoring, target
 from rota_backup.fates import Fate
 from rota_cli.command import CommandError
 from rota_cli.options import Option, Parser
-from rota_cli.rota.arguments import DIRECTORY
+from rota_cli.rota.arguments import DIRECTORY, JSON, parse
 
 T = TypeVar("T")
 
 _WHERE = "Without --dir or $ROTA_DIR: your own `rota up` cluster, or else that of /etc/rota."
-_MOST_LISTED = 20
 _FATES = {
     Fate.RUNNING: "Still running",
     Fate.IN_DOUBT: "Running if their nodes say so, and else to be held",
@@ -39,18 +40,32 @@ BACKUP = Parser(
     [DIRECTORY],
     f"Saves the jobs, their scripts, the site and history, while the cluster runs.\n{_WHERE}",
 )
+_ID_MARGIN = Option(
+    "--id-margin",
+    "N",
+    f"skip N job ids (default: {restoring.ID_MARGIN}, or 0 where every id given is known)",
+    lambda text: parse_number(text, limits.JOB_ID),
+)
+RECOVER = Parser(
+    "rota recover",
+    "[OPTIONS]",
+    [
+        DIRECTORY,
+        Option("-n --dry-run", "", "only say what would happen"),
+        Option("-f --force", "", "even if no node has said what it runs"),
+        _ID_MARGIN,
+        JSON,
+    ],
+    "Resumes service after the alert StoreWentBack. It takes over the jobs that nodes run,\n"
+    f"gives others the ends that history has, and lists what is lost.\n{_WHERE}",
+)
 RESTORE = Parser(
     "rota restore",
     "[OPTIONS] FILE",
     [
         DIRECTORY,
         Option("-f --force", "", "even if the cluster has unfinished jobs"),
-        Option(
-            "--id-margin",
-            "N",
-            f"skip N job ids (default: {restoring.ID_MARGIN}; 0 in the store that was backed up)",
-            lambda text: parse_number(text, limits.JOB_ID),
-        ),
+        _ID_MARGIN,
     ],
     f"Replaces a running cluster's jobs and site with a backup's, and adds its history.\n{_WHERE}",
 )
@@ -66,6 +81,8 @@ def backup(words: list[str]) -> None:
 async def _back_up(settings: Settings, path: Path) -> tuple[int, int]:
     with archive.writing(path) as put:
         async with target.reach(settings) as cluster:
+            if await recovering.setback_of(cluster):  # It could replace the backup that is needed.
+                raise RotaError("conflict", f"nothing was saved: {DOUBTS['went_back']}")
             image = await target.patiently(store_image.take, cluster.store)
             for frame in archive.frames_of(image, now_ms()):
                 put(frame)
@@ -89,14 +106,42 @@ def restore(words: list[str]) -> None:
     print(f"Restored {name} to the backup of {format_instant(saved.taken_at // 1000)}.")
     print(f"The next job id is {outcome.next_job_id}.")
     groups = {text: outcome.fates.get(fate) for fate, text in _FATES.items()}
-    for text, ids in (groups | {"Dropped, as they are not in the backup": outcome.dropped}).items():
-        if ids:
-            more = f" and {len(ids) - _MOST_LISTED} more" * (len(ids) > _MOST_LISTED)
-            print(f"{text}: {','.join(map(str, sorted(ids)[:_MOST_LISTED]))}{more}")
+    groups["Dropped, as they are not in the backup"] = outcome.dropped
+    for line in (
+        *report.lists(groups),
+        *(report.lines(outcome.findings) if outcome.findings else ()),
+    ):
+        print(line)
     if outcome.other_site:
         print("The site is now the backup's, until `scontrol reconfigure` or a restart of submit.")
     if outcome.paused:
         print(f"No job starts until `rota resume`: {outcome.paused}")
+
+
+def recover(words: list[str]) -> None:
+    values = parse(RECOVER, words)
+    name, settings = target.find(values.get("dir"))
+    dry_run = "dry_run" in values
+
+    async def work() -> restoring.Recovery | None:
+        async with target.reach(settings) as cluster:
+            margin = values.get("id_margin")
+            return await restoring.recover(cluster, "force" in values, dry_run, margin)
+
+    recovery = _run(work())
+    if "json" in values:
+        print(json.dumps(report.as_json(recovery)))
+    elif recovery is None:
+        print(f"The store of {name} has not gone back: there is nothing to recover.")
+    else:
+        print(f"The store of {name} had gone back: {recovery.setback}.")
+        for line in report.lines(recovery.findings):
+            print(line)
+        print("Accounts, QOS, reservations and fair-share usage are as the store had them.")
+        if dry_run:
+            print("Nothing was changed. Without --dry-run, service would resume.")
+        else:
+            print(f"Service has resumed. The next job id is {recovery.next_job_id}.")
 
 
 def _parse(parser: Parser, words: list[str]) -> tuple[dict[str, Any], Path]:

@@ -16,7 +16,7 @@ from rota.model.states import ACTIVE, ENDED, State
 from rota_accounting.schema import REPLACED, SEVERAL
 from rota_backup.history import Run
 
-_SIGNALS_SINCE = 10_000  # A node ignores a signal unless its version is above all earlier ones.
+SIGNALS_SINCE = 10_000  # A node ignores a signal unless its version is above all earlier ones.
 
 
 class Fate(Enum):
@@ -61,7 +61,7 @@ def _of_waiting(status: Status, runs: list[Run]) -> tuple[Fate, Status]:
     if not any(run.started_at for run in runs):
         return Fate.WAITING, status
     which = "some of its tasks have" if tasks.count(status.tasks) > 1 else "it has"
-    return Fate.RAN_SINCE, _held(status, f"{which} run since the backup that was restored")
+    return Fate.RAN_SINCE, held(status, f"{which} run since the backup that was restored")
 
 
 def _of_active(job: Job, runs: list[Run], evidence: Evidence) -> tuple[Fate, Status]:
@@ -72,32 +72,24 @@ def _of_active(job: Job, runs: list[Run], evidence: Evidence) -> tuple[Fate, Sta
     last = max(runs, key=lambda run: run.restarts, default=None)
     rerun = last and last.restarts > status.restarts
     if last and last.ended_at and last.state in ENDED and not rerun:
-        ended = replace(
+        outcome = replace(
             status,
             exit_code=last.exit_code,
             exit_signal=last.exit_signal,
             reason=last.reason,
             cancelled_by=last.cancelled_by,
         )
-        return Fate.ENDED_SINCE, _ended(ended, State(last.state), last.ended_at)
+        return Fate.ENDED_SINCE, ended(outcome, State(last.state), last.ended_at)
     if not (live or rerun or status.allocation.nodes[0] in evidence.heard):
         # If the node does not have it, the store requeues it as after any node failure.
-        version = status.version + _SIGNALS_SINCE
+        version = status.version + SIGNALS_SINCE
         return Fate.IN_DOUBT, replace(status, hold="JobHeldAdmin", version=version)
     if not job.spec.requeue:
         failed = replace(status, reason="NodeDown", detail=REPLACED)
-        return Fate.FAILED, _ended(failed, State.NODE_FAIL, evidence.now)
-    waiting = Status(
-        job.id,
-        State.PENDING,
-        status.submitted_at,
-        status.version + 1,
-        status.array_id,
-        status.tasks,
-        attempt=status.attempt,
-        restarts=max(_next_restart(status, runs), status.restarts + 1),
-    )
-    return Fate.INTERRUPTED, _held(waiting, "it was running in the backup that was restored")
+        return Fate.FAILED, ended(failed, State.NODE_FAIL, evidence.now)
+    restarts = max(_next_restart(status, runs), status.restarts + 1)
+    waiting = replace(waiting_again(status), restarts=restarts)
+    return Fate.INTERRUPTED, held(waiting, "it was running in the backup that was restored")
 
 
 def _next_restart(status: Status, runs: list[Run]) -> int:
@@ -106,11 +98,28 @@ def _next_restart(status: Status, runs: list[Run]) -> int:
     return max(taken, default=status.restarts)
 
 
-def _held(status: Status, detail: str) -> Status:
+def waiting_again(status: Status) -> Status:
+    """With nothing left of its last attempt."""
+    return Status(
+        status.id,
+        State.PENDING,
+        status.submitted_at,
+        status.version + 1,
+        status.array_id,
+        status.tasks,
+        indices=status.indices,
+        hold=status.hold,
+        attempt=status.attempt,
+        restarts=status.restarts,
+        node_failures=status.node_failures,
+    )
+
+
+def held(status: Status, detail: str) -> Status:
     return replace(status, hold="JobHeldAdmin", detail=detail)
 
 
-def _ended(status: Status, state: State, at: int) -> Status:
+def ended(status: Status, state: State, at: int) -> Status:
     steps = tuple(s if s.ended_at else replace(s, state=state, ended_at=at) for s in status.steps)
-    ended = replace(status, state=state, ended_at=at, steps=steps, stop=None, signals=())
-    return replace(ended, version=status.version + 1)
+    over = replace(status, state=state, ended_at=at, steps=steps, stop=None, signals=())
+    return replace(over, dependency=None, version=status.version + 1)

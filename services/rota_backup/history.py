@@ -1,10 +1,11 @@
 """History out of one database and into another. Each function is one transaction."""
 
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from rota.model.job import BATCH
 from rota.model.states import State
 from rota.store.transfer.swap import chunks
 from rota_accounting import bulk, journal
@@ -30,6 +31,12 @@ class Run(NamedTuple):
     exit_signal: int
     reason: str
     cancelled_by: int | None
+    submitted_at: int
+    tasks: str
+    blocker: str
+    nodelist: str | None
+    name: str
+    user_name: str
 
 
 def follows(connection: sa.Connection, store_id: str) -> bool:
@@ -119,11 +126,39 @@ def highest(connection: sa.Connection) -> tuple[int, int]:
 
 
 def runs(connection: sa.Connection, store_id: str, families: Collection[int]) -> list[Run]:
-    end = sa.case((_truly_ended(jobs.c), jobs.c.ended_at))
-    select = sa.select(*(end if name == "ended_at" else jobs.c[name] for name in Run._fields))
-    select = select.where(jobs.c.generation == _number(connection, store_id))
+    select = _runs_of(connection, store_id)
     return [
         Run(*row)
         for some in chunks(families, _ROWS_AT_ONCE)
         for row in connection.execute(select.where(among(jobs.c.family, some)))
     ]
+
+
+def unfinished(connection: sa.Connection, store_id: str) -> list[Run]:
+    select = _runs_of(connection, store_id).where(jobs.c.ended_at.is_(None))
+    return [Run(*row) for row in connection.execute(select)]
+
+
+def _runs_of(connection: sa.Connection, store_id: str) -> sa.Select[*tuple[Any, ...]]:
+    end = sa.case((_truly_ended(jobs.c), jobs.c.ended_at))
+    select = sa.select(*(end if name == "ended_at" else jobs.c[name] for name in Run._fields))
+    return select.where(jobs.c.generation == _number(connection, store_id))
+
+
+def step_counts(connection: sa.Connection, store_id: str, ids: Collection[int]) -> dict[int, int]:
+    """How many numbered steps each job has had, at the most in one run."""
+    c = steps.c
+    select = sa.select(c.id, sa.func.count()).group_by(c.id, c.restarts).order_by(sa.func.count())
+    select = select.where(c.generation + 0 == _number(connection, store_id), c.step != BATCH)
+    return {
+        job_id: count
+        for some in chunks(ids, _ROWS_AT_ONCE)
+        for job_id, count in connection.execute(select.where(among(c.id, some)))
+    }
+
+
+def out_of_service(connection: sa.Connection, store_id: str) -> frozenset[str]:
+    """The nodes that were down or drained when history last heard."""
+    c = spells.c
+    ongoing = (c.generation == _number(connection, store_id)) & c.ended_at.is_(None)
+    return frozenset(connection.scalars(sa.select(c.node).where(ongoing, c.down)))

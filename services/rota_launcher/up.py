@@ -18,6 +18,7 @@ from rota.client.local import LocalClient
 from rota.errors import RotaError
 from rota.hardware import gpus, machine
 from rota.service.settings import load_settings
+from rota.store.connection import DOUBTS
 from rota.syntax.numbers import parse_number
 from rota.syntax.slurm_conf import load_site
 from rota_cli.command import complain
@@ -204,6 +205,9 @@ def _missing(client: LocalClient, blueprint: Blueprint) -> str:
     try:
         state = client.call("diag")
         counts = state["nodes"]
+        if state["store_error"] == DOUBTS["went_back"]:  # `rota recover` needs the cluster up.
+            complain(f"rota: warning: {state['store_error']}")
+            return ""
         if state["stalled"] or state["store_error"] or not state["leader"]:
             return "no scheduler leads"
         if state["standbys"] < blueprint.schedulers - 1:

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 TICKS_PER_LEASE = 4
 STANDBY_POLL_MS = 100
 ANNOUNCE_S = 1
+WITHHELD_S = 0.1
 REFUSALS_BEFORE_RELOAD = 50
 
 
@@ -203,7 +204,10 @@ class Scheduler:
         self.meter.lap("wake")
         if not outcome.behind:
             self.meter.count_cycle(cycle.cycle_us)
-        if outcome != lease.Committed():
+        if outcome.withheld:
+            self._mirror.state.reconsider()
+            await asyncio.sleep(WITHHELD_S)
+        elif outcome != lease.Committed():
             await self._recover()
         elif planned:
             self.meter.count_starts(planned.starts, known)

@@ -42,7 +42,7 @@ async def for_claims(context: Context, claims: Sequence[Claim]) -> list[Ceilings
     if not meters:
         return [{} for _ in claims]
     intake = dict(zip(meters, await jobs.intake(context.store, [*meters]), strict=True))
-    await context.mirror.catch_up()
+    await context.catch_up()
     held = by_user(context.cluster) if jobs.QUEUE in meters else Counter()
     results: list[Ceilings | RotaError] = []
     for claim in claims:

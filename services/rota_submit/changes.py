@@ -99,7 +99,7 @@ async def change(context: Context, caller: Caller, request: JobChange) -> Change
             stale |= await _apply(context, caller, request, due[start : start + _BATCH], tally)
         if not (stale or any(match.job.status.array_id for match in due)):
             return tally.result(missing)
-        await context.mirror.catch_up()
+        await context.catch_up()
         due = [
             match
             for match in _select(request, caller, context.cluster)

@@ -13,6 +13,7 @@ from rota.model.events import Event, JobChanged, PolicyChanged, SiteChanged
 from rota.model.priority import Priorities
 from rota.planner.fleet import Fleet
 from rota.service.settings import Settings
+from rota.store import past
 from rota.store.connection import Store
 from rota.store.lease import Lease
 from rota.store.mirror import Mirror
@@ -95,6 +96,8 @@ class Context:
         self.mirror = Mirror(store, Catalog)
         self.users = Users()
         self.submissions = Submissions(store)
+        self.past = past.Past(proved=False)
+        self._vetted: Catalog | None = None  # The mirror's state when `past` was last proved.
         self.bulk = Bulk()
         self.filter = Workers(settings.submit_filter) if settings.submit_filter else None
         self.alerts = Listener()
@@ -111,7 +114,21 @@ class Context:
         self.throttle = Throttle(settings.requests_per_s)
         self.settings = settings
 
-    async def catch_up(self) -> None:
+    async def catch_up(self, despite_doubt: bool = False) -> None:
+        """An old copy of the state would call a job unknown, and its followers take it for done."""
         if not self.ready:
             raise RotaError("unavailable", "the submit service has yet to load the state")
         await self.mirror.catch_up()
+        if not despite_doubt:
+            if self._vetted is not self.cluster and not self.past.setback:
+                await self.vet()
+            self.past.require()
+
+    async def vet(self) -> None:
+        """Learn whether the store is in doubt, and if it may be, say which ids it has given."""
+        state = self.cluster
+        found = await past.read(self.store)
+        if not found.proved or self._vetted is not state:
+            seen = past.Position(job=self.submissions.last_id)
+            found = await past.testify(self.store, "a submit service", seen)
+        self.past, self._vetted = found, state if found.proved else None

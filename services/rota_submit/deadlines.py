@@ -40,6 +40,7 @@ class Submissions:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._batcher = Batcher(self._write, size=64)
+        self.last_id = 0  # The highest that has been given out.
         self.run = self._batcher.run
 
     async def __call__(self, submission: jobs.Submission) -> int | jobs.Rejection:
@@ -53,5 +54,6 @@ class Submissions:
         due = {place: one for place, one in enumerate(batch) if not one[1] or one[1] > now}
         with until(min((deadline for _, deadline in due.values() if deadline), default=None)):
             written = await jobs.submit(self._store, [one for one, _ in due.values()])
+        self.last_id = max([self.last_id, *(one for one in written if isinstance(one, int))])
         answers = dict(zip(due, written, strict=True))
         return [answers.get(place) for place in range(len(batch))]

@@ -19,6 +19,7 @@ _PATIENCE_S = 1  # For Redis; then the answer is what was last known.
 
 
 async def refresh(context: Context) -> None:
+    await context.vet()
     await context.mirror.catch_up()
     context.last_lease = await lease.read(context.store)
     context.last_totals = await totals.read(context.store)
@@ -70,7 +71,7 @@ async def _pulse(context: Context) -> tuple[Pulse, totals.Backlog | None]:
     pulse: Pulse = {
         "server_time": now_ms() // 1000,
         "stalled": now > current.expires_at,
-        "store_error": store_error,
+        "store_error": store_error or context.past.doubt or None,
         "paused": cluster.site.paused or None,
         "leader": {"host": current.host, "pid": current.pid, "epoch": current.epoch}
         if current.token

@@ -27,5 +27,5 @@ async def revise(
         version = cluster.policy.version
         if await policies.revise(context.store, version, revision, caller.request, answer):
             return answer
-        await context.mirror.catch_up()
+        await context.catch_up()
     raise RotaError("unavailable", "the policy keeps changing")

@@ -59,6 +59,7 @@ class Verb(NamedTuple):
     least: Standing = Standing.GUEST
     once: bool = False  # A repeat gets the first answer. `submit` sees to that itself.
     needs_store: bool = True
+    despite_doubt: bool = False  # It is answered even from a store that may have gone back.
     throttled: bool = True  # Not what it takes to see or mend an overload.
 
 
@@ -83,12 +84,12 @@ VERBS = {
     "release": Verb(steps.release, Release, Standing.USER, throttled=False),
     "jobs": Verb(listing.jobs, JobQuery),
     "why": Verb(why.why, WhyQuery),
-    "history": Verb(listing.history, HistoryQuery),
-    "usage": Verb(reports.usage, UsageQuery),
+    "history": Verb(listing.history, HistoryQuery, despite_doubt=True),
+    "usage": Verb(reports.usage, UsageQuery, despite_doubt=True),
     "nodes": Verb(inventory.nodes, NodeQuery),
     "node_use": Verb(use.node_use, NodeQuery),
     "job_use": Verb(use.job_use, JobUseQuery),
-    "site": Verb(inventory.site),
+    "site": Verb(inventory.site, despite_doubt=True),
     "reservations": Verb(reservations.listing, ReservationQuery),
     "associations": Verb(accounts.associations, AccountsQuery),
     "qos": Verb(accounts.qos, AccountsQuery),
@@ -106,7 +107,7 @@ VERBS = {
     "diag": _health(health.diag),
     "alerts": _health(health.alerts),
     "overview": _health(health.overview, OverviewQuery),
-    "audit": Verb(health.audit, least=Standing.ADMIN),
+    "audit": Verb(health.audit, least=Standing.ADMIN, despite_doubt=True),
     "update_nodes": _admin(administration.update_nodes, NodeUpdate),
     "update_partition": _admin(administration.update_partition, PartitionUpdate),
     "create_reservation": _admin(reservations.create, ReservationTerms),
@@ -150,12 +151,15 @@ async def serve(settings: Settings) -> None:
 
 async def follow(context: Context) -> None:
     """Keeps the mirror close, so that no request has much catching up to do."""
-    outage = Outage("following the store")
+    outage, was_gone = Outage("following the store"), False
     async with context.store:
         while True:
             with outage:
-                if not (context.ready and context.cluster.site_version):
+                # An older copy of the store may lack nodes that must say what they run.
+                gone_back = bool(context.past.setback)
+                if not (context.ready and context.cluster.site_version) or gone_back > was_gone:
                     await administration.load_site_if_edited(context)
+                was_gone = gone_back
                 await health.refresh(context)
                 context.ready = True
             await asyncio.sleep(_REFRESH_S)
@@ -171,7 +175,7 @@ async def _answer(name: str, context: Context, sender: str, call: Call) -> objec
     verb, sent_after = VERBS[name], context.bus.sent_after()
     body = msgspec.json.decode(call.body, type=verb.body)
     if verb.needs_store:
-        await context.catch_up()
+        await context.catch_up(verb.despite_doubt)
     caller = context.authority.identify(sender, call, context.cluster)
     context.authority.require(caller, verb.least)
     if verb.throttled:

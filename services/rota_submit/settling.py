@@ -28,7 +28,7 @@ async def before_requeue(context: Context, requeued: Iterable[Job]) -> None:
         if not changes:
             return
         await jobs.change(context.store, secrets.token_hex(8), changes)
-        await context.mirror.catch_up()
+        await context.catch_up()
     raise RotaError("unavailable", "the jobs that depend on it keep changing")
 
 

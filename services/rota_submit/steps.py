@@ -71,7 +71,7 @@ async def allocation(context: Context, caller: Caller, query: AllocationQuery) -
 async def begin(context: Context, caller: Caller, request: StepRequest) -> StepGrant:
     async with _turns.setdefault(request["job"], asyncio.Lock()):
         for _ in range(_ATTEMPTS):
-            await context.mirror.catch_up()
+            await context.catch_up()
             job = _own(context, caller, request["job"])
             if begun := _begun_by((caller.host, request["port"]), job):
                 await context.store.barrier()

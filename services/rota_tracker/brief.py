@@ -69,6 +69,7 @@ def _first_run(job: Job, allocation: Allocation, site: Site) -> Run:
         seating=status.seating,
         interactive=bool(status.client),
         default_memory=is_default_memory(request, allocation.partition, site),
+        status=replace(status, allocation=replace(allocation, shares=()), steps=(), story=()),
     )
 
 
@@ -78,5 +79,15 @@ def _nodelist(*nodes: str) -> str:
 
 
 def _step_run(step: Step, index: int) -> StepRun:
-    limit = step.time_limit or UNLIMITED
-    return StepRun(step.id, step.shares[index], index, step.client, limit, step.signals, step.stop)
+    return StepRun(
+        id=step.id,
+        share=step.shares[index],
+        node_index=index,
+        client=step.client,
+        time_limit=step.time_limit or UNLIMITED,
+        signals=step.signals,
+        stop=step.stop,
+        name=step.name,
+        started_at=step.started_at,
+        overlap=step.overlap,
+    )

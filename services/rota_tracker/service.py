@@ -9,17 +9,18 @@ import msgspec
 
 from rota.bus import subjects
 from rota.bus.connection import Bus
-from rota.bus.messages import Client, Hardware, Heartbeat, Orders, PartData, PartQuery
+from rota.bus.messages import Client, Hardware, Heartbeat, Inventory, Orders, PartData, PartQuery
 from rota.errors import RotaError
 from rota.model.site import Site
 from rota.service.batcher import Batcher
 from rota.service.process import Outage, together
 from rota.service.settings import Settings
-from rota.store import jobs, nodes, sites, steps
+from rota.store import jobs, nodes, past, sites, steps
 from rota.store.connection import Store
+from rota_tracker import positions
 from rota_tracker.brief import Brief
 from rota_tracker.fitness import shortfall
-from rota_tracker.translate import to_beat, to_orders
+from rota_tracker.translate import Answers, to_beat, to_orders
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,12 @@ PATIENCE_S = 0.75  # Of a heartbeat in the queue. Its agent waits 2 s for the an
 async def serve(settings: Settings) -> None:
     async with Store(settings) as store, Bus(settings, subjects.service("tracker")) as bus:
         tracker = Tracker(settings, store, bus)
-        verbs = {"sync": tracker.sync, "part": tracker.part, "attend": tracker.attend}
+        verbs = {
+            "sync": tracker.sync,
+            "part": tracker.part,
+            "attend": tracker.attend,
+            "inventory": tracker.inventory,
+        }
         await bus.serve("tracker", verbs, throttle=tracker.turn_away)
         log.info("ready")
         await together(bus.run(), store.keep_time(), tracker.beats.run(), tracker.keep_house())
@@ -40,6 +46,7 @@ async def serve(settings: Settings) -> None:
 class Tracker:
     def __init__(self, settings: Settings, store: Store, bus: Bus) -> None:
         self._settings = settings
+        self._key = settings.redis_password  # All trackers have it, and no node does.
         self._store = store
         self._bus = bus
         self._site_version, self._site = 0, Site()
@@ -51,7 +58,7 @@ class Tracker:
         node, heartbeat = _node_of(sender), msgspec.json.decode(body, type=Heartbeat)
         lacking = await self._shortfall(node, heartbeat.hardware) if heartbeat.hardware else ""
         try:
-            difference, briefs = await self.beats(to_beat(node, heartbeat, lacking))
+            difference, answers = await self.beats(to_beat(node, heartbeat, lacking, self._key))
         except RotaError as error:
             if error.code == "throttled":
                 self.turn_away(sender)
@@ -60,7 +67,7 @@ class Tracker:
             raise RotaError("not_found", f"the site has no node named {node}")
         for report in heartbeat.ended if log.isEnabledFor(logging.DEBUG) else ():
             log.debug("%s reports an end: %s", node, report.cause, extra={"job": report.job})
-        return to_orders(node, heartbeat, difference, briefs, self._site)
+        return to_orders(node, heartbeat, difference, answers, self._site)
 
     def turn_away(self, sender: str) -> None:
         """Our overload is not a node's silence."""
@@ -80,10 +87,15 @@ class Tracker:
         clients = msgspec.json.decode(body, type=list[Client])
         await self._bus.wake(set(await steps.attend(self._store, _node_of(sender), clients)))
 
+    async def inventory(self, sender: str, body: bytes) -> None:
+        page = msgspec.json.decode(body, type=Inventory)
+        await past.take_inventory(self._store, _node_of(sender), page)
+
     async def part(self, sender: str, body: bytes) -> PartData:
         query = msgspec.json.decode(body, type=PartQuery)
         if (data := await self._read_part(_node_of(sender), query)) is None:
-            await self._store.barrier()  # A refusal fails the job: rule out a deposed primary.
+            # A refusal fails the job: rule out a deposed primary, and a store that has gone back.
+            (await past.testify(self._store, "the tracker", past.Position())).require()
             data = await self._read_part(_node_of(sender), query)
         if data is None:
             raise RotaError("not_found", f"job {query.job} has no such part on this node")
@@ -97,13 +109,15 @@ class Tracker:
 
     async def _write(
         self, beats: list[nodes.Beat]
-    ) -> list[tuple[nodes.Difference | None, dict[int, Brief]]]:
+    ) -> list[tuple[nodes.Difference | None, Answers]]:
         synced = await nodes.sync(self._store, beats)
         await self._bus.wake(set(synced.woken))
         if synced.site_version != self._site_version:
             self._site_version, self._site = await sites.load(self._store)
         briefs = {job.id: Brief(job, self._site) for job in synced.jobs}
-        return [(difference, briefs) for difference in synced.nodes]
+        signed = positions.sign(synced.position, self._key)
+        answers = Answers(briefs, signed, synced.position.seq, synced.accounted)
+        return [(difference, answers) for difference in synced.nodes]
 
     async def keep_house(self) -> None:
         outage = Outage("watching the nodes")

@@ -1,13 +1,16 @@
 """Between what agents say and what the store records."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import msgspec
 
 from rota.bus.messages import Cause, EndReport, Heartbeat, Orders
+from rota.errors import RotaError
 from rota.model.site import RLIMITS, Site
 from rota.model.states import State
 from rota.store.nodes import Beat, Difference, Ending, Seat
+from rota_tracker import positions
 from rota_tracker.brief import Brief
 
 _OUTCOMES: dict[Cause, tuple[State, str]] = {
@@ -20,7 +23,8 @@ _OUTCOMES: dict[Cause, tuple[State, str]] = {
 }
 
 
-def to_beat(node: str, heartbeat: Heartbeat, shortfall: str) -> Beat:
+def to_beat(node: str, heartbeat: Heartbeat, shortfall: str, key: str) -> Beat:
+    position, genuine = positions.verify(heartbeat.position or "", key)
     # Of two attempts of one job, the later has the higher version.
     held = {one.job: one.version for one in sorted(heartbeat.held, key=lambda one: one.version)}
     endings = [_ending(report) for report in heartbeat.ended]
@@ -36,6 +40,8 @@ def to_beat(node: str, heartbeat: Heartbeat, shortfall: str) -> Beat:
         msgspec.json.encode(heartbeat.sample).decode() if heartbeat.sample else "",
         heartbeat.sample_age_ms,
         tuple(Seat(one.job, one.attempt) for one in heartbeat.seated),
+        position=position,
+        unsigned=not genuine,
     )
 
 
@@ -56,9 +62,23 @@ def _ending(report: EndReport) -> Ending:
     )
 
 
+class Answers(NamedTuple):
+    """What the replies to one batch of heartbeats have in common."""
+
+    briefs: Mapping[int, Brief]
+    position: str
+    seq: int
+    accounted: int
+
+
 def to_orders(
-    node: str, heartbeat: Heartbeat, difference: Difference, briefs: Mapping[int, Brief], site: Site
+    node: str, heartbeat: Heartbeat, difference: Difference, answers: Answers, site: Site
 ) -> Orders:
+    if difference.withheld:
+        if heartbeat.position is None:  # It would take any Orders for an acknowledgement.
+            raise RotaError("unavailable", "the store is in doubt about its past")
+        return Orders(site.cluster, site.kill_wait, (), withheld=difference.withheld)
+    briefs = answers.briefs
     strays = set(difference.strays)
     return Orders(
         cluster=site.cluster,
@@ -69,4 +89,7 @@ def to_orders(
         more=difference.more,
         node=site.nodes.get(node),
         hooks=site.hooks,
+        position=answers.position,
+        seq=answers.seq,
+        accounted=answers.accounted,
     )

@@ -10,12 +10,15 @@ from typing import NamedTuple
 
 from rota.model.alerts import Finding
 from rota.service.settings import Settings
+from rota.store.past import Past
 from rota.store.vitals import Vitals
+from rota.syntax import hostlist
 
 AWAY_S = 2  # Shorter gaps are part of an ordinary failover.
 OVERDUE_S = 1  # Two readings' time.
 STARTUP_S = 10  # The servers may be starting along with us.
 REFUSING_S = 5
+UNPROVED_S = 30
 QUEUE_NEARLY_FULL = 0.75  # Well before one user has taken all that they may.
 NEARLY_FULL = 0.9
 
@@ -35,7 +38,7 @@ class Assessor:
         self.vitals = Vitals(0)
         self.connected = False
         self._now = self._connected_at = self._cycled_at = self._started_at = now
-        self._elected_at = now
+        self._elected_at = self._proved_at = now
         self._store_seen_at = self._bus_seen_at = now + STARTUP_S - AWAY_S
         self._store_error = ""
         self._heads = deque[tuple[float, int]]()  # When each unaccounted head was first seen.
@@ -75,6 +78,8 @@ class Assessor:
         if vitals is None:
             return
         self.vitals, self._store_seen_at = vitals, now
+        if vitals.past.proved or vitals.past.setback:
+            self._proved_at = now
         if vitals.cycles != before.cycles:
             self._cycled_at = now
         if vitals.epoch != before.epoch:
@@ -82,6 +87,8 @@ class Assessor:
         if vitals.last_start_at != before.last_start_at or vitals.paused:
             self._started_at = now
         heads = self._heads
+        if vitals.past.setback:
+            heads.clear()
         while heads and not vitals.accounted < heads[0][1] <= vitals.seq:
             heads.popleft()
         if vitals.seq > (heads[-1][1] if heads else vitals.accounted) and len(heads) < 10_000:
@@ -101,7 +108,20 @@ class Assessor:
             yield Finding("BusUnreachable", "no round trip over NATS")
         if self.stalled_s > self._settings.stall_s:
             yield Finding("SchedulerStalled", "no scheduler is finishing cycles")
-        yield from self._of_the_store(self.vitals)
+        yield from self._of_the_past(self.vitals.past)
+        if not self.vitals.past.setback:  # Nothing else is expected to move then.
+            yield from self._of_the_store(self.vitals)
+
+    def _of_the_past(self, past: Past) -> Iterator[Finding]:
+        if past.setback:
+            summary = f"Redis has lost writes: {past.setback}. Run `rota recover`"
+            yield Finding("StoreWentBack", summary)
+        elif past.awaiting:
+            nodes = hostlist.compress(past.awaiting)
+            summary = f"{nodes} returned with jobs that the store has lost. Run `rota recover`"
+            yield Finding("StoreWentBack", summary)
+        elif min(self._now - self._proved_at, self.connected_s) > UNPROVED_S:
+            yield Finding("StoreUnreachable", past.doubt)
 
     def _of_the_store(self, vitals: Vitals) -> Iterator[Finding]:
         settings = self._settings

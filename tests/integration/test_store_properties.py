@@ -28,7 +28,7 @@ from rota.planner.plan import Budget, plan
 from rota.planner.state import PlannerState
 from rota.service.process import now_ms
 from rota.service.settings import Settings
-from rota.store import audit, jobs, lease, nodes, policies, sites
+from rota.store import audit, jobs, lease, nodes, past, policies, sites
 from rota.store.connection import Store
 from rota.store.mirror import Mirror
 from rota.syntax.slurm_conf import load_site
@@ -105,6 +105,7 @@ class World(RuleBasedStateMachine):
         self.requests = (f"r{number}" for number in itertools.count())
         self.do(self.store.execute(("FLUSHALL",)))
         self.do(sites.replace(self.store, SITE, 0))
+        self.do(past.testify(self.store, past.HISTORY, past.Position()))
         self.do(
             nodes.sync(self.store, [nodes.Beat(name, "boot", 0, {}, []) for name in SITE.nodes])
         )

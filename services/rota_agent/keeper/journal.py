@@ -1,6 +1,7 @@
 """One attempt's journal: a file of lines, each appended with one write.
 
 assigned KEEPER_VERSION BOOT_ID      by the agent, before it sends the launch
+run JSON                             with that line; see witness.py
 started PID TICK                     by the job's first process, before anything else
 failed DETAIL                        by that process, if it cannot run the script
 ended CAUSE AT CODE SIGNAL USER_MS SYSTEM_MS RSS_KIB DETAIL

@@ -143,6 +143,7 @@ ALERTS = {  # With their severities. docs/alerts.md explains each.
     "StartsStalled": "critical",
     "StoreFull": "critical",
     "StoreUnreachable": "critical",
+    "StoreWentBack": "critical",
     "TrackerStalled": "critical",
     "WatchdogSilent": "warning",
 }

@@ -6,7 +6,7 @@ import msgspec
 
 from rota import limits
 from rota.model.hooks import Hooks
-from rota.model.job import Signal, Spec, Stop, Usage
+from rota.model.job import Signal, Spec, Status, Stop, Usage
 from rota.model.node import Node
 from rota.model.record import Record
 from rota.model.resources import Share
@@ -97,6 +97,7 @@ class Heartbeat(Record, frozen=True):
     sample: Sample | None = None  # Each is sent until it is acknowledged.
     sample_age_ms: Amount = 0
     seated: tuple[Held, ...] = ()  # The seats that it has taken, of jobs that are `seating`.
+    position: Text | None = None  # That of the last Orders, or empty. None: it keeps none.
 
 
 class StepRun(Record, frozen=True):
@@ -109,6 +110,9 @@ class StepRun(Record, frozen=True):
     time_limit: int = limits.UNLIMITED
     signals: tuple[Signal, ...] = ()
     stop: Stop | None = None
+    name: str = ""  # These three are for a store that loses the step.
+    started_at: int = 0
+    overlap: bool = False
 
 
 class Run(Record, frozen=True):
@@ -134,6 +138,11 @@ class Run(Record, frozen=True):
     interactive: bool = False  # No node has a script.
     steps: tuple[StepRun, ...] = ()
     default_memory: bool = False  # Its memory is what the site gives a job that names none.
+    status: Status | None = None  # For a store that loses the job. Without shares or steps.
+
+
+# The store is in doubt, and has taken nothing from the heartbeat. It may want the node's Inventory.
+Withheld = Literal["", "wait", "inventory"]
 
 
 class Orders(Record, frozen=True):
@@ -145,6 +154,28 @@ class Orders(Record, frozen=True):
     more: bool = False  # Not all runs fitted: ask again at once.
     node: Node | None = None  # What the site says that this node has.
     hooks: Hooks | None = None
+    withheld: Withheld = ""
+    position: str = ""  # How far the store has come, signed. The agent keeps it as it is.
+    seq: int = 0  # The log's last entry.
+    accounted: int = 0  # The last that history has.
+
+
+class Found(Record, frozen=True):
+    """An attempt that a node has, or one of its steps, which is then the only one in `run`."""
+
+    run: Run
+    ended: bool = False
+
+
+class Inventory(Record, frozen=True):
+    """The tracker's verb `inventory`: a page of what a node has, for a store that went back."""
+
+    incarnation: Text
+    page: Unsigned
+    pages: Unsigned
+    attempts: tuple[Found, ...] = ()
+    # It still has every attempt whose end came after this entry of the log. None: it is new.
+    forgotten_seq: Amount | None = None
 
 
 class Client(Record, frozen=True):

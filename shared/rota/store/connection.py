@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import secrets
 from typing import Any, TypeVar
 
 import msgspec
@@ -23,6 +22,11 @@ from rota.store.sentinel import Replicated
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+DOUBTS = {  # See past.py.
+    "unproved": "Redis has restarted, and history and the nodes have yet to confirm its state",
+    "went_back": "the store has gone back, and waits for an administrator's `rota recover`",
+}
 
 _CLOCK_S = 1
 _POSTMARKS = 3  # How often a call is sent, if the store finds it late.
@@ -63,8 +67,7 @@ class Store:
             raise RotaError(
                 "invalid", f"Redis could evict jobs: maxmemory-policy is {policy}, not noeviction"
             )
-        first = {"format": keys.FORMAT, "id": secrets.token_hex(8)}
-        if (found := await self.write("open", first, int)) > keys.FORMAT:
+        if (found := await self.write("open", None, int)) > keys.FORMAT:
             raise RotaError(
                 "invalid",
                 f"the store has format {found}, and this Rota knows only {keys.FORMAT}: "
@@ -131,9 +134,12 @@ class Store:
         try:
             replies: list[bytes] = await send(command)
         except redis.exceptions.ResponseError as error:
+            if doubt := DOUBTS.get(str(error).removeprefix("DOUBT ")):
+                raise RotaError("unavailable", doubt) from None
             if "Function not found" not in str(error):
                 raise
-            replies = await send(("FUNCTION", "LOAD", "REPLACE", library().source), command)
+            await send(("FUNCTION", "LOAD", "REPLACE", library().source))
+            return await self._send(command, send)
         return replies[-1]
 
     async def barrier(self) -> int:

@@ -38,3 +38,10 @@ CLIENTS = "rota:clients"  # sorted set: job, or job.step -> when its client was 
 OFFERED = "rota:offered"  # hash: pool -> {resource: amount}
 BOOKED = "rota:booked"  # the same
 EXCUSED = "rota:excused"  # the same: what was booked when the offer was lowered beneath it
+
+TIMELINES = "rota:timelines"  # hash: timeline -> its last entry of the log. See lua/past.lua.
+SETBACK = "rota:setback"  # Setback, from when the store is known to have gone back until a recovery
+INVENTORIES = "rota:inventories"  # hash: node -> how many pages its inventory has, during a setback
+INVENTORY = "rota:inventory:"  # + node:page: Inventory
+ABSENT = "rota:absent"  # hash: nodes that missed the last recovery, and have yet to return
+AWAITING = "rota:awaiting"  # sorted set: those of them that have returned with unknown jobs

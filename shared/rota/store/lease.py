@@ -60,6 +60,7 @@ class Committed(Record, frozen=True):
     behind: bool = False  # The plan, or its rest, was dropped: it missed a commit or a failover.
     stale: int = 0  # Starts refused because the job or a node had changed.
     overfull: int = 0  # Starts refused for lack of room.
+    withheld: bool = False  # The cycle counts, but the store is in doubt and took none of it.
 
 
 class _SoFar(Record, frozen=True, omit_defaults=False):
@@ -67,6 +68,7 @@ class _SoFar(Record, frozen=True, omit_defaults=False):
 
     deposed: bool = False
     behind: bool = False
+    withheld: bool = False
     decided: int = 0
     seq: int = 0  # The last log entry that the rest of the plan counts as knowing of.
     started: int = 0
@@ -117,8 +119,8 @@ async def commit(store: Store, cycle: Commit) -> Committed:
         while True:
             argument |= {name: [one for kind, one in rest if kind == name] for name in kinds}
             so_far = await store.write("commit", argument | {"left": left}, _SoFar)
-            if so_far.deposed or so_far.behind:
-                return Committed(so_far.deposed, so_far.behind)
+            if so_far.deposed or so_far.behind or so_far.withheld:
+                return Committed(so_far.deposed, so_far.behind, withheld=so_far.withheld)
             argument["so_far"], left = so_far, left - so_far.decided
             del rest[: so_far.decided]
             if not rest:

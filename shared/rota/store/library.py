@@ -12,7 +12,7 @@ from rota.store import keys
 
 # Each file may use what those before it define.
 _FILES = """
-    clock core bookings terms records usage lifecycle submit change steps cycle samples nodes
+    clock core past bookings terms records usage lifecycle submit change steps cycle samples nodes
     site policy purge snapshot watch
 """
 

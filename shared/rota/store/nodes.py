@@ -6,12 +6,14 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
+from rota.bus.messages import Withheld
 from rota.model.job import Job, Spec, Usage
 from rota.model.node import NodeStatus
 from rota.model.record import Record
 from rota.model.states import State
 from rota.store import keys
 from rota.store.connection import Store
+from rota.store.past import Position
 from rota.store.slices import in_slices, slices
 
 
@@ -45,6 +47,8 @@ class Beat(Record, frozen=True):
     sample: str = ""  # As JSON, which Lua stores unread.
     sample_age_ms: int = 0
     seated: tuple[Seat, ...] = ()
+    position: Position | None = None  # How far the node has seen the store come.
+    unsigned: bool = False  # That is only the node's word.
 
 
 class Posted(Record, frozen=True):
@@ -55,9 +59,10 @@ class Posted(Record, frozen=True):
 class Difference(Record, frozen=True):
     """Between what a node holds and what it should."""
 
-    runs: list[Posted]
-    strays: list[int]
-    more: bool
+    runs: list[Posted] = []
+    strays: list[int] = []
+    more: bool = False
+    withheld: Withheld = ""  # Nothing of the beat was recorded.
 
 
 class Synced(Record, frozen=True):
@@ -66,6 +71,8 @@ class Synced(Record, frozen=True):
     jobs: list[Job]  # Those that the differences name.
     woken: list[str]  # Nodes for which these beats have made news.
     reports: int = 0  # How many endings and seats one call has taken in, answered or not.
+    position: Position = Position()
+    accounted: int = 0  # The last entry of the log that history has.
 
 
 class Update(Record, frozen=True):

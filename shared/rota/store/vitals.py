@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from rota.model.record import Record
 from rota.store.connection import Store
+from rota.store.past import Past
 
 
 class Vitals(Record, frozen=True):
@@ -26,6 +27,7 @@ class Vitals(Record, frozen=True):
     paused: int = 0
     held_at: int = 0  # Since when the longest-held node has started no jobs.
     quarantined: tuple[tuple[int, str], ...] = ()  # The first few jobs, and why.
+    past: Past = Past()
     memory_used: float = 0  # Of maxmemory, if there is one.
 
 

@@ -9,6 +9,15 @@ local LATEST_REQUESTS, REQUEST_MEMORY_S = 20000, 900
 local WORK_PER_CALL = 8000
 
 local call -- What this call has gathered so far.
+local doubt -- See past.lua.
+
+-- The functions that run while the store is in doubt. Those that could act look at `call.doubt`.
+local DESPITE_DOUBT = {
+  open = true, clock = true, barrier = true, testify = true, take_inventory = true, sync = true,
+  configure = true, configure_nodes = true, sweep = true, keep_alive = true,
+  vitals = true, count = true, accounted = true,
+  acquire = true, release = true, depose = true, stand_by = true, commit = true,
+}
 
 local function int(number)
   return string.format('%d', number)
@@ -106,6 +115,8 @@ local function define(name, flag, body)
         events = {}, tallies = {}, booked = {}, offered = {}, spent = {}, woken = {},
         jobs = {}, nodes_of = {}, work = 0, largest = 0,
       }
+      call.doubt = flag ~= 'no-writes' and doubt(true) or nil
+      if call.doubt and not DESPITE_DOUBT[name] then return redis.error_reply('DOUBT ' .. call.doubt) end
       local ok, result = pcall(body, cjson.decode(args[1]), args)
       -- Even after an error: whatever was written must be in the log.
       if flag ~= 'no-writes' then

@@ -139,13 +139,6 @@ local function commit_verdicts(verdicts)
   end
 end
 
--- Whether the log, as the planner saw it up to `seq`, survived any failover since.
-local function same_history(seq, stamp)
-  if seq == meta('seq') then return (redis.call('HGET', KEY.META, 'stamp') or '') == stamp end
-  local following = redis.call('XRANGE', KEY.LOG, int(seq + 1), int(seq + 1))[1]
-  return following and following[2][4] == stamp
-end
-
 local function note_starts(started, stale, overfull)
   if started > 0 then redis.call('HSET', KEY.LEASE, 'last_start_at', int(call.steady)) end
   -- Some stale starts are only a race with users. No start is ever refused for room by right.
@@ -166,6 +159,7 @@ define('commit', 'allow-oom', function(args)
   local behind = so_far.seq < (tonumber(lease('seq')) or 0)
   if behind or not (args.so_far or same_history(args.seq, args.stamp)) then return { behind = true } end
   call.decided = 0
+  if call.doubt then args.cancels, args.starts, args.evictions, args.verdicts, args.left = {}, {}, {}, {}, 0 end
   commit_cancels(args.cancels)
   local started, stale, overfull = commit_starts(args.starts)
   commit_evictions(args.evictions)
@@ -181,6 +175,6 @@ define('commit', 'allow-oom', function(args)
     'cycle_at', int(call.steady), 'cycle_us', int(args.cycle_us))
   return {
     decided = call.decided, seq = tonumber(lease('seq')) or 0,
-    started = started, stale = stale, overfull = overfull,
+    started = started, stale = stale, overfull = overfull, withheld = call.doubt and true,
   }
 end)

@@ -121,6 +121,7 @@ local function compare(name, held, records)
 end
 
 local function answer(node, beat, records)
+  if beat.withheld then return '{"withheld":"' .. beat.withheld .. '"}' end
   local runs, strays, more = compare(node.name, beat.held, records)
   if node.silenced and #strays == 0 and meta('return_to_service') > 0 then
     node.down, node.silenced = nil, nil
@@ -134,28 +135,35 @@ end
 define('sync', 'allow-oom', function(beats)
   local now, nodes, heard, records, replies, jobs = int(call.steady), {}, {}, {}, {}, {}
   redis.call('HSET', KEY.META, 'synced_at', now)
-  local heard_out = {}
+  local heard_out, here = {}, position()
   call.reports = 0
-  for position, beat in ipairs(beats) do
+  for _, beat in ipairs(beats) do
     nodes[beat.node] = nodes[beat.node] or fetch(KEY.NODES, beat.node)
+    if nodes[beat.node] then question_node(nodes[beat.node], beat, here) end
+  end
+  for place, beat in ipairs(beats) do
     if nodes[beat.node] then
       heard[#heard + 1], heard[#heard + 2] = now, beat.node
+      beat.withheld = withholding(beat.node, beat)
+    end
+    if nodes[beat.node] and not beat.withheld then
       if not hear(nodes[beat.node], beat) then break end
     else
       call.reports = call.reports + #beat.endings + #(beat.seated or {})
     end
-    heard_out[position] = beat
+    heard_out[place] = beat
     if exhausted() then break end
   end
   if #heard > 0 then redis.call('ZADD', KEY.HEARD, unpack(heard)) end
   call.work, call.largest = 0, 0 -- The answers have a budget of their own.
-  for position, beat in ipairs(heard_out) do
-    replies[position] = nodes[beat.node] and answer(nodes[beat.node], beat, records) or 'null'
+  for place, beat in ipairs(heard_out) do
+    replies[place] = nodes[beat.node] and answer(nodes[beat.node], beat, records) or 'null'
     if exhausted() then break end
   end
   for _, record in pairs(records) do jobs[#jobs + 1] = record end
   return '{"site_version":' .. int(meta('site_version')) .. ',"nodes":' .. list(replies)
-    .. ',"jobs":' .. list(jobs) .. ',"woken":' .. woken() .. ',"reports":' .. int(call.reports) .. '}'
+    .. ',"jobs":' .. list(jobs) .. ',"woken":' .. woken() .. ',"reports":' .. int(call.reports)
+    .. ',"position":' .. cjson.encode(position()) .. ',"accounted":' .. int(meta('accounted')) .. '}'
 end)
 
 -- For nodes whose heartbeats a tracker had no time for.
@@ -165,7 +173,7 @@ end)
 
 -- Returns the nodes whose state changed, and how many quiet ones the next call is to skip, or null.
 define('sweep', 'allow-oom', function(args)
-  if call.steady - meta('swept_at') > SWEEP_GAP_MS then
+  if call.doubt or call.steady - meta('swept_at') > SWEEP_GAP_MS then
     redis.call('HSET', KEY.META, 'listening_since', int(call.steady))
   end
   redis.call('HSET', KEY.META, 'swept_at', int(call.steady))

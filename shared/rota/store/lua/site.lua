@@ -52,7 +52,8 @@ define('configure', 'allow-oom', function(args, raw)
 
   for field, value in pairs(args.settings) do redis.call('HSET', KEY.META, field, int(value)) end
   if meta('last_job_id') < args.first_job_id then
-    redis.call('HSET', KEY.META, 'last_job_id', int(args.first_job_id - 1))
+    redis.call('HSET', KEY.META, 'last_job_id', int(args.first_job_id - 1),
+      'unused_job_id', int(args.first_job_id - 1))
   end
   redis.call('SET', KEY.SITE, raw[2])
   local version = redis.call('HINCRBY', KEY.META, 'site_version', 1)
@@ -62,12 +63,4 @@ define('configure', 'allow-oom', function(args, raw)
   redis.call('HSET', KEY.META, 'configuring', int(#raw - 2))
   configure_nodes()
   return {}
-end)
-
--- Names an empty store, and returns the format of what is in it.
-define('open', 'allow-oom', function(args)
-  if redis.call('HSETNX', KEY.META, 'format', int(args.format)) == 1 then
-    redis.call('HSET', KEY.META, 'id', args.id, 'created_at', int(call.now))
-  end
-  return int(meta('format'))
 end)

@@ -40,7 +40,8 @@ define('vitals', 'allow-oom', function()
   end
   vitals.unfinished, vitals.max_job_count = tonumber(lease('unfinished')), meta('max_job_count')
   vitals.held_at = tonumber(redis.call('ZRANGE', KEY.HELD, 0, 0, 'WITHSCORES')[2])
-  return cjson.encode(vitals):sub(1, -2) .. ',"quarantined":' .. list(quarantined()) .. '}'
+  if call.doubt then vitals.paused = 1 end
+  return cjson.encode(vitals):sub(1, -2) .. ',"past":' .. verdict(true) .. ',"quarantined":' .. list(quarantined()) .. '}'
 end)
 
 -- Accounting's cursor: everything up to it is in the database, and may be trimmed.

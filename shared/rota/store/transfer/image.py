@@ -16,6 +16,7 @@ from rota.store.mirror import Mirror
 _PARTS_AT_ONCE = 50
 _PAGED = {keys.STATUS, keys.SPEC, keys.PART}  # Too large to read in one step.
 _PASSING = {keys.LOG, keys.REQUEST, keys.REQUESTS, keys.IDEMPOTENCY, keys.STANDBYS, keys.SAMPLES}
+_PASSING |= {keys.SETBACK, keys.INVENTORIES, keys.INVENTORY, keys.AWAITING}
 
 
 class Tables(Record, frozen=True):
@@ -27,6 +28,9 @@ class Tables(Record, frozen=True):
 
     def hash(self, key: str) -> dict[str, str]:
         return self.hashes.setdefault(key, {})
+
+    def sorted_set(self, key: str) -> dict[str, str]:
+        return self.sorted_sets.setdefault(key, {})
 
     def meta(self, field: str) -> int:
         return int(self.hash(keys.META).get(field, 0))

@@ -48,6 +48,7 @@ raise(KEY.LEASE, 'epoch', args.epoch)
 for _, key in ipairs(redis.call('KEYS', 'rota:*')) do
   if key:sub(1, #KEY.PART) == KEY.PART then
     redis.call('EXPIRE', key, args.part_grace_s, 'NX') -- A submission may be on its way.
+  elseif args.same_jobs and key:sub(1, #KEY.IDEMPOTENCY) == KEY.IDEMPOTENCY then -- Kept.
   elseif key ~= KEY.LEASE and key ~= KEY.STANDBYS and key:sub(1, #KEY.REQUEST) ~= KEY.REQUEST then
     redis.call('UNLINK', key)
   end

@@ -36,6 +36,7 @@ class Terms(Record, frozen=True):
     carried: dict[int, str]  # Jobs that the store must still have on these nodes.
     keys: dict[str, Any]
     part_grace_s: int
+    same_jobs: bool  # The idempotency keys stay true.
     submitted: int | None = None  # If given, no job may have been accepted beyond this count.
 
 
@@ -79,11 +80,18 @@ class Staged:
         self._batches += 1
 
     async def swap(
-        self, first_seq: int, epoch: int, carried: dict[int, str], submitted: int | None
+        self,
+        first_seq: int,
+        epoch: int,
+        carried: dict[int, str],
+        submitted: int | None,
+        same_jobs: bool,
     ) -> None:
         """Safe to repeat. On return the swap is durable."""
         names = {name: key for name, key in vars(keys).items() if name.isupper()}
-        terms = Terms(self._prefix, self._batches, first_seq, epoch, carried, names, 300, submitted)
+        terms = Terms(
+            self._prefix, self._batches, first_seq, epoch, carried, names, 300, same_jobs, submitted
+        )
         (outcome,) = await self._store.execute(
             ("EVAL", script("swap"), 0, msgspec.json.encode(terms))
         )

@@ -1,0 +1,30 @@
+"""The store's position as agents carry it: signed, so that no node can stop the store by a lie."""
+
+import hmac
+from functools import lru_cache
+
+import msgspec
+
+from rota.store.past import Position
+
+_LENGTH = 32  # Of a signature.
+
+
+def sign(position: Position, key: str) -> str:
+    text = msgspec.json.encode(position).decode()
+    return f"{_signature(text, key)}{text}"
+
+
+@lru_cache(maxsize=4096)  # All the nodes of one batch are given the same.
+def verify(signed: str, key: str) -> tuple[Position | None, bool]:
+    """The position, if it can be read, and whether it is genuine."""
+    signature, text = signed[:_LENGTH], signed[_LENGTH:]
+    try:
+        position = msgspec.json.decode(text, type=Position)
+    except ValueError:
+        return None, False
+    return position, hmac.compare_digest(signature.encode(), _signature(text, key).encode())
+
+
+def _signature(text: str, key: str) -> str:
+    return hmac.digest(key.encode(), text.encode(), "sha256").hex()[:_LENGTH]

@@ -1,0 +1,102 @@
+"""Whether the store still has all that it once acknowledged, and what nodes have if it does not.
+
+A Redis that restarts or is promoted may have lost writes, and cannot tell. So it gives no id,
+starts nothing and kills nothing until witnesses have compared it with how far they saw it come.
+"""
+
+import msgspec
+
+from rota.bus.messages import Inventory
+from rota.errors import RotaError
+from rota.model.record import Record
+from rota.store import keys
+from rota.store.connection import DOUBTS, Store
+from rota.store.link import as_dict
+from rota.syntax.times import format_instant
+
+HISTORY = "history"  # The witness whose agreement counts, beside any node's.
+
+
+class Position(Record, frozen=True):
+    """How far the store had come. A witness gives what it knows of this."""
+
+    store: str = ""  # The store's id.
+    timeline: str = ""  # The stretch that one Redis process served.
+    seq: int = 0  # The last entry of the log.
+    stamp: str = ""  # That entry's, from a witness that does not know the timeline.
+    job: int = 0  # The last id given.
+    at: int = 0
+
+
+class Setback(Record, frozen=True):
+    """How far the store has gone back."""
+
+    kept: Position  # `at` is 0 if it has never had a job.
+    seen: Position  # The furthest that any witness saw.
+    witness: str  # The first to object.
+
+    def __str__(self) -> str:
+        kept, seen = self.kept, self.seen
+        here = f"it ends at {_describe(kept)}" if kept.at else "it is empty"
+        return f"{here}, but had come to {_describe(seen)} (first noticed by {self.witness})"
+
+
+def _describe(position: Position) -> str:
+    parts = (
+        (position.at, format_instant(position.at // 1000)),
+        (position.job, f"job {position.job}"),
+        (position.seq, f"log entry {position.seq}"),
+    )
+    return ", ".join(text for known, text in parts if known)
+
+
+class Past(Record, frozen=True):
+    proved: bool = True
+    setback: Setback | None = None
+    awaiting: tuple[str, ...] = ()  # Some of the nodes that missed a recovery, and have jobs.
+    agreed: bool = True  # With the position that was just put to it.
+
+    @property
+    def doubt(self) -> str:
+        """Why the store does not act, or nothing."""
+        return "" if self.proved else DOUBTS["went_back" if self.setback else "unproved"]
+
+    def require(self) -> None:
+        if not self.proved:
+            raise RotaError("unavailable", self.doubt)
+
+
+async def read(store: Store) -> Past:
+    return await store.query("past", None, Past)
+
+
+async def testify(store: Store, witness: str, seen: Position) -> Past:
+    """Stops the store if it is behind `seen`, which must have been durable."""
+    return await store.write("testify", {"witness": witness, "seen": seen}, Past)
+
+
+async def halt(store: Store, witness: str) -> Past:
+    """Stop the store as if it had gone back, so that the nodes say what they have."""
+    return await store.write("testify", {"witness": witness, "seen": {}, "halt": True}, Past)
+
+
+async def take_inventory(store: Store, node: str, page: Inventory) -> None:
+    """Does nothing unless the store has gone back."""
+    about = {"node": node, "incarnation": page.incarnation, "page": page.page, "pages": page.pages}
+    await store.write("take_inventory", about, bool, msgspec.json.encode(page))
+
+
+async def inventoried(store: Store) -> dict[str, int]:
+    """The nodes whose inventories are complete, each with its number of pages."""
+    (fields,) = await store.execute(("HGETALL", keys.INVENTORIES))
+    return {node: msgspec.json.decode(text)["pages"] for node, text in as_dict(fields).items()}
+
+
+async def inventory(store: Store, node: str, pages: int) -> Inventory:
+    """As one page."""
+    found = []
+    for page in range(pages):
+        (text,) = await store.execute(("GET", f"{keys.INVENTORY}{node}:{page}"))
+        found.append(msgspec.json.decode(text, type=Inventory))
+    attempts = tuple(attempt for page in found for attempt in page.attempts)
+    return msgspec.structs.replace(found[-1], attempts=attempts)
