@@ -25,7 +25,8 @@ class Attempt:
     stray: bool = False
     launching: asyncio.Task[None] | None = None
     keeper: int | None = None  # The version of the keeper that was given it.
-    abandoned: bool = False  # That keeper died, and the agent is killing what is left.
+    abandoned: bool = False  # That keeper died or hangs, and the agent is killing what is left.
+    requeueable: bool = False  # As it was when the keeper was given it.
     report: EndReport | None = None
     epilog_due: bool = False  # Its report waits for that.
     let_go: asyncio.Event = field(default_factory=asyncio.Event)  # Its job is not `seating`.

@@ -6,15 +6,18 @@ Run again.
 """
 
 import asyncio
+import contextlib
 import logging
+import math
 import os
+import time
 from typing import Protocol
 
 from rota_agent.attempts import Attempt, Attempts
 from rota_agent.keeper import cgroups, journal, protocol
 from rota_agent.keeper.journal import Journal
 from rota_agent.keeper.processes import SHORTAGES
-from rota_agent.keeper.protocol import End, Launch, Message
+from rota_agent.keeper.protocol import CUT_OFF, End, Launch, Message, now_ms
 from rota_agent.leftovers import Leftovers
 from rota_agent.link import KeeperLink
 from rota_agent.spool import Spool
@@ -23,6 +26,7 @@ from rota_agent.witness import run_line
 log = logging.getLogger(__name__)
 
 _WAIT_S = 0.02
+_KEEPER_S = 2  # Past the deadline, after which the agent kills what the keeper has not.
 _FORGOTTEN_S = 5  # The longest that a launch waits for what a lost spool left running to die.
 
 
@@ -55,6 +59,8 @@ class Custody:
         self._links: dict[int, KeeperLink] = {}
         self._spool_id = os.urandom(8).hex()  # An agent without a spool remembers nothing.
         self._forgetting: asyncio.Task[None] | None = None
+        self.deadline: float | None = None  # For requeueable jobs. None: as the keeper last heard.
+        self._alarm: asyncio.TimerHandle | None = None
 
     @property
     def incarnation(self) -> str:
@@ -64,6 +70,43 @@ class Custody:
     def fault(self) -> str:
         links = (link.fault for link in self._links.values())
         return self.spool_fault or self._leftovers.fault or next(filter(None, links), "")
+
+    @property
+    def has_keeper(self) -> bool:
+        return protocol.VERSION in self._links and self._links[protocol.VERSION].connected
+
+    @property
+    def has_unfenced_keeper(self) -> bool:
+        """Whether an earlier release's keeper, which knows no deadline, still has a job."""
+        old = [version for version in self._links if version < protocol.FENCING_SINCE]
+        return bool(old) and any(one.keeper in old and not one.report for one in self._attempts)
+
+    @property
+    def is_clearing(self) -> bool:
+        """Whether jobs that the spool does not name may be running."""
+        return not (self._forgetting and self._forgetting.done())
+
+    def set_deadline(self, at: float) -> None:
+        self.enforce_deadline()  # One that has passed is not taken back: others may rely on it.
+        self.deadline = at
+        for version in self._links:
+            self._tell_deadline(version)
+        self._set_alarm(at)
+
+    def enforce_deadline(self) -> None:
+        """Once it has passed, end the requeueable attempts. The keeper does so for its own."""
+        if self.deadline is None or time.monotonic() < self.deadline:
+            return
+        kept = []
+        for attempt in [one for one in self._attempts if not (one.report or one.abandoned)]:
+            if attempt.keeper is not None and attempt.requeueable:
+                kept.append(attempt)
+            elif attempt.keeper is None and attempt.run and attempt.run.spec.requeue:
+                if attempt.launching:
+                    attempt.launching.cancel()
+                self._owner.on_end(End(attempt.key, "node_failed", now_ms(), detail=CUT_OFF))
+        if kept:
+            self._tasks.create_task(self._end_unless_the_keeper_does(kept))
 
     def open(self) -> None:
         """May be repeated while `spool_fault` stands."""
@@ -92,7 +135,8 @@ class Custody:
             if link.connected:
                 try:
                     owner, run = (launch.uid, launch.gid), run_line(attempt)
-                    self.spool.admit(attempt.key, protocol.VERSION, script, *owner, run)
+                    lines = run + journal.REQUEUEABLE * launch.requeueable
+                    self.spool.admit(attempt.key, protocol.VERSION, script, *owner, lines)
                 except OSError as error:
                     if error.errno not in SHORTAGES:
                         # Refuse now: a spool with room for a probe would soon count as usable.
@@ -100,6 +144,7 @@ class Custody:
                         break
                 else:
                     attempt.keeper, attempt.launching = protocol.VERSION, None
+                    attempt.requeueable = launch.requeueable
                     link.send(launch)
                     return ""
             elif link.fault:
@@ -137,17 +182,21 @@ class Custody:
             if written.end:
                 self._owner.on_end(written.end)
             else:
-                attempt.keeper = written.keeper
+                attempt.keeper, attempt.requeueable = written.keeper, written.requeueable
                 versions.add(written.keeper)
         forgetting = self._leftovers.end_forgotten(self._attempts.by_key)
         self._forgetting = self._tasks.create_task(forgetting)
+        self._forgetting.add_done_callback(lambda _: self._owner.news.set())
         for version in versions:
-            link = KeeperLink(self.spool, version, self._on_roll_call, self._owner.on_end)
+            link = KeeperLink(self.spool, version, self._on_roll_call, self._on_keepers_end)
             self._links[version] = link
             self._tasks.create_task(link.run())
 
     def _on_roll_call(self, keeper: int, keys: tuple[str, ...]) -> None:
         """The keeper has exactly these. The journals tell what became of the others."""
+        self._tell_deadline(keeper)
+        if self.has_keeper:
+            self._owner.news.set()  # The node can make a pledge now.
         present = set(keys)
         abandoned = {}
         for attempt in self._attempts:
@@ -163,10 +212,40 @@ class Custody:
                     abandoned[attempt.key] = written or Journal()
             if attempt.key not in abandoned:
                 self._owner.pursue(attempt)
-        for key in abandoned:
+        self._abandon(abandoned, "lost", "its keeper died")
+
+    def _on_keepers_end(self, end: End) -> None:
+        attempt = self._attempts.by_key.get(end.key)
+        if attempt and not attempt.abandoned:
+            self._owner.on_end(end)
+
+    def _abandon(self, journals: dict[str, Journal], cause: str, detail: str) -> None:
+        for key in journals:
             self._attempts.by_key[key].abandoned = True
-        if abandoned:
-            self._tasks.create_task(self._leftovers.end_abandoned(abandoned, self._owner.on_end))
+        if journals:
+            ending = self._leftovers.end_abandoned(journals, cause, detail, self._owner.on_end)
+            self._tasks.create_task(ending)
+
+    def _tell_deadline(self, keeper: int) -> None:
+        if self.deadline is not None and keeper >= protocol.FENCING_SINCE:
+            self.tell(keeper, protocol.Fence(self.deadline))
+
+    def _set_alarm(self, at: float) -> None:
+        if self._alarm:
+            self._alarm.cancel()
+        if at < math.inf:
+            wait_s = at - time.monotonic() + _WAIT_S  # The loop's timers may be a little early.
+            self._alarm = asyncio.get_running_loop().call_later(wait_s, self.enforce_deadline)
+
+    async def _end_unless_the_keeper_does(self, attempts: list[Attempt]) -> None:
+        await asyncio.sleep(_KEEPER_S)
+        journals = {}
+        for attempt in attempts:
+            if not (attempt.report or attempt.abandoned):
+                journals[attempt.key] = Journal()
+                with contextlib.suppress(OSError):  # Its processes bear a mark too.
+                    journals[attempt.key] = journal.read(self.spool.journal_path(attempt.key))
+        self._abandon(journals, "node_failed", CUT_OFF)
 
     def _read_journal(self, key: str) -> Journal | None:
         try:

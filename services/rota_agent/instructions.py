@@ -103,6 +103,7 @@ def launch(
         variables=environment,
         time_limit_s=_seconds(run.time_limit) + leeway,
         kill_wait_s=orders.kill_wait,
+        requeueable=spec.requeue,
         warning=(
             (warning.number, warning.seconds + leeway, "batch" if warning.batch else "steps")
             if warning

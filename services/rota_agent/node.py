@@ -13,6 +13,7 @@ from rota_agent.attempts import Attempt, Attempts
 from rota_agent.briefing import Briefing
 from rota_agent.containment import Containment
 from rota_agent.custody import Custody
+from rota_agent.fence import Fence
 from rota_agent.hooks import HookRunner
 from rota_agent.instructions import key_of
 from rota_agent.keeper import journal
@@ -55,6 +56,9 @@ class Node:
         )
         self._custody.open()
         self._witness = Witness(spool, self._attempts)
+        self.fence = Fence(settings, self._custody, self.news)
+        tasks.create_task(self.fence.start_answering())
+        tasks.create_task(self.fence.keep_asking())
         tasks.create_task(self._hooks.keep_checking_health())
         tasks.create_task(self._monitor.run())
 
@@ -70,6 +74,7 @@ class Node:
             hardware=self._containment.hardware,
             containment=self._containment.mode,
             position=self._witness.position,
+            pledge=self.fence.pledge(),
         )
         return self._monitor.enrich(heartbeat)
 
@@ -89,6 +94,7 @@ class Node:
                 self._dismiss(attempt)
         for run in orders.runs:
             self._take(run)
+        self._custody.enforce_deadline()  # We may have been held up since we asked.
         ended = [self._attempts.by_key[key_of(r.job, r.attempt, r.step)] for r in sent.ended]
         self._witness.note(orders, ended)
         for attempt in ended:

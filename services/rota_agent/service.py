@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import faulthandler
 import logging
+import math
 import os
 import random
 import time
@@ -17,6 +19,7 @@ from rota.errors import RotaError
 from rota.service import monitoring
 from rota.service.process import together
 from rota.service.settings import Settings
+from rota.service.systemd import Notifier
 from rota_agent.attendance import Attendants
 from rota_agent.containment import Containment
 from rota_agent.local_socket import LocalSocket
@@ -31,13 +34,29 @@ _SYNC_TIMEOUT_S = 2
 _SYNC_RETRY_S = 0.2
 _WITHHELD_S = 0.1  # At first. The store's doubt is over within a second, or else lasts.
 _THROTTLED_S = 1, 3  # At random, so that those turned away together do not return together.
+_PULSE_S = 1
 _SYNC_GAP_S = 0.01  # From one sync to the next, at least: a busy node reports in batches.
+
+
+class Pulse:
+    """Shows systemd or `rota up` that the agent is not hung, or else they restart it."""
+
+    def __init__(self) -> None:
+        self.due_at = math.inf  # When the next heartbeat should have been tried.
+
+    async def run(self) -> None:
+        faulthandler.enable()  # They send ABRT, on which this logs where it hung.
+        notifier = Notifier()
+        while True:
+            if time.monotonic() < self.due_at:
+                notifier.ping()
+            await asyncio.sleep(_PULSE_S)
 
 
 async def serve(settings: Settings) -> None:
     os.umask(0o022)  # Users must be able to reach the socket and their scripts.
     bus = Bus(settings, subjects.host(settings.node))
-    attendants, ports = Attendants(), Ports(settings)
+    attendants, ports, pulse = Attendants(), Ports(settings), Pulse()
 
     async def connect(local: LocalSocket, node: Node | None) -> None:
         async with bus:
@@ -45,7 +64,7 @@ async def serve(settings: Settings) -> None:
             await together(
                 bus.run(),
                 attendants.run(bus),
-                *([_keep_in_sync(settings, bus, node)] if node else []),
+                *([_keep_in_sync(settings, bus, node, pulse)] if node else []),
             )
 
     try:
@@ -56,18 +75,19 @@ async def serve(settings: Settings) -> None:
                 spool, containment = Spool(Path(settings.spool)), Containment(settings)
                 node = Node(settings, spool, Parts(bus), containment, tasks)
             local = LocalSocket(settings.socket, {"attend": attendants.attend, "port": ports.serve})
-            await together(local.run(), ports.run(), connect(local, node))
+            await together(local.run(), ports.run(), pulse.run(), connect(local, node))
     except ExceptionGroup as errors:  # Not `except*`: Python 3.11.2 wraps what that raises.
         raise (errors.exceptions[0] if not errors.split(RotaError)[1] else errors) from None
 
 
-async def _keep_in_sync(settings: Settings, bus: Bus, node: Node) -> None:
+async def _keep_in_sync(settings: Settings, bus: Bus, node: Node, pulse: Pulse) -> None:
     """Keeps exactly one sync in flight, so that orders are never older than the last report."""
     await bus.subscribe(subjects.wake("*", settings.node), lambda _: node.news.set())
     trouble, pause_s = "", _WITHHELD_S
     monitoring.needs("the tracker", lambda: not trouble)
     while True:
         began = time.monotonic()
+        pulse.due_at = began + _SYNC_TIMEOUT_S + settings.heartbeat_s
         node.news.clear()
         heartbeat = node.heartbeat()
         try:
@@ -80,11 +100,13 @@ async def _keep_in_sync(settings: Settings, bus: Bus, node: Node) -> None:
             if not trouble or (lasting and str(error) != trouble):
                 log.warning("out of touch with the tracker: %s", error)
             trouble = str(error)
+            node.fence.on_silence()
             await asyncio.sleep(settings.heartbeat_s if lasting else _pause_after(error))
             continue
         if trouble:
             log.info("in touch with the tracker")
         trouble = ""
+        node.fence.on_orders(began, orders.fencing)
         if orders.withheld:
             await asyncio.sleep(pause_s)
             pause_s = min(1.5 * pause_s, settings.heartbeat_s)

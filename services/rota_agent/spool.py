@@ -17,6 +17,7 @@ from rota_agent.keeper.journal import Journal
 from rota_agent.keeper.processes import Process
 
 _KEY = re.compile(r"\d{1,10}(\.\d{1,10}){1,2}", re.ASCII)
+_FENCE_BYTES = 8192
 
 
 class Spool:
@@ -111,6 +112,18 @@ class Spool:
 
     def journals(self) -> dict[str, Journal]:
         return {key: journal.read(self.journal_path(key)) for key in self.journalled()}
+
+    def read_fence(self) -> bytes:
+        return (self.path / "fence").read_bytes()
+
+    def write_fence(self, text: bytes) -> None:
+        """In place, and padded with blanks, so that a disk that has filled up is no hindrance."""
+        fd = os.open(self.path / "fence", os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        try:
+            if os.write(fd, text.ljust(_FENCE_BYTES)) < len(text):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        finally:
+            os.close(fd)
 
     def keeper_socket(self, version: int) -> str:
         return f"{self._keepers}/{version}.sock"

@@ -1,4 +1,5 @@
-"""The parent of a local cluster: restarts whatever exits, and follows its nodes and publishers."""
+"""The parent of a local cluster: restarts whatever exits and any agent that hangs, and follows
+its nodes and publishers."""
 
 import asyncio
 import contextlib
@@ -15,6 +16,7 @@ from rota.store import sites
 from rota.store.connection import Store
 from rota_launcher import roster, teardown
 from rota_launcher.home import Blueprint, Home, Running, birth
+from rota_launcher.pulses import Pulses
 from rota_launcher.roster import Member
 
 log = logging.getLogger("rota_launcher")
@@ -42,6 +44,7 @@ class Supervisor:
         self._blueprint = blueprint
         self._slots: dict[tuple[str, str], Slot] = {}
         self._nodes: list[str] = []
+        self._pulses = Pulses()
 
     async def run(self) -> None:
         roster.write_first_files(self._home, roster.plan_of(self._home, self._blueprint))
@@ -58,6 +61,7 @@ class Supervisor:
 
     async def _keep_running(self) -> None:
         while True:
+            self._pulses.end_the_hung()
             if [slot for slot in self._slots.values() if self._tend(slot, time.monotonic())]:
                 me = Running(ROLE, ROLE, os.getpid(), birth(os.getpid()))
                 self._home.save_processes([me, *self._running()])
@@ -73,6 +77,7 @@ class Supervisor:
             slot.process, slot.due_at, slot.exits = None, now + slot.delay_s, slot.exits + 1
         if slot.process or now < slot.due_at:
             return False
+        watched = self._pulses.variables if member.role == "agent" else {}
         with self._home.log(member.role, member.name).open("ab") as output:
             slot.started_at, slot.process = (
                 now,
@@ -81,10 +86,12 @@ class Supervisor:
                     stdout=output,
                     stderr=output,
                     cwd=member.directory,
-                    env=os.environ | member.variables,
+                    env=os.environ | member.variables | watched,
                     start_new_session=True,
                 ),
             )
+        if watched:
+            self._pulses.watch(member.name, slot.process)
         return True
 
     def _running(self) -> list[Running]:

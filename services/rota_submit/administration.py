@@ -98,8 +98,10 @@ async def update_nodes(context: Context, caller: Caller, update: NodeUpdate) -> 
         )
         if unknown := [name for name in names if name not in known]:
             raise ValueError(unknown[0])
-    if state in ("DRAIN", "DOWN") and not reason.strip():
+    if state in ("DRAIN", "DOWN", "FENCED") and not reason.strip():
         raise RotaError("invalid", "You must specify a reason when DOWNING or DRAINING a node")
+    if state == "FENCED" and (alive := [name for name in names if cluster.node(name).responding]):
+        raise RotaError("conflict", f"FENCED is for a node that is off, but {alive[0]} responds")
     if state == "RESUME" and not any(n.drain or n.down for n in map(cluster.node, names)):
         raise RotaError("conflict", "Invalid node state specified")
     if settings := update.get("settings"):

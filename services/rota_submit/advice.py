@@ -12,6 +12,11 @@ _SHARED_LIMIT = "wait for jobs under the same limit to end, ask for less, or use
 _ADVICE = (
     ("JobHeldUser", "release it: scontrol release {job}"),
     ("JobHeldAdmin", "ask an administrator to release it"),
+    (
+        "Cleaning",
+        "wait until that node is known to have stopped it; if the node is off, an administrator"
+        " can say so: scontrol update NodeName=NODE State=FENCED Reason=TEXT",
+    ),
     ("DependencyNever", f"cancel it, or drop the dependency: {_UPDATE} Dependency="),
     ("Dependency", f"wait for those jobs, or drop the dependency: {_UPDATE} Dependency="),
     ("JobArrayTaskLimit", f"wait, or raise the limit: {_UPDATE} ArrayTaskThrottle=N"),

@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
+from rota.bus import vouching
 from rota.bus.messages import Cause, EndReport, Heartbeat, Orders
 from rota.errors import RotaError
+from rota.model.fencing import Offer
 from rota.model.site import RLIMITS, Site
 from rota.model.states import State
 from rota.store.nodes import Beat, Difference, Ending, Seat
@@ -19,6 +22,7 @@ _OUTCOMES: dict[Cause, tuple[State, str]] = {
     "out_of_memory": (State.OUT_OF_MEMORY, "OutOfMemory"),
     "launch_failed": (State.FAILED, "JobLaunchFailure"),
     "lost": (State.NODE_FAIL, "NodeDown"),
+    "node_failed": (State.NODE_FAIL, "NodeDown"),
     "refused": (State.PENDING, ""),
 }
 
@@ -42,6 +46,7 @@ def to_beat(node: str, heartbeat: Heartbeat, shortfall: str, key: str) -> Beat:
         tuple(Seat(one.job, one.attempt) for one in heartbeat.seated),
         position=position,
         unsigned=not genuine,
+        pledge=heartbeat.pledge,
     )
 
 
@@ -59,6 +64,7 @@ def _ending(report: EndReport) -> Ending:
         report.detail,
         report.usage,
         report.step,
+        node_failed=report.cause == "node_failed",
     )
 
 
@@ -92,4 +98,13 @@ def to_orders(
         position=answers.position,
         seq=answers.seq,
         accounted=answers.accounted,
+        fencing=difference.offer and _offer_to(node, difference.offer),
     )
+
+
+def _offer_to(node: str, offer: Offer) -> Offer:
+    """A node gets keys with which it can speak to its peers as itself, and as nobody else."""
+    if not offer.peers:
+        return offer
+    peers = (replace(peer, key=vouching.key_for(node, peer.key)) for peer in offer.peers)
+    return replace(offer, peers=tuple(peers))

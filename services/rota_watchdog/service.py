@@ -9,13 +9,13 @@ from rota.errors import RotaError
 from rota.service import monitoring
 from rota.service.process import together
 from rota.service.settings import Settings, check_stall
+from rota.service.systemd import Notifier
 from rota.store import vitals
 from rota.store.connection import Store
 from rota_watchdog.checks import Assessor, Reading
 from rota_watchdog.examiners import Examiners
 from rota_watchdog.herald import Herald
 from rota_watchdog.supervisor import MOST_BACKOFF_S, Supervisor
-from rota_watchdog.systemd import Notifier
 
 READ_S = 0.5
 ANNOUNCE_S = 0.1

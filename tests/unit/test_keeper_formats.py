@@ -47,7 +47,7 @@ def test_a_line_that_was_cut_short_counts_as_never_written(tmp_path):
     path.write_bytes(journal.assigned(1, "boot") + journal.started(Process(12, 34)))
     journal.append_end(str(path), end)
     data = path.read_bytes()
-    assert journal.parse("7.1", data) == (1, "boot", (12, 34), "", end)
+    assert journal.parse("7.1", data) == journal.Journal(1, "boot", (12, 34), "", end)
     assert not any(journal.parse("7.1", data[:size]).end for size in range(len(data)))
     assert journal.parse("7.1", b"\0\0\nended exited x\nstarted 1\n") == journal.Journal()
 

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
-from rota_agent.keeper import accounts, cgroups, journal
+from rota_agent.keeper import accounts, cgroups, journal, libc
 from rota_agent.keeper.accounts import Account
 from rota_agent.keeper.processes import Process
 from rota_agent.keeper.protocol import Launch
@@ -112,7 +112,8 @@ def announce_stop(launch: Launch, notice: str, causes: tuple[str, ...]) -> NoRet
 
 def leave_keeper(first_fd: int) -> None:
     signal.set_wakeup_fd(-1)
-    os.closerange(first_fd, 0x7FFFFFFF)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    libc.close_from(first_fd)
     os.dup2(1, 2)  # Or `-o /dev/stderr` would be the agent's log.
     os.setsid()
 

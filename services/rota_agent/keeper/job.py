@@ -105,6 +105,11 @@ class Job:
         if self._announce("", detail, "Exceeded job memory limit"):
             self.phase, self._phase_ends = Phase.ANNOUNCING, now + _ANNOUNCE_S
 
+    def blame_node(self, detail: str) -> None:
+        """It is about to be stopped for the node's sake, so how it exits will say nothing of it."""
+        if self.status is None and self._cause == "exited" and not self._stopped:
+            self._cause, self._detail = "node_failed", detail
+
     def payload(self) -> list[int]:
         """The processes whose memory is the user's doing: its steps' too, but for each stepd."""
         own = self._processes() if self.top else []

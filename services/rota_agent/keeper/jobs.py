@@ -49,6 +49,14 @@ class Jobs:
             case Stop(key, notice, immediate) if job := self.by_key.get(key):
                 self._stop(job, notice, immediate, now)
 
+    def fail(self, doomed: list[Job], detail: str, immediate: bool, now: float) -> None:
+        """End these as the jobs of a failed node."""
+        for job in doomed:
+            job.blame_node(detail)
+        for job in doomed:
+            if not job.parent and job.launch.key in self.by_key:  # Its steps go with it.
+                self._stop(job, " DUE TO NODE FAILURE", immediate, now)
+
     def _admit(self, job: Job) -> None:
         key = job.launch.key
         self.by_key[key] = job

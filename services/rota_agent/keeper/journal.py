@@ -2,6 +2,7 @@
 
 assigned KEEPER_VERSION BOOT_ID      by the agent, before it sends the launch
 run JSON                             with that line; see witness.py
+requeueable                          with that line too, if the node's deadline applies
 started PID TICK                     by the job's first process, before anything else
 failed DETAIL                        by that process, if it cannot run the script
 ended CAUSE AT CODE SIGNAL USER_MS SYSTEM_MS RSS_KIB DETAIL
@@ -13,6 +14,7 @@ from typing import NamedTuple
 from rota_agent.keeper.processes import Process
 from rota_agent.keeper.protocol import End
 
+REQUEUEABLE = b"requeueable\n"
 _DETAIL_LENGTH = 512
 
 
@@ -22,6 +24,7 @@ class Journal(NamedTuple):
     top: Process | None = None
     failure: str = ""
     end: End | None = None
+    requeueable: bool = False
 
 
 def open_to_append(path: str) -> int:
@@ -71,11 +74,13 @@ def parse(key: str, data: bytes) -> Journal:
             match line.split(" "):
                 case ["assigned", keeper, boot_id, *_]:
                     journal = journal._replace(keeper=int(keeper), boot_id=boot_id)
+                case ["requeueable"]:
+                    journal = journal._replace(requeueable=True)
                 case ["started", pid, tick, *_]:
                     journal = journal._replace(top=Process(int(pid), int(tick)))
                 case ["failed", *words]:
                     journal = journal._replace(failure=" ".join(words))
-                case ["ended", cause, *words]:
+                case ["ended", cause, *words] if not journal.end:  # A hung keeper's comes second.
                     at, code, signal, user, system, rss = map(int, words[:6])
                     end = End(key, cause, at, code, signal, user, system, rss, " ".join(words[6:]))
                     journal = journal._replace(end=end)

@@ -9,9 +9,11 @@ import marshal
 import time
 from typing import NamedTuple
 
-VERSION = 2
+VERSION = 3
+FENCING_SINCE = 3  # An earlier keeper does not know Fence.
 HEADER_BYTES = 4
 HEALTH_S = 5
+CUT_OFF, SHUT_DOWN = "was out of touch for too long", "was shut down"  # Said of a node.
 UNKILLABLE_S = 60  # After KILL. A process that lasts longer drains its node.
 _MARSHAL_FORMAT = 4
 
@@ -39,6 +41,7 @@ class Launch(NamedTuple):
     time_limit_s: float
     kill_wait_s: float
     warning: tuple[int, int, str] | None  # (signal, seconds before the limit, target)
+    requeueable: bool = False  # So it must not outlast a Fence.
     # A step has none of these but shares its attempt's.
     cpus: int = 0
     cpu_pool: tuple[tuple[int, ...], ...] = ()  # The threads of each CPU. Empty: no binding.
@@ -62,6 +65,12 @@ class Stop(NamedTuple):
     key: str
     notice: str | None  # Follows "CANCELLED AT <time>" on the job's stderr. None: say nothing.
     immediate: bool
+
+
+class Fence(NamedTuple):
+    """From `at` on, no requeueable job may run. Each replaces the last."""
+
+    at: float  # On the monotonic clock, which is the same for all of a host's processes.
 
 
 class Hello(NamedTuple):
@@ -89,8 +98,8 @@ class End(NamedTuple):
     detail: str = ""
 
 
-Message = Launch | Update | Stop | Hello | Health | End
-_KINDS = {kind.__name__: kind for kind in (Launch, Update, Stop, Hello, Health, End)}
+Message = Launch | Update | Stop | Fence | Hello | Health | End
+_KINDS = {kind.__name__: kind for kind in (Launch, Update, Stop, Fence, Hello, Health, End)}
 
 
 def now_ms() -> int:

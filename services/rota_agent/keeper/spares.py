@@ -19,7 +19,7 @@ from collections import deque
 from collections.abc import Container
 from typing import NoReturn
 
-from rota_agent.keeper import accounts, child, processes, protocol, vfork
+from rota_agent.keeper import accounts, child, libc, processes, protocol, vfork
 from rota_agent.keeper.protocol import Launch
 
 _LENDERS = 2 if vfork.SUPPORTED else 0
@@ -141,10 +141,11 @@ def _lend(channel_fd: int, lock_fd: int) -> NoReturn:
     try:
         child.die_with_parent()  # Or, asleep behind a hung spare, it would keep the keeper's lock.
         signal.set_wakeup_fd(-1)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
         lock_fd = fcntl.fcntl(lock_fd, fcntl.F_DUPFD, _LOCK_FD + 1)
         os.dup2(channel_fd, _CHANNEL_FD)
         os.dup2(lock_fd, _LOCK_FD)
-        os.closerange(_LOCK_FD + 1, 0x7FFFFFFF)
+        libc.close_from(_LOCK_FD + 1)
         channel, recent = socket.socket(fileno=_CHANNEL_FD), accounts.Recent()
         buffer = bytearray(_LAUNCH_BYTES)
 

@@ -112,7 +112,7 @@ class SiteView(TypedDict):
 
 class NodeUpdate(TypedDict, total=False):
     nodes: Required[Expression]  # Or ALL.
-    state: Literal["DRAIN", "UNDRAIN", "DOWN", "RESUME", "IDLE"]
+    state: Literal["DRAIN", "UNDRAIN", "DOWN", "FENCED", "RESUME", "IDLE"]
     reason: Text
     settings: dict[Text, Text]  # slurm.conf keys: Features, Weight.
 

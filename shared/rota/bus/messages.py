@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from rota import limits
+from rota.model.fencing import Offer, Pledge
 from rota.model.hooks import Hooks
 from rota.model.job import Signal, Spec, Status, Stop, Usage
 from rota.model.node import Node
@@ -53,6 +54,7 @@ Cause = Literal[
     "launch_failed",  # For a reason of the job's own: its directory, files, user or script.
     "refused",  # For a reason of the node's. Nothing ran, and the job waits again.
     "lost",  # Its keeper died.
+    "node_failed",  # Stopped because the node was cut off or shut down.
 ]
 
 
@@ -98,6 +100,7 @@ class Heartbeat(Record, frozen=True):
     sample_age_ms: Amount = 0
     seated: tuple[Held, ...] = ()  # The seats that it has taken, of jobs that are `seating`.
     position: Text | None = None  # That of the last Orders, or empty. None: it keeps none.
+    pledge: Pledge | None = None  # None from an agent that cannot fence.
 
 
 class StepRun(Record, frozen=True):
@@ -158,6 +161,7 @@ class Orders(Record, frozen=True):
     position: str = ""  # How far the store has come, signed. The agent keeps it as it is.
     seq: int = 0  # The log's last entry.
     accounted: int = 0  # The last that history has.
+    fencing: Offer | None = None
 
 
 class Found(Record, frozen=True):

@@ -29,6 +29,11 @@ def _held(job: Job, cluster: Cluster, now: int) -> Blocker | None:
     return Blocker(job.status.hold, job.status.detail) if job.status.hold else None
 
 
+def _cleaning(job: Job, cluster: Cluster, now: int) -> Blocker | None:
+    node = job.status.lingers_on
+    return Blocker("Cleaning", f"its last attempt may still run on {node}") if node else None
+
+
 def _dependency(job: Job, cluster: Cluster, now: int) -> Blocker | None:
     if job.status.dependency is None:
         return None
@@ -90,6 +95,7 @@ def _paused(job: Job, cluster: Cluster, now: int) -> Blocker | None:
 
 GATES: tuple[Callable[[Job, Cluster, int], Blocker | None], ...] = (
     _held,
+    _cleaning,
     _dependency,
     _throttle,
     _partitions,

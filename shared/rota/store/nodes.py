@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rota.bus.messages import Withheld
+from rota.model.fencing import Offer, Pledge
 from rota.model.job import Job, Spec, Usage
 from rota.model.node import NodeStatus
 from rota.model.record import Record
@@ -28,6 +29,7 @@ class Ending(Record, frozen=True):
     detail: str = ""
     usage: Usage | None = None
     step: str = ""
+    node_failed: bool = False  # Its node stopped it, on being cut off or shut down.
 
 
 class Seat(Record, frozen=True):
@@ -49,6 +51,7 @@ class Beat(Record, frozen=True):
     seated: tuple[Seat, ...] = ()
     position: Position | None = None  # How far the node has seen the store come.
     unsigned: bool = False  # That is only the node's word.
+    pledge: Pledge | None = None
 
 
 class Posted(Record, frozen=True):
@@ -63,6 +66,7 @@ class Difference(Record, frozen=True):
     strays: list[int] = []
     more: bool = False
     withheld: Withheld = ""  # Nothing of the beat was recorded.
+    offer: Offer | None = None  # With each peer's own key.
 
 
 class Synced(Record, frozen=True):
@@ -79,7 +83,7 @@ class Update(Record, frozen=True):
     request: str
     nodes: list[str]
     user: str
-    action: Literal["DRAIN", "UNDRAIN", "CLOSE", "DOWN", "RESUME"] | None = None
+    action: Literal["DRAIN", "UNDRAIN", "CLOSE", "DOWN", "FENCED", "RESUME"] | None = None
     reason: str = ""
 
 
@@ -140,7 +144,7 @@ async def update(store: Store, change: Update) -> None:
     async def send(names: list[str]) -> list[str]:
         return names[: await store.write("update_nodes", replace(change, nodes=names), int)]
 
-    if change.action == "DOWN" and len(change.nodes) > 1:
+    if change.action in ("DOWN", "FENCED") and len(change.nodes) > 1:
         # Or the jobs of the first nodes could start again on the last.
         await update(store, replace(change, action="CLOSE"))
     await in_slices(change.nodes, send)

@@ -51,7 +51,10 @@ async def replace(store: Store, site: Site, version: int) -> bool:
     while unfinished:
         unfinished = await store.write("configure_nodes", None, bool)
     if outcome.busy:
-        raise RotaError("conflict", f"node {outcome.busy} cannot be removed while it runs jobs")
+        way_out = "if it is off, set its State=FENCED"
+        raise RotaError(
+            "conflict", f"node {outcome.busy} cannot be removed while it runs jobs; {way_out}"
+        )
     return not outcome.stale
 
 

@@ -75,7 +75,7 @@ _JOB_KEYS: dict[str, tuple[str, Callable[[str], object]]] = {
 }
 _NODE_STATES = {
     "dra[in]": "DRAIN", "und[rain]": "UNDRAIN", "dow[n]": "DOWN", "res[ume]": "RESUME",
-    "idl[e]": "IDLE",
+    "idl[e]": "IDLE", "fenced": "FENCED",
 }  # fmt: skip
 
 

@@ -74,6 +74,8 @@ local ACTIONS = {
       elseif change.spec then
         tell(job, 'updated')
       end
+      -- Its nodes may have launched it as one that they need not kill when they are cut off.
+      if ACTIVE[job.state] and cjson.decode(spec_text(job)).requeue == false then job.unfenced = true end
       set_dependency(job, change.dependency)
       revise(job, change.spec or spec)
     end,

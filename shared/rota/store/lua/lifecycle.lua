@@ -43,7 +43,7 @@ end
 local ATTEMPT_FIELDS = {
   'allocation', 'started_at', 'ended_at', 'steps', 'signals', 'stop', 'exit_code', 'exit_signal',
   'reason', 'cancelled_by', 'preemption', 'next_step', 'step_usage', 'step_exit', 'seating',
-  'next_spec',
+  'next_spec', 'unfenced',
 }
 
 local SHORT_RUN_MS, PROMPT_RESTARTS, LONGEST_BACKOFF_S = 60000, 2, 120
@@ -67,7 +67,7 @@ local function wait_again(job, restarted, detail)
   move(job, 'PENDING')
   for _, field in ipairs(ATTEMPT_FIELDS) do job[field] = nil end
   job.restarts = (job.restarts or 0) + (restarted and 1 or 0)
-  job.detail = detail
+  job.detail, job.lingers_on = detail, fencing.lingers_on(job.id)
   redis.call('ZREM', KEY.ENDED, int(job.id))
   save_job(job, spec)
 end
@@ -135,8 +135,8 @@ local function close_script(job, ending, at)
   return state
 end
 
-local function fail_for_node(job, node)
-  job.reason, job.detail = 'NodeDown', 'node ' .. node .. ' failed'
+local function fail_for_node(job, node, how)
+  job.reason, job.detail = 'NodeDown', 'node ' .. node .. ' ' .. (how or 'failed')
   stop(job, 'NODE_FAIL')
 end
 
@@ -166,7 +166,21 @@ local function leave(job, node, ending)
   end
 end
 
+-- The node has stopped its part of the job, as it was cut off or shut down. A script that has ended
+-- meanwhile may have done so for want of a step.
+local function blame_node(job, node, ending)
+  if redis.call('HEXISTS', KEY.ON_NODE .. node, int(job.id)) == 0 then return end
+  local own = job.stop and job.stop.own and job.stop.outcome
+  if not job.stop then
+    fail_for_node(job, node, ending.detail)
+  elseif ending.step and (own == 'COMPLETED' or own == 'FAILED') then
+    job.stop.outcome, job.stop.own = 'NODE_FAIL', nil
+    fail_for_node(job, node, ending.detail)
+  end
+end
+
 local function lose_node(job, node)
+  fencing.suspect(job, node)
   if not job.stop then fail_for_node(job, node) end
   leave(job, node, { ended_at = call.now })
 end

@@ -38,6 +38,7 @@ local function record_ends(name, endings)
     if not take_report() then return false end
     local job = shared_job(ending.job)
     local current = job and ACTIVE[job.state] and job.attempt == ending.attempt
+    if current and ending.node_failed then blame_node(job, name, ending) end
     if current then (ending.step and leave_step or leave)(job, name, ending) end
   end
   return true
@@ -66,7 +67,8 @@ end
 
 -- Returns whether it was heard out. If not, the rest of the heartbeat comes again.
 local function hear(node, beat)
-  local changed = set_hold(node, beat.hold) or not node.responding
+  local was_responding = node.responding
+  local changed = set_hold(node, beat.hold) or not was_responding
   record_sample(beat)
   node.responding = true
   local whole = record_ends(node.name, beat.endings)
@@ -79,6 +81,7 @@ local function hear(node, beat)
       node.responding = nil -- A job that started there now would be lost with the rest.
     end
   end
+  fencing.hear(node, beat, was_responding)
   whole = whole and record_seats(node.name, beat.seated or {})
   if beat.fault and not node.drain then
     node.drain, changed = true, true
@@ -128,7 +131,8 @@ local function answer(node, beat, records)
     if not node.drain then set_reason(node) end
     save_node(node)
   end
-  return '{"runs":' .. list(runs) .. ',"strays":' .. list(strays) .. ',"more":' .. tostring(more) .. '}'
+  return '{"runs":' .. list(runs) .. ',"strays":' .. list(strays) .. ',"more":' .. tostring(more)
+    .. ',"offer":' .. fencing.offer(node.name, beat.pledge) .. '}'
 end
 
 -- All are heard before any is answered, so that one copy of a job's record is right for them all.
@@ -145,6 +149,7 @@ define('sync', 'allow-oom', function(beats)
     if nodes[beat.node] then
       heard[#heard + 1], heard[#heard + 2] = now, beat.node
       beat.withheld = withholding(beat.node, beat)
+      if beat.withheld then fencing.note_answer(beat.node) end
     end
     if nodes[beat.node] and not beat.withheld then
       if not hear(nodes[beat.node], beat) then break end
@@ -179,6 +184,7 @@ define('sweep', 'allow-oom', function(args)
   redis.call('HSET', KEY.META, 'swept_at', int(call.steady))
   local timeout, since, changed = meta('node_timeout_ms'), meta('listening_since'), {}
   local patience = timeout > 0 and math.min(timeout, args.silence_ms) or args.silence_ms
+  fencing.note_deafness(patience)
   local quiet = redis.call('ZRANGE', KEY.HEARD, '-inf', int(call.steady - patience), 'BYSCORE', 'WITHSCORES',
     'LIMIT', args.skip, SWEEP_NODES)
   local skip = args.skip
@@ -186,7 +192,7 @@ define('sweep', 'allow-oom', function(args)
     if exhausted() then break end
     local node = fetch(KEY.NODES, quiet[position])
     local silence = call.steady - math.max(tonumber(quiet[position + 1]), since)
-    local dead = timeout > 0 and silence > timeout
+    local dead = timeout > 0 and silence > timeout and fencing.is_silent_alone(node.name, timeout)
     if dead then
       if not node.reason then set_reason(node, 'Not responding') end
       node.down, node.silenced = true, node.silenced or not node.down
@@ -197,12 +203,14 @@ define('sweep', 'allow-oom', function(args)
     if dead or node.responding and silence > patience then
       node.responding = nil
       set_hold(node)
+      fencing.list_peer(node.name, false)
       save_node(node)
       changed[#changed + 1] = cjson.encode(node)
     end
   end
   local more = exhausted() or #quiet == 2 * SWEEP_NODES
   abandon_silent_clients(since)
+  fencing.sweep(since)
   return '[' .. list(changed) .. ',' .. (more and int(skip) or 'null') .. ']'
 end)
 
@@ -214,6 +222,10 @@ local NODE_ACTIONS = {
   DOWN = function(node)
     node.down, node.silenced = true, nil
     return lose_jobs(node.name, {})
+  end,
+  FENCED = function(node)
+    node.down, node.silenced = true, nil
+    return lose_jobs(node.name, {}) and fencing.clear_node(node.name)
   end,
   RESUME = function(node)
     node.drain, node.down, node.silenced = nil, nil, nil

@@ -24,6 +24,7 @@ local function configure_nodes()
     redis.call('ZREM', KEY.HEARD, name)
     redis.call('ZREM', KEY.HELD, name)
     redis.call('HDEL', KEY.SAMPLES, name)
+    fencing.forget(name)
   end
   for pool, offer in pairs(page.offers) do set_offer(pool, offer) end
   for _, node in ipairs(page.nodes) do
@@ -46,7 +47,7 @@ define('configure', 'allow-oom', function(args, raw)
   for first = 1, #args.removed, 1000 do
     local names = { unpack(args.removed, first, math.min(first + 999, #args.removed)) }
     for position, busy in ipairs(redis.call('HMGET', KEY.BOOKED, unpack(names))) do
-      if busy then return { busy = names[position] } end
+      if busy or fencing.is_awaited(names[position]) then return { busy = names[position] } end
     end
   end
 

@@ -16,7 +16,14 @@ from rota.store.mirror import Mirror
 _PARTS_AT_ONCE = 50
 _PAGED = {keys.STATUS, keys.SPEC, keys.PART}  # Too large to read in one step.
 _PASSING = {keys.LOG, keys.REQUEST, keys.REQUESTS, keys.IDEMPOTENCY, keys.STANDBYS, keys.SAMPLES}
-_PASSING |= {keys.SETBACK, keys.INVENTORIES, keys.INVENTORY, keys.AWAITING}
+_PASSING |= {
+    keys.SETBACK,
+    keys.INVENTORIES,
+    keys.INVENTORY,
+    keys.AWAITING,
+    keys.PLEDGES,
+    keys.PEERS,
+}
 
 
 class Tables(Record, frozen=True):

@@ -1,4 +1,4 @@
-"""systemd's notify protocol, by which the watchdog is watched in its turn."""
+"""systemd's notify protocol, by which a service shows that it is not hung."""
 
 import contextlib
 import os
@@ -7,7 +7,7 @@ import time
 
 
 class Notifier:
-    """Does nothing outside a unit of Type=notify."""
+    """Does nothing unless the parent has set NOTIFY_SOCKET."""
 
     def __init__(self) -> None:
         address = os.environ.get("NOTIFY_SOCKET", "")

@@ -1,0 +1,51 @@
+"""System calls that Python lacks, or that some builds of it do, such as conda-forge's."""
+
+import ctypes
+import os
+import signal
+from ctypes import c_int, c_long, c_uint64, c_void_p
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_librt = ctypes.CDLL("librt.so.1", use_errno=True)  # Before glibc 2.34, timers are only here.
+_syscall = _libc.syscall
+_CLOSE_RANGE = 436  # On every architecture but Alpha and MIPS.
+_CLOCK_MONOTONIC, _TIMER_ABSTIME = 1, 1
+_ALL = 0x7FFFFFFF
+
+
+def close_from(first_fd: int) -> None:
+    """os.closerange may try two thousand million descriptors, one at a time."""
+    if _syscall(c_long(_CLOSE_RANGE), c_long(first_fd), c_long(_ALL), c_long(0)):  # Linux < 5.9.
+        for fd in map(int, os.listdir("/proc/self/fd")):
+            if fd >= first_fd:
+                os.closerange(fd, fd + 1)
+
+
+def signal_fd(number: int) -> int:
+    """Blocks the signal. The descriptor is readable for as long as it is pending."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, {number})
+    return _checked(_libc.signalfd(-1, (c_uint64 * 16)(1 << number - 1), os.O_CLOEXEC))
+
+
+class _SignalEvent(ctypes.Structure):
+    _fields_ = (("value", c_void_p), ("number", c_int), ("how", c_int), ("rest", c_int * 14))
+
+
+class Waker:
+    """Has the kernel send this process CONT, which works even if it has been stopped."""
+
+    def __init__(self) -> None:
+        self._timer = c_void_p()
+        event = ctypes.byref(_SignalEvent(number=signal.SIGCONT))
+        _checked(_librt.timer_create(_CLOCK_MONOTONIC, event, ctypes.byref(self._timer)))
+
+    def set(self, at: float | None) -> None:
+        """At this time of the monotonic clock, and each second after it. None is never."""
+        times = (1, 0, int(at), int(at % 1 * 1e9)) if at else ()
+        _checked(_librt.timer_settime(self._timer, _TIMER_ABSTIME, (c_long * 4)(*times), None))
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    return result
