@@ -97,9 +97,9 @@ def reconcile(stored: Mapping[int, Job], last_id: int, evidence: Evidence) -> Re
     result = Reconciled()
     traces = _traces(stored, last_id, evidence, result.losses)
     specs = _family_specs(stored, traces)
-    complete = evidence.is_complete
+    whole, on_absent_nodes = evidence.is_complete, _on_absent_nodes(stored, evidence)
     for job_id, one in sorted(traces.items()):
-        family = one.family
+        family, complete = one.family, whole and job_id not in on_absent_nodes
         spec = stored[job_id].spec if one.stored else specs.get(family)
         if spec and _is_running(one):
             _adopt(result, one, spec, evidence, complete)
@@ -116,6 +116,17 @@ def reconcile(stored: Mapping[int, Job], last_id: int, evidence: Evidence) -> Re
     result.losses += _unknown_ids(max(last_id, evidence.recorded.job), evidence.seen.job, result)
     result.losses.sort()
     return result
+
+
+def _on_absent_nodes(stored: Mapping[int, Job], evidence: Evidence) -> set[int]:
+    """The jobs of which an attempt that the copy has not seen end may still be running there."""
+    return {
+        run.id
+        for run in evidence.runs
+        if run.state in (State.RUNNING, State.NODE_FAIL)
+        and (run.id not in stored or run.restarts >= stored[run.id].status.restarts)
+        and not evidence.absent.isdisjoint(hostlist.expand(run.nodelist or ""))
+    }
 
 
 def _traces(

@@ -88,6 +88,10 @@ CASES = {
         {"stored": [running()], "forgot": True}, Fate.HELD, "PENDING", ADMIN),
     "on an absent node": (
         {"stored": [running()], "absent": ["n1"]}, Fate.IN_DOUBT, "RUNNING", ADMIN),
+    "requeued since, from a node that is absent": (
+        {"stored": [running()], "rows": [row("NODE_FAIL"), row("PENDING", restarts=1)],
+         "absent": ["n1"]},
+        Fate.HELD, "PENDING", ADMIN),
     "its end is retained and recorded": (
         {"stored": [running()], "rows": [row("FAILED")],
          "found": [on_node("n1", running(), ended=True)]},
