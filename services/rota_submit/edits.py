@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from rota.api.jobs import Action, JobChange, JobOptions
 from rota.errors import RotaError
 from rota.limits import COUNT, UNLIMITED
+from rota.model.access import route
 from rota.model.job import Array, Asked, Hold, Job, Owner, Spec
 from rota.model.states import ACTIVE, ENDED, State
 from rota.service.process import now_ms
@@ -220,7 +221,15 @@ def _hold(job: Job, edit: Edit) -> Decision:
 
 def _release(job: Job, edit: Edit) -> Decision:
     change = _released(job, edit)
-    return _with_spec(change, job, edit) if needs_admission(job, edit.request) else Decision(change)
+    if not needs_admission(job, edit.request) or (edit.caller.admin and _is_stranded(job, edit)):
+        return Decision(change)
+    return _with_spec(change, job, edit)
+
+
+def _is_stranded(job: Job, edit: Edit) -> bool:
+    """Its account or QOS keeps it waiting anyway, and its owner can mend that without help."""
+    blocker = route(job.spec, edit.cluster).blocker
+    return blocker is not None and blocker.reason in ("InvalidAccount", "InvalidQOS")
 
 
 def _update(job: Job, edit: Edit) -> Decision:
