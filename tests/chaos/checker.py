@@ -20,7 +20,7 @@ def listed_as_lost(evidence: Evidence) -> set[int]:
     known = {(one.job, one.token) for one in evidence.submissions if one.job}
     known |= {(row.job, row.token) for row in (*evidence.attempts, *evidence.history)}
     listed = set()
-    for began_at, ended_at, adopted, lost in evidence.recoveries:
+    for began_at, ended_at, adopted, lost, _ in evidence.recoveries:
         running = {a.job for a in evidence.attempts if a.first_at < began_at < ended_at < a.last_at}
         earlier = {job for job, token in known if asked_at.get(token, 0) < ended_at}
         listed |= {job for job in earlier - {*running, *adopted} if any(job in ids for ids in lost)}
@@ -79,6 +79,9 @@ def _late(evidence: Evidence) -> Iterator[str]:
     made = {r.token: r.submitted_as for r in (*evidence.attempts, *evidence.history)}
     for one in evidence.submissions:
         if not (job := one.job or made.get(one.token)):
+            continue
+        if one.denied:
+            yield f"{one.token} was said not to be submitted, and is job {job}"
             continue
         told = "was acknowledged" if one.job else "was given up"
         for name, since, until in evidence.outages:
@@ -225,10 +228,13 @@ def _failed_needlessly(evidence: Evidence) -> Iterator[str]:
     runs = _grouped(evidence.attempts, "token", "task")
     asked_at = {one.token: one.asked_at for one in evidence.submissions}
     listed = listed_as_lost(evidence)
+    taken_back = {job for recovery in evidence.recoveries for job in recovery.taken_back}
     for row in evidence.history:
         if row.state != "NODE_FAIL" or row.job in listed:
             continue
         tries = runs[row.token, row.task]
+        if row.job in taken_back and all(run.restarts != row.restarts for run in tries):
+            continue
         begun = [run.first_at for run in tries if run.restarts <= row.restarts]
         followed = [run.first_at for run in tries if run.restarts > row.restarts]
         since, until = max(begun, default=asked_at[row.token]), min(followed, default=math.inf)

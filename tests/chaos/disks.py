@@ -144,7 +144,11 @@ def _recover(rig: Rig) -> None:
         file.write(result.stdout)
     report = json.loads(result.stdout)
     lost = [range(ids["first"], ids["last"] + 1) for ids in report["lost"]]
-    rig.recoveries.append(Recovery(began_at, now(), report["adopted"], lost))
+    lost += [range(job, job + 1) for job in report["held"]]
+    taken_back = [*report["requeued"], *report["failed"]]
+    rig.recoveries.append(Recovery(began_at, now(), report["adopted"], lost, taken_back))
+    if report["held"]:  # They may have run.
+        rig.run("scancel", "--state=PENDING", *map(str, report["held"]))
 
 
 FULL_DISKS = [

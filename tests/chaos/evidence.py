@@ -27,6 +27,7 @@ class Submission(NamedTuple):
     answered_at: float = 0  # Or when the client gave up.
     ranks: int = 0  # Of each of its steps.
     dependency: Dependency | None = None
+    denied: bool = False  # The client was told that it has no job.
 
 
 class Rank(NamedTuple):
@@ -104,7 +105,8 @@ class Recovery(NamedTuple):
     began_at: float
     ended_at: float
     adopted: Sequence[int]
-    lost: Sequence[range]
+    lost: Sequence[range]  # With those that it held, which the campaign cancels.
+    taken_back: Sequence[int] = ()  # Started, but not on their nodes.
 
 
 class Capacity(NamedTuple):

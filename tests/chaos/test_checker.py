@@ -315,6 +315,20 @@ def test_a_submission_that_was_given_up_gets_its_id_after_a_later_one():
     assert found(71) == ["late: next was given up before job 2 was sent, and is job 4"]
 
 
+def test_a_client_is_told_that_nothing_was_submitted():
+    submissions = [*SUBMISSIONS[:2], Submission("next", (None,), 0, denied=True)]
+    assert breaches(submissions=submissions) == [
+        "late: next was said not to be submitted, and is job 4"
+    ]
+
+
+def test_a_recovery_may_take_back_only_an_attempt_that_never_ran():
+    recoveries = [Recovery(10, 20, [], [], taken_back=[2])]
+    assert breaches(without(LEDGER, " 13 "), upsets=[], recoveries=recoveries) == []
+    assert breaches(without(LEDGER, " 13 "), upsets=[])[0].startswith("failed needlessly")
+    assert breaches(upsets=[], recoveries=recoveries)[-1].startswith("failed needlessly")
+
+
 def test_a_job_that_vanishes_with_the_store_must_be_listed():
     def found(*lost, asked_at=0):
         submissions = [*SUBMISSIONS[:2], SUBMISSIONS[2]._replace(asked_at=asked_at)]

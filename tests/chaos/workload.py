@@ -31,7 +31,7 @@ PartitionName=batch Nodes=ALL Default=YES
 """
 
 _PATIENCES_S = (PATIENCE_S, PATIENCE_S, 2)  # Of each client. The last gives up often.
-_BACKLOG = 20  # With this many jobs waiting, a client rests for a second between jobs.
+_BACKLOG = 12  # With this many jobs waiting, a client rests for a second between jobs.
 _LONGEST_REST_S = 10
 _GATHER_S = 6
 _WAITING = {"filter": {"states": ["PENDING"]}, "fields": ["id"]}
@@ -176,14 +176,17 @@ class Stream:
         client, previous = LocalClient(self._socket, patience=patience_s), None
         for number in count():
             submission, request = draw(rng, f"c{which}-{number}", self._workdir, previous)
-            asked_at, job = now(), None
+            asked_at, job, denied = now(), None, False
             try:
                 job = client.call("submit", request)["job_id"]
             except RotaError as error:
+                denied = not error.retryable or "nothing was submitted" in error.message
                 forgotten = submission.dependency and "dependency" in error.message  # MinJobAge
                 if not (error.retryable or forgotten):
                     self.refusals.append(Breach("refused", f"{submission.token}: {error}"))
-            previous = submission._replace(job=job, asked_at=asked_at, answered_at=now())
+            previous = submission._replace(
+                job=job, asked_at=asked_at, answered_at=now(), denied=denied
+            )
             self.submissions.append(previous)
             self._waiting += bool(job)
             if self._stop.wait(min(0.1 + (self._waiting / _BACKLOG) ** 2, _LONGEST_REST_S)):
