@@ -12,6 +12,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from rota.bus.messages import EndReport, Run
+from rota.service.memory_file import memory_file
 from rota_agent.briefing import Briefing
 from rota_agent.variables import for_hook
 
@@ -101,7 +102,7 @@ def _expand(patterns: Sequence[str]) -> list[str]:
 async def _execute(path: str, variables: Variables) -> str:
     """Empty, or what went wrong. Output goes to a file, which a daemon may keep open."""
     try:
-        with open(os.memfd_create("hook"), "rb") as output:  # noqa: ASYNC230
+        with memory_file("hook") as output:
             process = await asyncio.create_subprocess_exec(
                 path,
                 stdin=subprocess.DEVNULL,

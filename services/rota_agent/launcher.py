@@ -19,6 +19,7 @@ from rota_agent.usage.pacer import Pacer
 _PREPARING = 32  # Launches that may hold their parts in memory at a time.
 _WRITING = 8  # Launches in one turn of the loop. They reach the keeper together.
 _SEAT_WAIT_S = 0.005
+_REFUSED_WAIT_S = 0.5
 
 
 class Launcher:
@@ -47,21 +48,32 @@ class Launcher:
             await self._pacer.turn()
             refusal = await self._hooks.prolog(run) or await self._prepare(attempt, run)
         except (RotaError, ValueError) as error:
-            return End(attempt.key, "launch_failed", now_ms(), 0, LAUNCH_FAILED, detail=str(error))
+            return _failed(attempt, error)
         return _refused(attempt, refusal)
 
     async def launch_step(self, attempt: Attempt, run: Run, seat: Attempt | None) -> End | None:
-        """The keeper ends at once a step whose attempt it does not have."""
+        """The keeper ends at once a step whose attempt it does not have.
+
+        A step has nowhere else to go, and its script would go on without it: so it is never
+        refused, but waits until the node can start it.
+        """
         while seat and seat.keeper is None and not seat.report:  # noqa: ASYNC110
             await asyncio.sleep(_SEAT_WAIT_S)
         step = next(step for step in run.steps if step.id == attempt.step)
         briefing, spool = self._briefing, self._custody.spool
-        async with self._writing:
-            now = int(time.time())
-            launch = instructions.step_launch(run, step, briefing.orders, briefing.host, spool, now)
-            launch = self._containment.number_gpus(launch, run, step.share.gpus)
-            refusal = await self._custody.hand_over(attempt, launch, instructions.STEP_SCRIPT)
-        return _refused(attempt, refusal)
+        try:
+            groups = await self._parts.join(run, run.spec.groups)
+        except RotaError as error:
+            return _failed(attempt, error)
+        while True:
+            async with self._writing:
+                now, orders = int(time.time()), briefing.orders
+                launch = instructions.step_launch(run, step, orders, briefing.host, spool, now)
+                launch = self._containment.number_gpus(launch, run, step.share.gpus)
+                launch = launch._replace(groups=groups)
+                if not await self._custody.hand_over(attempt, launch, instructions.STEP_SCRIPT):
+                    return None
+            await asyncio.sleep(_REFUSED_WAIT_S)
 
     async def _prepare(self, attempt: Attempt, run: Run) -> str:
         if run.has_script:
@@ -73,6 +85,7 @@ class Launcher:
                 await self._parts.join(run, digests if run.has_script else ())
                 for digests in strings
             ]
+            groups = await self._parts.join(run, run.spec.groups if run.has_script else ())
             inherited = instructions.inheritance(environment)
             async with self._writing:
                 await asyncio.sleep(0)  # So that heartbeats go on.
@@ -80,8 +93,12 @@ class Launcher:
                 launch = instructions.launch(
                     run, briefing.orders, inherited, arguments, briefing.host, spool, now
                 )
-                launch = self._containment.confine(launch, run)
+                launch = self._containment.confine(launch._replace(groups=groups), run)
                 return await self._custody.hand_over(attempt, launch, script)
+
+
+def _failed(attempt: Attempt, error: Exception) -> End:
+    return End(attempt.key, "launch_failed", now_ms(), 0, LAUNCH_FAILED, detail=str(error))
 
 
 def _refused(attempt: Attempt, refusal: str) -> End | None:

@@ -128,6 +128,11 @@ class Node:
             return
         if end.cause == "refused" and attempt.keeper is not None:
             self._custody.on_spool_error(end.detail)
+            if attempt.step:  # Nothing ran. See Launcher.launch_step.
+                attempt.keeper = None
+                self._custody.spool.forget(attempt.key)
+                self.pursue(attempt)
+                return
         attempt.report = attempt.report_of(end)
         level = logging.DEBUG if attempt.step else logging.INFO
         how = end.key, end.cause, end.exit_code, end.exit_signal, end.detail

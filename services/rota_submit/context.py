@@ -39,6 +39,7 @@ class Catalog(Cluster):
         self._priorities: Priorities | None = None
         self.widest_node: dict[str, int] = {}  # Its CPUs, by partition.
         self.listed_tres = tres.listed(self.site)
+        self.allowed_groups = frozenset[str]()  # All that a partition's AllowGroups names.
         self._ids: list[int] = []  # Those of purged jobs linger.
         self._sorted = True
         self._memo: dict[Hashable, Any] = {}
@@ -55,6 +56,8 @@ class Catalog(Cluster):
             self._memo.clear()
         if isinstance(event, SiteChanged):
             self.listed_tres = tres.listed(self.site)
+            partitions = self.site.partitions.values()
+            self.allowed_groups = frozenset(name for p in partitions for name in p.allow_groups)
             self.widest_node = {
                 name: max((self.site.nodes[node].cpus for node in partition.nodes), default=0)
                 for name, partition in self.site.partitions.items()
@@ -94,7 +97,7 @@ class Context:
         self.store = store
         self.bus = bus
         self.mirror = Mirror(store, Catalog)
-        self.users = Users()
+        self.users = Users(lambda: self.cluster.allowed_groups)
         self.submissions = Submissions(store)
         self.past = past.Past(proved=False)
         self._vetted: Catalog | None = None  # The mirror's state when `past` was last proved.

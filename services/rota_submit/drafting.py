@@ -52,6 +52,7 @@ def propose(body: Submission, user: User, admin: bool, cluster: Catalog) -> Draf
         raise RotaError("invalid", "Batch script is empty!")
     parts: dict[str, bytes] = {}
     strings = {name: _digests(name, body, user.owner.uid, parts) for name in _STRINGS}
+    strings["groups"] = tuple(_keep(piece, user.owner.uid, parts) for piece in user.gids)
     array, ranges = _array(body["array"], site.max_array_size) if "array" in body else (None, ())
     blank = replace(
         blank_spec(user.owner, site),
@@ -119,6 +120,10 @@ def keep(piece: Part, uid: int, parts: dict[str, bytes]) -> str:
     data = options.decode_bytes(piece.get("data", ""))
     if len(data) > limits.PART_BYTES:
         raise RotaError("limit", f"a part exceeds {limits.PART_BYTES} bytes")
+    return _keep(data, uid, parts)
+
+
+def _keep(data: bytes, uid: int, parts: dict[str, bytes]) -> str:
     digest = jobs.digest(data)
     parts[jobs.part_name(uid, digest)] = data
     return digest

@@ -4,67 +4,97 @@ import asyncio
 import grp
 import os
 import pwd
+import struct
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from rota.errors import RotaError
+from rota.limits import PART_BYTES
 from rota.model.job import Owner
 
 _LOOKUP_S = 2
 _FRESH_S = 60
+_REFUSAL_S = 2
+_MOST_GROUPS = 65_536
 _MOST_CACHED = 100_000
 
 
 class User(NamedTuple):
     owner: Owner
-    groups: frozenset[str]
+    groups: frozenset[str]  # Of those that the site names: each name costs a question.
     home: str = "/"
+    gids: tuple[bytes, ...] = ()  # All of them, as the parts of Spec.groups.
 
 
 class Users:
-    def __init__(self) -> None:
-        self._known: dict[tuple[object, ...], tuple[float, User]] = {}
+    """A lookup that takes too long goes on, and its answer is there when the caller tries again."""
+
+    def __init__(self, site_groups: Callable[[], frozenset[str]]) -> None:
+        self._site_groups = site_groups
+        self._known: dict[Hashable, tuple[float, User]] = {}
+        self._asked: dict[Hashable, asyncio.Future[User]] = {}
 
     async def find(self, uid: int, gid: int) -> User:
-        return await self._cached(_look_up, uid, gid)
+        return await self._cached(_look_up, uid, gid, self._site_groups())
 
     async def named(self, name: str) -> User:
         """With their primary group."""
-        return await self._cached(_look_up_name, name)
+        return await self._cached(_look_up_name, name, self._site_groups())
 
-    async def _cached(self, look_up: Callable[..., User], *key: object) -> User:
+    async def _cached(self, look_up: Callable[..., User], *key: Hashable) -> User:
         expires, user = self._known.get(key, (0, None))
         if user and time.monotonic() < expires:
             return user
-        try:
-            user = await asyncio.wait_for(asyncio.to_thread(look_up, *key), _LOOKUP_S)
-        except TimeoutError:
-            raise RotaError("unavailable", "the user database does not answer") from None
+        if not (answer := self._asked.get(key)):
+            answer = self._asked[key] = asyncio.ensure_future(asyncio.to_thread(look_up, *key))
+            answer.add_done_callback(lambda _: self._on_answer(key))
+        if not (await asyncio.wait([answer], timeout=_LOOKUP_S))[0]:
+            raise RotaError("unavailable", "the user database does not answer")
+        return answer.result()
+
+    def _on_answer(self, key: Hashable) -> None:
+        answer = self._asked[key]
+        if answer.cancelled() or answer.exception():  # A slow refusal must reach the next try too.
+            answer.get_loop().call_later(_REFUSAL_S, self._asked.pop, key)
+            return
         if len(self._known) >= _MOST_CACHED:
             self._known.clear()
-        self._known[key] = time.monotonic() + _FRESH_S, user
-        return user
+        self._known[key] = time.monotonic() + _FRESH_S, self._asked.pop(key).result()
 
 
-def _look_up_name(name: str) -> User:
+def _look_up_name(name: str, site_groups: frozenset[str]) -> User:
     try:
         entry = pwd.getpwnam(name)
     except (KeyError, ValueError):
         raise RotaError("invalid", f"Invalid user: the control host has no {name!r}") from None
-    return _look_up(entry.pw_uid, entry.pw_gid)
+    return _look_up(entry.pw_uid, entry.pw_gid, site_groups)
 
 
-def _look_up(uid: int, gid: int) -> User:
+def _look_up(uid: int, gid: int, site_groups: frozenset[str]) -> User:
     try:
         entry = pwd.getpwuid(uid)
     except KeyError:
         raise RotaError("denied", f"Invalid user id: the control host has no uid {uid}") from None
-    member_of = os.getgrouplist(entry.pw_name, entry.pw_gid)
+    member_of = set(os.getgrouplist(entry.pw_name, entry.pw_gid))
     if uid and gid not in member_of:  # The job would run with this gid.
         raise RotaError("denied", f"Invalid group id: {entry.pw_name} is not in group {gid}")
-    owner = Owner(uid, gid, entry.pw_name, _group_name(gid))
-    return User(owner, frozenset(map(_group_name, member_of)), entry.pw_dir)
+    if len(member_of) > _MOST_GROUPS:
+        raise RotaError("limit", f"{entry.pw_name} is in more than Linux's {_MOST_GROUPS} groups")
+    packed = struct.pack(f"!{len(member_of)}I", *sorted(member_of))
+    return User(
+        Owner(uid, gid, entry.pw_name, _group_name(gid)),
+        frozenset(name for name in site_groups if _gid(name) in member_of),
+        entry.pw_dir,
+        tuple(packed[at : at + PART_BYTES] for at in range(0, len(packed), PART_BYTES)),
+    )
+
+
+def _gid(group: str) -> int | None:
+    try:
+        return grp.getgrnam(group).gr_gid
+    except (KeyError, ValueError):
+        return int(group) if group.isdecimal() else None
 
 
 def _group_name(gid: int) -> str:

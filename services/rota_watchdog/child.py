@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator
 
 import psutil
 
+from rota.service.memory_file import memory_file
 from rota.service.progress import PROGRESS_FD, STACK_FD, STACK_SIGNAL, Gauge, map_gauge
 from rota.service.settings import Settings
 from rota.store.lease import Identity
@@ -91,10 +92,7 @@ def _next_port(address: str) -> str:
 
 @contextlib.asynccontextmanager
 async def spawn(settings: Settings) -> AsyncIterator[Child]:
-    with (
-        open(os.memfd_create("progress"), "r+b") as progress,  # noqa: ASYNC230
-        open(os.memfd_create("stacks"), "r+b") as stacks,  # noqa: ASYNC230
-    ):
+    with memory_file("progress") as progress, memory_file("stacks") as stacks:
         progress.truncate(ctypes.sizeof(Gauge))
         shared = {PROGRESS_FD: progress.fileno(), STACK_FD: stacks.fileno()}
         inherited = {name: text for name, text in os.environ.items() if name != "NOTIFY_SOCKET"}

@@ -55,6 +55,14 @@ class Site(Machines):
             self.copy(host)
             self.out(host, "systemctl daemon-reload; systemctl start --no-block rota.target")
 
+    def shut_down(self, host):
+        """Every unit stops as it would before a reboot, but systemd stays."""
+        target = "/etc/systemd/system/shutdown.target"
+        self.out(host, f"printf '[Unit]\\nDefaultDependencies=no\\n' >{target}")
+        self.out(host, "systemctl daemon-reload; systemctl start shutdown.target")
+        until(lambda: self.out(host, "systemctl list-jobs --no-legend"), "", PATIENCE_S)
+        assert self.run(host, "systemctl is-active rota-jobs rota-agent").returncode
+
     def reload(self):
         self.copy(*CONTROL)
         for host in CONTROL:
@@ -178,6 +186,17 @@ def test_no_job_is_lost_as_every_service_restarts_in_turn(site):
     assert len(owners) == len(turns) + 1
     assert site.finish(owners) == owners
     site.out("ctl1", "rota audit")
+
+
+def test_only_a_shutdown_stops_jobs_and_then_they_are_requeued(site):
+    script = 'trap "exit 0" TERM; touch ran.$SLURM_RESTART_COUNT; [ -e ran.1 ] || sleep 600'
+    job = site.submit("ada", script, "-w n1")
+    until((site.shared / "ran.").exists, timeout=PATIENCE_S)
+    site.refuses("n1", "systemctl restart rota-jobs", "refuse manual")  # As needrestart asks.
+    site.shut_down("n1")
+    site.install("n1")
+    history = f"sacct -anPXD -o State -j {job}"
+    until(lambda: site.run("ctl1", history).stdout, "NODE_FAIL\nCOMPLETED\n", PATIENCE_S, 0.5)
 
 
 def test_the_site_is_backed_up_and_restored(site):

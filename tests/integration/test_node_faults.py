@@ -255,6 +255,15 @@ def test_a_full_spool_drains_its_node_and_costs_no_job(site):
     assert (site.finish(job), site.runs(job)) == (("COMPLETED", "0:0"), ["n2"])
 
 
+@pytest.mark.parametrize("writer", ["agent", "keeper"])
+def test_a_step_waits_for_a_full_spool(site, writer):
+    job = site.launch("-w n1", f"{AWAIT_GO}; srun echo a; srun echo b")
+    with lowered(getattr(site, writer)("n1"), resource.RLIMIT_FSIZE, 100):
+        site.go()
+        until(lambda: site.node("n1")["drain"])
+    assert site.output(job) == ["a", "b"]
+
+
 def test_an_agent_that_lost_its_spool_kills_what_it_has_forgotten(site):
     job = site.launch("-w n1")
     with site.killed(site.agent("n1")):

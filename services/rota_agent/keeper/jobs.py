@@ -7,7 +7,6 @@ is below it; and a child that the keeper did not start belongs to a job whose to
 import math
 import os
 import signal
-import sys
 from collections import deque
 from collections.abc import Callable
 
@@ -213,8 +212,16 @@ class Jobs:
         try:
             journal.append_end(job.launch.journal, end)
         except OSError as error:
-            print(f"keeper: cannot record the end of {end.key}: {error}", file=sys.stderr)
+            _complain(f"cannot record the end of {end.key}: {error}")
         self._report(end)
+
+
+def _complain(text: str) -> None:
+    """The log may be on the disk that is full."""
+    try:  # noqa: SIM105 - contextlib would grow every fork.
+        os.write(2, os.fsencode(f"keeper: {text}\n"))
+    except OSError:
+        pass
 
 
 def _cause(error: OSError) -> str:

@@ -41,6 +41,7 @@ class Launch(NamedTuple):
     time_limit_s: float
     kill_wait_s: float
     warning: tuple[int, int, str] | None  # (signal, seconds before the limit, target)
+    groups: bytes = b""  # As Spec.groups has them.
     requeueable: bool = False  # So it must not outlast a Fence.
     # A step has none of these but shares its attempt's.
     cpus: int = 0

@@ -58,10 +58,11 @@ class Spec(Record, frozen=True):
     partitions: tuple[str, ...]
     request: Request
     workdir: bytes
-    # Digests of the parts of three byte strings, which are stored once per owner and never logged.
+    # Digests of the parts of four byte strings, which are stored once per owner and never logged.
     script: tuple[str, ...]
     environment: tuple[str, ...] = ()
     arguments: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()  # The owner's gids on submitting, of four bytes each, big-endian.
     account: str = "root"
     qos: str = "normal"
     reservation: str = ""
