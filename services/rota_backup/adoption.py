@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from rota.bus.messages import Found, Inventory, Run, StepRun
-from rota.model.job import BATCH, Spec, Status, Step
+from rota.model.job import BATCH, PART_FIELDS, Spec, Status, Step
 from rota.model.resources import Share
 from rota.model.states import ACTIVE, State
 from rota.store.jobs import digest
@@ -21,7 +21,7 @@ NO_SCRIPT = (digest(STAND_IN),)
 
 
 def without_script(spec: Spec) -> Spec:
-    return replace(spec, script=NO_SCRIPT, environment=(), arguments=(), requeue=False)
+    return replace(spec, **dict.fromkeys(PART_FIELDS, ()) | {"script": NO_SCRIPT}, requeue=False)
 
 
 def latest_attempts(inventories: Mapping[str, Inventory]) -> dict[int, dict[str, list[Found]]]:

@@ -68,7 +68,7 @@ def _size(status: Status) -> int:
 def _count(image: Image, job: Job, sign: int) -> None:
     spec, status = job.spec, job.status
     _add(image, keys.META, "jobs", sign * _size(status))
-    for digest in (*spec.script, *spec.environment, *spec.arguments):
+    for digest in spec.parts:
         if not _add(image, keys.PART_USES, name := part_name(spec.owner.uid, digest), sign):
             image.parts.pop(name, None)
     pinned = [term.job for term in status.dependency.terms] if status.dependency else []

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from rota.bus.messages import Found, Inventory
 from rota.model import tasks
-from rota.model.job import Hold, Job, Spec, Status
+from rota.model.job import PART_FIELDS, Hold, Job, Spec, Status
 from rota.model.states import ACTIVE, ENDED, State
 from rota.store.past import Position
 from rota.syntax import hostlist
@@ -199,7 +199,7 @@ def _adopt(
     first = hostlist.expand(run.nodelist)[0]
     status = adoption.status_of(one.found, one.stored, evidence.step_counts.get(run.job, 0))
     if spec.script != adoption.NO_SCRIPT:  # As it was last updated, with the copy's script.
-        parts = {name: getattr(spec, name) for name in ("script", "environment", "arguments")}
+        parts = {name: getattr(spec, name) for name in PART_FIELDS}
         spec = replace(run.spec, **parts)
     if first in one.found:
         fate = Fate.ADOPTED

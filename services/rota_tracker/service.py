@@ -103,12 +103,7 @@ class Tracker:
 
     async def _read_part(self, node: str, query: PartQuery) -> bytes | None:
         spec = await nodes.spec_on_node(self._store, node, query.job)
-        if spec and query.digest in (
-            *spec.script,
-            *spec.environment,
-            *spec.arguments,
-            *spec.groups,
-        ):
+        if spec and query.digest in spec.parts:
             return await jobs.read_part(self._store, jobs.part_name(spec.owner.uid, query.digest))
         return None
 

@@ -9,6 +9,7 @@ from rota.model.states import ACTIVE, State
 from rota.model.tasks import Ranges
 
 BATCH = "batch"
+PART_FIELDS = ("script", "environment", "arguments", "groups")  # Of a Spec.
 
 Hold = Literal["JobHeldUser", "JobHeldAdmin"]
 Target = Literal["steps", "batch", "full"]
@@ -87,6 +88,10 @@ class Spec(Record, frozen=True):
     mail_type: str = ""
     asked: Asked | None = None  # None: stored by a release that did not keep it.
     imposed: tuple[str, ...] = ()  # The settings that an administrator has changed.
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return tuple(digest for name in PART_FIELDS for digest in getattr(self, name))
 
     def charge(self, partition: str) -> Charge:
         return Charge(self.account, self.owner.user, self.qos, partition)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rota import limits
 from rota.model import states
+from rota.model.job import PART_FIELDS
 from rota.store import keys
 
 # Each file may use what those before it define.
@@ -39,6 +40,7 @@ def library() -> Library:
         "TRANSITIONS": _table(
             (state, _set(to)) for state, to in sorted(states.TRANSITIONS.items())
         ),
+        "PART_FIELDS": "{ " + ", ".join(map(repr, PART_FIELDS)) + " }",
         "ACTIVE": _set(states.ACTIVE),
         "ENDED": _set(states.ENDED),
     }

@@ -55,7 +55,7 @@ end
 
 local function parts_of(spec)
   local decoded, names = cjson.decode(spec), {}
-  for _, field in ipairs { 'script', 'environment', 'arguments', 'groups' } do
+  for _, field in ipairs(PART_FIELDS) do
     for _, digest in ipairs(decoded[field] or {}) do
       names[#names + 1] = int(decoded.owner.uid) .. ':' .. digest
     end
