@@ -19,15 +19,15 @@ x-hosts:
   - &ctl1
     <<: *rota
     network_mode: service:ctl1
-    volumes: [./site/hosts/ctl1:/etc/rota:ro, ctl1:/var/lib/rota, home:/home]
+    volumes: [./site/hosts/ctl1:/etc/rota:ro, ctl1:/var/lib/rota, ctl1-run:/run/rota, home:/home]
   - &ctl2
     <<: *rota
     network_mode: service:ctl2
-    volumes: [./site/hosts/ctl2:/etc/rota:ro, ctl2:/var/lib/rota, home:/home]
+    volumes: [./site/hosts/ctl2:/etc/rota:ro, ctl2:/var/lib/rota, ctl2-run:/run/rota, home:/home]
   - &ctl3
     <<: *rota
     network_mode: service:ctl3
-    volumes: [./site/hosts/ctl3:/etc/rota:ro, ctl3:/var/lib/rota, home:/home]
+    volumes: [./site/hosts/ctl3:/etc/rota:ro, ctl3:/var/lib/rota, ctl3-run:/run/rota, home:/home]
 
 x-roles:
   - &idle {command: [sleep, infinity]}
@@ -35,7 +35,7 @@ x-roles:
   # These two record each failover in a copy of their own, which must never be replaced.
   - &redis
     working_dir: /var/lib/rota
-    command: [sh, -c, "cp -n /etc/rota/redis.conf .; exec redis-server redis.conf"]
+    command: [sh, -c, "cp -n /etc/rota/redis.conf .; exec rota redis --config redis.conf"]
   - &sentinel
     working_dir: /var/lib/rota
     command: [sh, -c, "cp -n /etc/rota/sentinel.conf .; exec redis-server sentinel.conf --sentinel"]
@@ -95,4 +95,4 @@ services:
     hostname: node2
     volumes: [./site/hosts/node2:/etc/rota:ro, home:/home]
 
-volumes: {ctl1: {}, ctl2: {}, ctl3: {}, home: {}}
+volumes: {ctl1: {}, ctl2: {}, ctl3: {}, ctl1-run: {}, ctl2-run: {}, ctl3-run: {}, home: {}}

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from rota.service.settings import DEFAULT_FILE, Settings
 from rota.syntax import hostlist
 from rota.syntax.slurm_conf.reader import Pair
-from rota_deploy import roles, servers
+from rota_deploy import maxmemory, roles, servers
 from rota_deploy.files import PRIVATE, File
 from rota_deploy.inventory import Inventory
-from rota_deploy.plan import Address, Plan, Tls
+from rota_deploy.plan import Address, Plan, Tls, history_directory
 from rota_deploy.tls import Identity
 
 ETC = DEFAULT_FILE.parent
@@ -60,6 +60,7 @@ def plan_site(
     def on_each(port: int) -> dict[str, Address]:
         return {host: Address(address, port) for host, address in inventory.control.items()}
 
+    data_dirs = (*settings.data_dirs, *history_directory(settings.database_url))
     several = len(inventory.control) > 1
     return Plan(
         settings=replace(
@@ -67,6 +68,7 @@ def plan_site(
             admin_hosts=(hostlist.compress(dict.fromkeys((*inventory.control, *inventory.admin))),),
             login_hosts=(hostlist.compress(inventory.login),) if inventory.login else (),
             publishers=inventory.publishers,
+            data_dirs=tuple(dict.fromkeys(data_dirs)),
             web_cert=f"{ETC}/web.crt",
             web_key=f"{ETC}/web.key",
         ),
@@ -77,6 +79,7 @@ def plan_site(
         nats=on_each(NATS_PORT),
         routes=on_each(ROUTE_PORT) if several else {},
         secret=secret,
+        maxmemory=maxmemory.fitted(maxmemory.share()),
         tls=_TLS,
     )
 

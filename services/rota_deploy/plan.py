@@ -1,8 +1,10 @@
 """Where a cluster's servers are, and who may sign in. Every generated file follows from this."""
 
 import ipaddress
+import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from rota.bus import permissions, subjects
 from rota.service.settings import Settings
@@ -17,6 +19,12 @@ def is_ip(host: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def history_directory(database_url: str) -> tuple[str, ...]:
+    """That of SQLite's file, if history is one."""
+    scheme, _, path = database_url.partition("?")[0].partition(":///")
+    return (os.path.dirname(unquote(path)) or ".",) if scheme.startswith("sqlite") else ()
 
 
 class Address(NamedTuple):
@@ -50,6 +58,7 @@ class Plan(NamedTuple):
     nats: Mapping[str, Address]
     routes: Mapping[str, Address]
     secret: Callable[[str], str]  # Of a NATS user, or one of those above.
+    maxmemory: str  # The lines of redis.conf that set it.
     tls: Tls | None = None
 
     def users(self) -> Iterator[tuple[str, permissions.Permissions]]:

@@ -23,7 +23,7 @@ _AGENT = {
 _KEPT_BY = {
     "submit": {"token_key", "publishers", "admin_hosts", "login_hosts"},
     "accounting": {"database_url"},
-    "watchdog": {"alertmanager_urls", "watchdog_name"},
+    "watchdog": {"alertmanager_urls", "watchdog_name", "data_dirs"},
     "web": _WEB - _PROCESS,
     "agent": {"node"},
 }

@@ -16,7 +16,9 @@ def redis_conf(plan: Plan, name: str) -> str:
         f"masterauth {plan.secret(REDIS)}",
         "appendonly yes",
         "appendfsync always",
+        "aof-load-truncated no",  # Its own repair keeps half a change. `rota redis` cuts it whole.
         'save ""',
+        plan.maxmemory,
         "maxmemory-policy noeviction",
     ]
     if plan.sentinels:

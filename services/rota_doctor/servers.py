@@ -27,6 +27,8 @@ _SAME = "copy the latest output of `rota init` to this host and to the control h
 _RELOAD = f"{_SAME}, and reload rota-nats"
 _FOREIGN = f"{subjects.inbox(subjects.service('nobody'))}.doctor"  # Nothing is sent to it.
 _DURABLE = {"maxmemory-policy": "noeviction", "appendonly": "yes", "appendfsync": "always"}
+_TORN = "aof-load-truncated"
+_WRAP = "start it with `rota redis`, as the shipped unit does"
 
 # The store's own deadlines are a service's, which a first TLS handshake on a busy host can miss.
 _patiently = tenacity.retry(
@@ -137,7 +139,7 @@ async def _redis(settings: Settings) -> AsyncIterator[Finding]:
             info = await _patiently(store.info)("default")
             found = {}
             with contextlib.suppress(redis.exceptions.ResponseError):  # CONFIG may be disabled.
-                found = as_dict((await store.execute(("CONFIG", "GET", *_DURABLE)))[0])
+                found = as_dict((await store.execute(("CONFIG", "GET", *_DURABLE, _TORN)))[0])
         finally:
             await store.__aexit__()
     except (RotaError, redis.exceptions.RedisError) as error:
@@ -148,6 +150,16 @@ async def _redis(settings: Settings) -> AsyncIterator[Finding]:
         yield fail("redis", f"Redis is at {version}", "upgrade it to 7.0 or later")
     else:
         yield ok("redis", f"Redis {version} answers")
+    if found.pop(_TORN, "no") != "no":
+        text = f"after a crash Redis could apply half of a change, as {_TORN} is yes"
+        yield warn("redis", text, f"{_WRAP}, or set `{_TORN} no`")
+    limit, memory = int(info["maxmemory"]), int(info.get("total_system_memory", 0))
+    if not limit or 0 < memory < limit:
+        fault = "a maxmemory beyond its host's memory" if limit else "no maxmemory"
+        text = f"Redis has {fault}, so the kernel would kill it before it refused a job"
+        yield warn(
+            "redis", text, f"set it to a quarter of the host's memory, or unset it and {_WRAP}"
+        )
     for name, value in found.items():
         if value != _DURABLE[name]:
             text = f"Redis could lose jobs, as {name} is {value}"

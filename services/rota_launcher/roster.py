@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from rota.bus import subjects
 from rota.service.settings import Settings
-from rota_deploy import roles
-from rota_deploy.plan import Address, Plan
+from rota_deploy import maxmemory, roles
+from rota_deploy.plan import Address, Plan, history_directory
 from rota_deploy.servers import nats_conf, redis_conf, sentinel_conf
 from rota_launcher.home import Blueprint, Home
 from rota_launcher.servers import LOOPBACK, program
@@ -21,6 +21,7 @@ from rota_launcher.servers import LOOPBACK, program
 LOGIN = "rota-login"  # Serves the socket, so that no node's trouble cuts commands off.
 MOST_NODES = 512  # Each costs an agent and a keeper here.
 CONTROL = ("submit", "tracker", "accounting", "watchdog")
+_ROTA = (sys.executable, "-P", "-m", "rota_cli.rota")
 _ANY_PORT = f"{LOOPBACK}:0"
 
 
@@ -44,10 +45,13 @@ def plan_of(home: Home, blueprint: Blueprint, nodes: Iterable[str] = ()) -> Plan
     database = base.database_url
     if database == Settings().database_url:
         database = f"sqlite:///{quote(str(home.data))}/accounting.db"
+    own_dirs = () if base.data_dirs == Settings().data_dirs else base.data_dirs
+    stores = [str(home.data / name) for name in blueprint.names("redis")]
     return Plan(
         settings=replace(
             base,
             database_url=database,
+            data_dirs=(*stores, *history_directory(database), *own_dirs),
             socket=str(home.socket),
             publishers=blueprint.all_publishers,
             admin_hosts=("*",),
@@ -63,6 +67,7 @@ def plan_of(home: Home, blueprint: Blueprint, nodes: Iterable[str] = ()) -> Plan
         nats=addresses("nats"),
         routes=addresses("nats", "-route") if blueprint.ha else {},
         secret=blueprint.password,
+        maxmemory=maxmemory.fixed(maxmemory.share() // len(stores)),
     )
 
 
@@ -95,10 +100,12 @@ def write_settings(home: Home, blueprint: Blueprint, plan: Plan) -> list[Member]
 
 def members(home: Home, blueprint: Blueprint, plan: Plan) -> Iterator[Member]:
     """Writes each one's configuration on the way."""
-    for role, flags in (("redis", ()), ("sentinel", ("--sentinel",))):
-        for name in blueprint.names(role):
-            command = (program("redis-server"), str(home.etc / f"{name}.conf"), *flags)
-            yield Member(role, name, command, home.data / name)
+    for name in plan.redis:
+        command = (*_ROTA, "redis", "--config", str(home.etc / f"{name}.conf"))
+        yield Member("redis", name, command, home.data / name)
+    for name in plan.sentinels:
+        sentinel = (program("redis-server"), str(home.etc / f"{name}.conf"), "--sentinel")
+        yield Member("sentinel", name, sentinel, home.data / name)
     for name in plan.nats:
         conf = home.write(f"{name}.conf", nats_conf(plan, name).encode())
         yield Member("nats", name, (program("nats-server"), "-c", str(conf)), home.data)
@@ -136,5 +143,4 @@ def _agent(home: Home, plan: Plan, host: str) -> Member:
 
 def _service(home: Home, role: str, name: str, text: str) -> Member:
     conf = home.write(f"agent-{name}.toml" if role == "agent" else f"{name}.toml", text.encode())
-    command = (sys.executable, "-P", "-m", "rota_cli.rota", role)
-    return Member(role, name, command, home.path, {"ROTA_CONFIG": str(conf)})
+    return Member(role, name, (*_ROTA, role), home.path, {"ROTA_CONFIG": str(conf)})

@@ -1,24 +1,15 @@
 """The private Redis, Sentinel and NATS servers: their programs, ports and primary."""
 
-import os
 import random
 import re
-import shutil
 import socket
 
 from rota.errors import RotaError
 from rota_launcher.home import Blueprint, Home
+from rota_launcher.programs import program as program
 
 LOOPBACK = "127.0.0.1"
 _PORTS = range(20_000, 32_768)  # Below the ephemeral ones, which a restart could find taken.
-
-
-def program(name: str) -> str:
-    """Debian puts nats-server in /usr/sbin, off an ordinary user's PATH."""
-    found = shutil.which(name, path=f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/usr/bin")
-    if not found:
-        raise RotaError("not_found", f"{name} is not installed: try `apt install {name}`")
-    return found
 
 
 def free_ports(count: int) -> list[int]:

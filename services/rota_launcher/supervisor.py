@@ -60,11 +60,15 @@ class Supervisor:
                     slot.process.poll()
 
     async def _keep_running(self) -> None:
+        unsaved = False
         while True:
             self._pulses.end_the_hung()
-            if [slot for slot in self._slots.values() if self._tend(slot, time.monotonic())]:
+            started = [slot for slot in self._slots.values() if self._tend(slot, time.monotonic())]
+            if unsaved := unsaved or bool(started):
                 me = Running(ROLE, ROLE, os.getpid(), birth(os.getpid()))
-                self._home.save_processes([me, *self._running()])
+                with contextlib.suppress(OSError):  # A full disk must not end the cluster.
+                    self._home.save_processes([me, *self._running()])
+                    unsaved = False
             await asyncio.sleep(_TICK_S)
 
     def _tend(self, slot: Slot, now: float) -> bool:

@@ -18,6 +18,7 @@ from rota.client.local import LocalClient
 from rota.errors import RotaError
 from rota.hardware import gpus, machine
 from rota.service.settings import load_settings
+from rota.store import directory
 from rota.store.connection import DOUBTS
 from rota.syntax.numbers import parse_number
 from rota.syntax.slurm_conf import load_site
@@ -54,7 +55,7 @@ PARSER = Parser(
 def main(words: list[str]) -> int:
     values = parse(PARSER, words)
     home = Home(values.get("dir"))
-    for name in ("redis-server", "nats-server"):
+    for name in ("redis-server", "redis-check-aof", "nats-server"):
         servers.program(name)
     home.create()
     if (lock := home.lock()) is None:
@@ -196,6 +197,9 @@ def _await_ready(
             path = home.log(role, name)
             last = path.read_text(errors="replace").strip().rpartition("\n")[2]
             raise RotaError("internal", f"{name} stopped{last and ': '}{last} (see {path})")
+        obstacles = [directory.obstacle(home.data / name) for name in blueprint.names("redis")]
+        if 2 * sum(map(bool, obstacles)) > len(obstacles):
+            raise RotaError("unavailable", f"Redis cannot start: {max(obstacles)}")
         if time.monotonic() > deadline:
             raise RotaError("unavailable", f"gave up waiting: {missing} (see {home.logs})")
         time.sleep(0.1)

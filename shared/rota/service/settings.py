@@ -82,6 +82,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     accounting_lag_s: Seconds = 30
     node_closed_s: Seconds = 60
     probe_interval_s: Seconds | None = None
+    data_dirs: tuple[str, ...] = ("/var/lib/rota-redis", "/var/lib/rota")
     alertmanager_urls: tuple[HttpUrl, ...] = ()
     alert_labels: tuple[Label, ...] = ()
 
