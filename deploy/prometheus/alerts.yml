@@ -105,6 +105,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer."
 
+      - alert: RotaAlertsUndelivered
+        expr: max by (cluster) (rota_watchdog_alerts_firing{name="AlertsUndelivered"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: An Alertmanager does not take the watchdogs' alerts. `rota alerts` has them.
+
       - alert: RotaServiceNotReady
         expr: rota_service_ready == 0
         for: 5m

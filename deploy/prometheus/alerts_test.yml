@@ -192,3 +192,17 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: 20% of the nodes do not respond.}
+
+  - name: alerts that a watchdog cannot deliver
+    interval: 1m
+    input_series:
+      - {series: 'rota_watchdog_alerts_firing{name="AlertsUndelivered",instance="1"}', values: 0 1}
+      - {series: 'rota_watchdog_alerts_firing{name="NodeDown",instance="1"}', values: 1 1}
+    alert_rule_test:
+      - {alertname: RotaAlertsUndelivered, eval_time: 30s}
+      - alertname: RotaAlertsUndelivered
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: An Alertmanager does not take the watchdogs' alerts. `rota alerts` has them.

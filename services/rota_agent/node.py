@@ -21,6 +21,7 @@ from rota_agent.keeper.protocol import End, Stop, now_ms
 from rota_agent.launcher import Launcher
 from rota_agent.leftovers import Leftovers
 from rota_agent.parts import Parts
+from rota_agent.rehearsal import Rehearsal
 from rota_agent.spool import Spool
 from rota_agent.usage.monitor import Monitor
 from rota_agent.witness import Witness
@@ -61,6 +62,8 @@ class Node:
         tasks.create_task(self.fence.keep_asking())
         tasks.create_task(self._hooks.keep_checking_health())
         tasks.create_task(self._monitor.run())
+        self._rehearsal = Rehearsal(self._custody, containment.subtree, self.news.set)
+        tasks.create_task(self._rehearsal.run())
 
     def heartbeat(self) -> Heartbeat:
         held, ended = self._attempts.account(_REPORTS_PER_SYNC)
@@ -75,6 +78,7 @@ class Node:
             containment=self._containment.mode,
             position=self._witness.position,
             pledge=self.fence.pledge(),
+            hold=self._rehearsal.hold[:TEXT_LENGTH],
         )
         return self._monitor.enrich(heartbeat)
 

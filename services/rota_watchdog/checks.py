@@ -12,7 +12,7 @@ from rota.model.alerts import Finding
 from rota.service.settings import Settings
 from rota.store.past import Past
 from rota.store.vitals import Vitals
-from rota.syntax import hostlist
+from rota_watchdog.outages import named
 
 AWAY_S = 2  # Shorter gaps are part of an ordinary failover.
 OVERDUE_S = 1  # Two readings' time.
@@ -117,7 +117,7 @@ class Assessor:
             summary = f"Redis has lost writes: {past.setback}. Run `rota recover`"
             yield Finding("StoreWentBack", summary)
         elif past.awaiting:
-            nodes = hostlist.compress(past.awaiting)
+            nodes = named(past.awaiting)
             summary = f"{nodes} returned with jobs that the store has lost. Run `rota recover`"
             yield Finding("StoreWentBack", summary)
         elif min(self._now - self._proved_at, self.connected_s) > UNPROVED_S:
@@ -140,7 +140,8 @@ class Assessor:
             behind = vitals.seq - vitals.accounted
             yield Finding("AccountingLagging", f"history is {behind} entries behind the event log")
         if vitals.memory_used > NEARLY_FULL:
-            yield Finding("StoreFull", f"Redis is at {vitals.memory_used:.0%} of maxmemory")
+            used = f"Redis is at {vitals.memory_used:.0%} of maxmemory"
+            yield Finding("StoreFull", f"{used}, and from 100% submissions are refused")
         if vitals.unfinished >= QUEUE_NEARLY_FULL * vitals.max_job_count > 0:
             summary = f"{vitals.unfinished} jobs wait or run, of MaxJobCount={vitals.max_job_count}"
             yield Finding("QueueNearlyFull", summary)

@@ -18,11 +18,10 @@ from rota.service.process import now_ms, run_service
 from rota.service.settings import Settings
 from rota.store.connection import Store
 from rota.store.mirror import Mirror
-from rota.syntax import hostlist
+from rota_watchdog.outages import named
 
 _FOR_ROOM = ("Resources", "Priority", "ReqNodeNotAvail, Unavailable")
 _MOST_DETAILS = 20
-_LONGEST_LIST = 200
 
 
 def finding(cluster: Cluster, now: int, patience_s: float) -> Finding | None:
@@ -42,11 +41,9 @@ def finding(cluster: Cluster, now: int, patience_s: float) -> Finding | None:
     if not waiting:
         return None
     names = list(fleet.names(wanted))
-    where = hostlist.compress(names)
-    where = where if len(where) <= _LONGEST_LIST else f"{len(names)} nodes"
     causes = "; ".join(sorted({shut[name].hold for name in names})[:3])
     jobs_wait = "1 job waits" if waiting == 1 else f"{waiting} jobs wait"
-    summary = f"{where} held for over {patience_s:g} s ({causes}) while {jobs_wait}"
+    summary = f"{named(names)} held for over {patience_s:g} s ({causes}) while {jobs_wait}"
     details = {name: shut[name].hold for name in names[:_MOST_DETAILS]}
     return Finding("NodeClosed", summary, details=details)
 

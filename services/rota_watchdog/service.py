@@ -13,8 +13,10 @@ from rota.service.systemd import Notifier
 from rota.store import vitals
 from rota.store.connection import Store
 from rota_watchdog.checks import Assessor, Reading
+from rota_watchdog.disks import Disks
 from rota_watchdog.examiners import Examiners
 from rota_watchdog.herald import Herald
+from rota_watchdog.readiness import NodeWatch, SocketWatch
 from rota_watchdog.supervisor import MOST_BACKOFF_S, Supervisor
 
 READ_S = 0.5
@@ -35,6 +37,9 @@ class Watchdog:
         self._supervisor = Supervisor(settings, self._store, self._assessor)
         self._herald = Herald(settings, self._bus)
         self._examiners = Examiners(settings, self._assessor, lambda: self._herald.speaks)
+        self._disks = Disks(settings.data_dirs)
+        self._nodes = NodeWatch(settings, self._store, self._assessor)
+        self._socket = SocketWatch(settings, self._assessor)
         self._systemd = Notifier()
         self._has_store = False
         monitoring.needs("Redis", lambda: self._has_store)
@@ -57,6 +62,9 @@ class Watchdog:
                 self._examiners.watch_starts(),
                 self._examiners.watch_holds(),
                 self._examiners.probe(),
+                self._disks.run(),
+                self._nodes.run(),
+                self._socket.run(),
                 *(receiver.run() for receiver in self._herald.receivers),
             )
         finally:
@@ -94,11 +102,14 @@ class Watchdog:
             if now - before > ASLEEP_S:
                 self._assessor.slept(before, now)
             findings = [
-                finding
-                for finding in (*self._assessor.findings(), *self._examiners.findings())
+                self._disks.explain(finding)
+                for source in (self._assessor, self._examiners, self._nodes, self._socket)
+                for finding in source.findings()
                 if not (finding.name == "SchedulerStalled" and supervisor.warming_up)
             ]
-            await self._herald.announce(filter(None, (*findings, supervisor.finding)))
+            findings += self._disks.findings
+            others = (one.finding for one in self._herald.receivers)
+            await self._herald.announce(filter(None, (*findings, *others, supervisor.finding)))
             if time.monotonic() - supervisor.ticked_at < 2 * MOST_BACKOFF_S:
                 self._systemd.ping()
             await asyncio.sleep(ANNOUNCE_S)

@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 from rota_agent.keeper import journal, processes
 from rota_agent.keeper.confinement import Confinement
+from rota_agent.keeper.forks import ForkTrial
 from rota_agent.keeper.job import Job, Phase
 from rota_agent.keeper.memory import MemoryWatch
 from rota_agent.keeper.processes import SHORTAGES
@@ -35,6 +36,7 @@ class Jobs:
         self._confinement = Confinement()
         self._memory = MemoryWatch(self._overflow)
         self._fork_at = 0.0
+        self._trial = ForkTrial()
         self._timers_at = math.inf  # No job is due before this.
         self._children_file = f"/proc/self/task/{os.getpid()}/children"
 
@@ -100,7 +102,8 @@ class Jobs:
 
     def fault(self, now: float) -> str:
         stuck = [job.id for job in self.by_key.values() if job.unkillable(now)]
-        return f"a process of job {stuck[0]} cannot be killed" if stuck else ""
+        barren = self._trial.fault(now, idle=not self._forks)
+        return f"a process of job {stuck[0]} cannot be killed" if stuck else barren
 
     def on_time(self, now: float) -> None:
         self._memory.on_time(now)

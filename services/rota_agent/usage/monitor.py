@@ -70,7 +70,7 @@ class Monitor:
         return replace(
             heartbeat,
             ended=tuple(map(self._with_sampled_use, heartbeat.ended)),
-            hold=pressed or self.pacer.reason,
+            hold=heartbeat.hold or pressed or self.pacer.reason,
             sample=self._unsent,
             sample_age_ms=round(1000 * (now - self._taken_at)) if self._unsent else 0,
         )

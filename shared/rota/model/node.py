@@ -3,6 +3,8 @@
 from rota.model.record import Record
 from rota.model.resources import GPU, Gres
 
+CANNOT_LAUNCH = "Cannot launch: "  # Begins a hold that is for a fault, and not for load.
+
 
 class Node(Record, frozen=True):
     name: str

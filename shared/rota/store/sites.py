@@ -68,13 +68,13 @@ def _pages(old: Site | None, new: Site, removed: list[str]) -> list[bytes]:
         page = {
             "removed": removed[first : first + _NODES_IN_PAGE],
             "offers": {pool: offers[pool] for pool in pools},
-            "nodes": [_first_status(new.nodes[pool]) for pool in pools if pool in new.nodes],
+            "nodes": [first_status(new.nodes[pool]) for pool in pools if pool in new.nodes],
         }
         pages.append(msgspec.json.encode(page))
     return pages
 
 
-def _first_status(node: Node) -> NodeStatus:
+def first_status(node: Node) -> NodeStatus:
     state = node.initial_state
     reason = (node.initial_reason or "Set in slurm.conf") if state else ""
     return NodeStatus(node.name, drain=state == "DRAIN", down=state == "DOWN", reason=reason)

@@ -1,10 +1,15 @@
 """The few numbers from which a watchdog tells how the cluster is."""
 
+import msgspec
 from msgspec.structs import replace
 
+from rota.model.node import NodeStatus
 from rota.model.record import Record
+from rota.store import keys
 from rota.store.connection import Store
 from rota.store.past import Past
+
+_PAGE = 500
 
 
 class Vitals(Record, frozen=True):
@@ -25,6 +30,8 @@ class Vitals(Record, frozen=True):
     unfinished: int = 0  # Those of them that wait or run, as of the last cycle.
     max_job_count: int = 0
     paused: int = 0
+    site_version: int = 0
+    node_changes: int = 0  # Moves whenever the status of any node does.
     held_at: int = 0  # Since when the longest-held node has started no jobs.
     quarantined: tuple[tuple[int, str], ...] = ()  # The first few jobs, and why.
     past: Past = Past()
@@ -35,4 +42,17 @@ async def read(store: Store) -> Vitals:
     vitals = await store.write("vitals", None, Vitals)
     info = await store.info("memory")
     limit = int(info["maxmemory"])
-    return replace(vitals, memory_used=int(info["used_memory"]) / limit if limit else 0)
+    used = int(info["used_memory"]) - int(info["mem_not_counted_for_evict"])
+    return replace(vitals, memory_used=used / limit if limit else 0)
+
+
+async def read_nodes(store: Store) -> dict[str, NodeStatus]:
+    """In pages, so not all of one instant."""
+    cursor, nodes = 0, {}
+    while True:
+        ((cursor, flat),) = await store.execute(("HSCAN", keys.NODES, cursor, "COUNT", _PAGE))
+        for text in flat[1::2]:
+            node = msgspec.json.decode(text, type=NodeStatus)
+            nodes[node.name] = node
+        if not int(cursor):
+            return nodes

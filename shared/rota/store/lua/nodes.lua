@@ -7,6 +7,7 @@ local SWEEP_GAP_MS = 3000 -- A longer pause between sweeps was an outage of ours
 local function save_node(node)
   local status = cjson.encode(node)
   redis.call('HSET', KEY.NODES, node.name, status)
+  tally('node_changes', 1)
   emit('node', '"status":' .. status)
 end
 

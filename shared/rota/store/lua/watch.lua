@@ -39,6 +39,7 @@ define('vitals', 'allow-oom', function()
     vitals[field] = meta(field)
   end
   vitals.unfinished, vitals.max_job_count = tonumber(lease('unfinished')), meta('max_job_count')
+  vitals.site_version, vitals.node_changes = meta('site_version'), meta('node_changes')
   vitals.held_at = tonumber(redis.call('ZRANGE', KEY.HELD, 0, 0, 'WITHSCORES')[2])
   if call.doubt then vitals.paused = 1 end
   return cjson.encode(vitals):sub(1, -2) .. ',"past":' .. verdict(true) .. ',"quarantined":' .. list(quarantined()) .. '}'

@@ -1,0 +1,102 @@
+"""The disks of Redis and history on this host, and what keeps a Redis here from starting."""
+
+import asyncio
+import contextlib
+import os
+import socket
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from rota.limits import MIB
+from rota.model.alerts import Finding
+from rota.store import directory as redis_directory
+
+_LOOK_S = 1
+_MARGIN = 2048 * MIB  # Or a tenth of a smaller disk.
+_FILES_MARGIN = 100
+
+
+class Disk(NamedTuple):
+    """Sizes are in bytes."""
+
+    mount: str
+    size: int
+    free: int
+    free_files: int | None  # None where their number has no limit.
+    rewrite: int = 0  # What Redis may need on top, to rewrite its append-only file.
+
+    @property
+    def full(self) -> bool:
+        return self.free < redis_directory.LEAST_FREE or self.free_files == 0
+
+    @property
+    def few_files(self) -> bool:
+        return self.free_files is not None and self.free_files < _FILES_MARGIN
+
+    @property
+    def nearly_full(self) -> bool:
+        return self.few_files or self.free < min(self.size // 10, _MARGIN) + self.rewrite
+
+
+def measure(directory: Path) -> Disk:
+    found, rewrite = os.statvfs(directory), 0
+    for file in (directory / redis_directory.AOF).glob("*"):
+        with contextlib.suppress(FileNotFoundError):
+            rewrite += file.stat().st_size
+    blocks = found.f_bavail if os.geteuid() else found.f_bfree
+    return Disk(
+        str(next(path for path in (directory, *directory.parents) if os.path.ismount(path))),
+        found.f_blocks * found.f_frsize,
+        blocks * found.f_frsize,
+        found.f_favail if found.f_files else None,
+        rewrite,
+    )
+
+
+def judge(host: str, disks: dict[Path, Disk]) -> Iterator[Finding]:
+    """One finding for each disk that is short of room, however many directories are on it."""
+    for mount in dict.fromkeys(disk.mount for disk in disks.values() if disk.size):
+        here = {path: disk for path, disk in disks.items() if disk.mount == mount}
+        disk = next(iter(here.values()))._replace(rewrite=sum(d.rewrite for d in here.values()))
+        left = f"{disk.free_files} inodes" if disk.few_files else f"{disk.free / MIB:.1f} MiB"
+        what = f"the disk {mount} on {host}, which holds {', '.join(map(str, here))},"
+        if disk.full:
+            yield Finding("DiskFull", f"{what} is full: {left} left", f"{host}:{mount}")
+        elif disk.nearly_full:
+            yield Finding("DiskNearlyFull", f"{what} has {left} left", f"{host}:{mount}")
+
+
+class Disks:
+    """Keep `run()` running. Directories that this host lacks are passed over."""
+
+    def __init__(self, directories: Iterable[str]) -> None:
+        self.findings: list[Finding] = []
+        self._directories = list(directories)
+
+    async def run(self) -> None:
+        while True:
+            self.findings = await asyncio.to_thread(self._look)  # A disk may hang.
+            await asyncio.sleep(_LOOK_S)
+
+    def explain(self, finding: Finding) -> Finding:
+        """Redis exits when it cannot write, and a refused connection does not say why."""
+        causes = "; ".join(one.summary for one in self.findings if one.name != "DiskNearlyFull")
+        if finding.name != "StoreUnreachable" or not causes:
+            return finding
+        return replace(finding, summary=causes, details={"error": finding.summary})
+
+    def _look(self) -> list[Finding]:
+        host, disks = socket.gethostname(), {}
+        for directory in self._directories:
+            with contextlib.suppress(OSError):
+                path = Path(directory).resolve()
+                disks[path] = measure(path)
+        stopped = [
+            Finding("StoreCannotStart", f"Redis on {host} cannot start: {cause}", f"{host}:{path}")
+            for path, disk in disks.items()
+            if not disk.full and (cause := redis_directory.obstacle(path))
+        ]
+        return [*judge(host, disks), *stopped]
