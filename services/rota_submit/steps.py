@@ -95,7 +95,7 @@ def _grant(step: Step) -> StepGrant:
     return {"step": int(step.id), "shares": _views(step.shares)}
 
 
-def _is_crowded(job: Job, nodes: int) -> bool:
+def is_crowded(job: Job, nodes: int) -> bool:
     """For one more step on so many nodes. All of a job's steps are in its one record."""
     widths = [len(step.shares) for step in job.status.steps if step.state is State.RUNNING]
     room = max(limits.STEP_NODES, limits.WHOLE_STEPS * len(nodes_of(job)))
@@ -110,10 +110,10 @@ def _next_step(context: Context, caller: Caller, job: Job, request: StepRequest)
         raise RotaError("conflict", "Job is pending execution")
     if status.state is not State.RUNNING:
         raise RotaError("conflict", "Job/step already completing or completed")
-    if status.next_step >= (most := context.cluster.site.max_step_count):
-        raise RotaError("limit", f"Step limit reached for this job (MaxStepCount={most})")
+    if status.next_step >= context.cluster.site.max_step_count:
+        raise RotaError("limit", "Step limit reached for this job")
     shares = lay_out(options, job, context.cluster.site)
-    if shares is None or _is_crowded(job, len(shares)):
+    if shares is None or is_crowded(job, len(shares)):
         return None
     return Step(
         str(status.next_step),

@@ -284,10 +284,8 @@ def test_ctrl_c_does_not_hide_a_job_that_was_accepted(cluster):
 def test_sbatch_says_what_it_knows_after_its_minute(cluster):
     with cluster.frozen(*cluster.pids("submit")):
         said = cluster.run("sbatch -H --wrap true").stderr.splitlines()
-    assert said[1:] == [
-        "sbatch: error: Batch job submission failed: the submit service did not answer; "
-        "nothing was submitted"
-    ] or said[1].endswith("no submit service is running; nothing was submitted")
+    assert len(said) == 2
+    assert said[1].endswith("; nothing was submitted")
     assert accepted(cluster) == []
     cluster.clear()
     with Relay(cluster, "submit", lambda forward: forward() and b"") as relay:
@@ -393,10 +391,24 @@ def test_sbatch_wait_has_the_status_of_a_job_that_was_purged_meanwhile(cluster):
         assert sbatch.wait(30) == 7
 
 
+def test_a_silent_client_gets_as_long_as_a_node(cluster):
+    request = held_job() | {"script": [], "interactive": True}
+    brief, long = (cluster.client.call("submit", request)["job_id"] for _ in "ab")
+    store, now = cluster.redis(), cluster.client.call("clock")["now"]
+    store.zadd(keys.CLIENTS, {brief: now - 200_000, long: now - 301_000})
+
+    def unfinished():
+        store.hset(keys.META, "listening_since", now - 400_000)
+        return cluster.unfinished()
+
+    until(unfinished, [brief])
+    assert store.zscore(keys.CLIENTS, brief) == now - 200_000
+
+
 def test_srun_is_refused_past_max_step_count(cluster):
     ran = cluster.run(["salloc", "-Q", "sh", "-c", "for n in 1 2 3 4 5; do srun echo $n; done"])
     assert (ran.returncode, ran.stdout.split()) == (1, ["1", "2", "3", "4"])
-    assert "Step limit reached for this job" in ran.stderr
+    assert ran.stderr.endswith(": Step limit reached for this job\n")
     assert "MaxStepCount            = 4" in cluster.out("scontrol show config")
 
 

@@ -10,6 +10,7 @@ from rota.model.site import Site
 from rota.model.states import State
 from rota_submit import layout
 from rota_submit.options import BAD_GRES
+from rota_submit.steps import is_crowded
 
 CARDS = (Gres("gpu", 2, "old"), Gres("gpu", 2, "new"))
 SITE = Site(nodes={name: Node(name, 8, 8000, gres=CARDS) for name in "ab"})
@@ -146,3 +147,17 @@ def test_what_is_asked_for_by_name_is_not_shared():
 def test_a_total_of_gpus_is_spread():
     shares = lay_out(GPUS, {"tasks": 2, "gpus": "5"})
     assert column(shares, "gpus") == {"a": (0, 1, 2), "b": (0, 1)}
+
+
+@pytest.mark.parametrize(("nodes", "most"), [(1, 512), (100, 40), (5000, 4)])
+def test_steps_that_span_a_job_wait_before_its_record_grows_large(nodes, most):
+    shares = tuple(Share(f"n{number}", 1, 1, 100) for number in range(nodes))
+    spec = Spec("job", Owner(1, 1, "u", "g"), ("p",), Request(), b"/", ())
+
+    def with_running(count):
+        steps = count * (Step("0", State.RUNNING, 0, shares=shares, overlap=True),)
+        granted = Allocation("p", 10, shares)
+        return Job(spec, Status(1, State.RUNNING, 0, 1, allocation=granted, steps=steps))
+
+    assert not is_crowded(with_running(most - 1), nodes)
+    assert is_crowded(with_running(most), nodes)
