@@ -1,5 +1,6 @@
 """No sequence of a user's verbs reaches a job that they could not submit, or sheds what an
-administrator has set. Seeded histories go through the real verbs, filter, planner and Lua.
+administrator has set. Seeded histories go through the real verbs, filter, planner and Lua, and so
+do the cases that a cluster would take minutes to reach.
 """
 
 import asyncio
@@ -10,20 +11,26 @@ import random
 from collections import Counter
 from dataclasses import dataclass, field
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
+from harness import until
 from planning import site_of
 from rota.bus.connection import Bus
 from rota.errors import RotaError
 from rota.model import tasks
+from rota.model.decisions import Evict
+from rota.model.job import Preemption
 from rota.model.policy import Account, Association, Qos, User
+from rota.model.priority import accrues_from
+from rota.model.reasons import waiting_reason
 from rota.model.states import ACTIVE, ENDED, UNFINISHED, State
 from rota.planner.plan import plan
 from rota.planner.state import PlannerState
 from rota.service.process import now_ms
 from rota.service.settings import Settings
-from rota.store import audit, lease, nodes, policies, sites
+from rota.store import audit, jobs, keys, lease, nodes, past, policies, sites
 from rota.store.connection import Store
 from rota.store.mirror import Mirror
 from rota_submit import changes, intake, submission
@@ -129,10 +136,12 @@ class History:
         self.strict.unlink(missing_ok=True)
         await self.store.execute(("FLUSHALL",))
         await sites.replace(self.store, SITE, 0)
+        await past.testify(self.store, past.HISTORY, past.Position())
         await nodes.sync(self.store, [nodes.Beat(name, "boot", 0, {}, []) for name in SITE.nodes])
         assert await policies.revise(self.store, 0, policies.Revision(put=POLICY), "policy", None)
         assert await lease.acquire(self.store, lease.Identity("h", 1), "t", 0, 1000, False)
-        await self.context.mirror.catch_up()
+        self.context.ready = True
+        await self.context.catch_up()
 
     async def submit(self):
         options, size = self.options(3), self.rng.choice([0, 0, 0, 2, 4])
@@ -212,20 +221,20 @@ class History:
         site = replace(SITE, partitions=SITE.partitions | closed)
         assert await sites.replace(self.store, site, self.context.cluster.site_version)
 
-    async def cycle(self):
+    async def cycle(self, evictions=()):
         await self.scheduler.catch_up()
         assert self.scheduler.state.advance(now_ms())
         made = plan(self.scheduler.state, now_ms())
-        decisions = made.starts, made.cancels, made.evictions, made.verdicts
+        decisions = made.starts, made.cancels, [*made.evictions, *evictions], made.verdicts
         commit = lease.Commit("t", 1000, *self.scheduler.position, 0, *decisions)
         assert await lease.commit(self.store, commit) == lease.Committed()
         self.scheduler.state.settle(made.findings)
         self.seen["started"] += len(made.starts)
 
-    async def end(self):
+    async def end(self, state=State.COMPLETED, chance=0.5):
         for job in self.jobs:
-            if job.status.state in ACTIVE and (job.status.stop or self.rng.random() < 0.5):
-                ending = nodes.Ending(job.id, job.status.attempt, State.COMPLETED, now_ms())
+            if job.status.state in ACTIVE and (job.status.stop or self.rng.random() < chance):
+                ending = nodes.Ending(job.id, job.status.attempt, state, now_ms())
                 (node,) = job.status.allocation.nodes
                 await nodes.sync(self.store, [nodes.Beat(node, "boot", 0, {}, [ending])])
 
@@ -246,8 +255,20 @@ class History:
         assert max(counts["high"], counts["few"]) <= MOST_SUBMITTED, "a limit was passed"
         assert counts["all"] <= SHARE, "one user took the queue"
 
+    async def one(self, options=(), **body):
+        done = await submission.submit(self.context, self.caller(), self.body(dict(options)) | body)
+        return await self.job(done["job_id"])
+
+    async def job(self, job_id):
+        await self.context.catch_up()
+        return self.context.cluster.jobs[job_id]
+
+    async def act(self, action, job, admin=False, **options):
+        request = {"action": action, "filter": {"jobs": [{"id": job.id}]}, "options": options}
+        assert (await changes.change(self.context, self.caller(admin), request))["failures"] == []
+        return await self.job(job.id)
+
     async def run(self, length):
-        await self.begin()
         steps = {
             self.submit: 3, self.user: 12, self.administrator: 2, self.change_the_rules: 1,
             self.cycle: 2, self.end: 2,
@@ -259,23 +280,23 @@ class History:
         assert (await audit.audit(self.store))[1] == []
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_a_users_verbs_gain_nothing_and_shed_nothing(
-    seed, redis_url, nats_url, tmp_path, monkeypatch
-):
+@pytest.fixture
+def play(redis_url, nats_url, tmp_path, monkeypatch):
+    """Runs a scenario on a new History."""
     (tmp_path / "site_rules.py").write_text(FILTER)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     settings = Settings(
         redis_url=redis_url, nats_urls=(nats_url,), submit_filter="site_rules:check"
     )
 
-    async def main():
+    async def main(scenario, seed):
         async with Store(settings) as store, Bus(settings, "host:h") as bus:
             context = Context(settings, store, bus)
             history = History(seed, context, tmp_path / "site_rules.py.strict")
             writer = asyncio.create_task(context.submissions.run())
             try:
-                await history.run(400)
+                await history.begin()
+                await scenario(history)
             finally:
                 writer.cancel()
                 for worker in context.filter._idle:
@@ -283,5 +304,97 @@ def test_a_users_verbs_gain_nothing_and_shed_nothing(
                     await worker.wait()
             return history.seen
 
-    seen = asyncio.run(main())
+    return lambda scenario, seed=0: asyncio.run(main(scenario, seed))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_users_verbs_gain_nothing_and_shed_nothing(play, seed):
+    seen = play(lambda history: history.run(400), seed)
     assert min(seen["compared"], seen["started"], seen["requeue", False], seen["update", True]) > 0
+
+
+@pytest.mark.parametrize("cause", ["refused", "preempted", "ended and requeued"])
+def test_whatever_sends_a_job_back_it_backs_off(play, cause):
+    async def scenario(history):
+        job, waits = await history.one(), []
+        for _ in range(11):
+            await history.cycle()
+            attempt = (await history.job(job.id)).status.attempt
+            if cause == "preempted":
+                await history.cycle([Evict(job.id, attempt, Preemption(9, 1, requeue=True))])
+            await history.end(State.PENDING if cause == "refused" else State.FAILED, chance=1)
+            if (job := await history.job(job.id)).status.state in ENDED:
+                job = await history.act("requeue", job)
+            waits.append(max(job.status.not_before - job.status.story[-1].at, 0) / 1000)
+            if waits[-1] > 30:
+                await history.cycle()
+                job = await history.job(job.id)
+                assert (
+                    waiting_reason(job, history.context.cluster, now_ms(), False)[0] == "BeginTime"
+                )
+                assert job.status.state is State.PENDING
+            await history.act("update", job, admin=True, begin=0)
+        assert waits == [0, 0, 1, 2, 4, 8, 16, 32, 64, 120, 120]
+
+        await history.cycle()
+        long_ago = replace((await history.job(job.id)).status, started_at=now_ms() - 61_000)
+        await history.store.execute(("HSET", keys.STATUS, job.id, msgspec.json.encode(long_ago)))
+        await history.end(State.PENDING, chance=1)
+        status = (await history.job(job.id)).status
+        assert (status.state, status.short_runs, status.not_before) == (State.PENDING, 0, 0)
+
+    play(scenario)
+
+
+def test_a_job_does_not_age_while_it_could_not_have_started(play):
+    async def scenario(history):
+        parent = await history.one(hold=True)
+        deferred, cancelled = [await history.one({"begin": 1 << 35}) for _ in range(2)]
+        dependent = await history.one({"dependency": f"afterok:{parent.id}"})
+        await history.act("update", cancelled, begin=1)
+        await history.act("cancel", cancelled)
+        second = now_ms() // 1000 + 1
+        until(lambda: now_ms() > 1000 * second + 100)  # A begin time is in whole seconds.
+        for job in (
+            await history.act("update", deferred, begin=1),
+            await history.act("update", dependent, dependency=""),
+            await history.act("requeue", cancelled),
+        ):
+            assert accrues_from(job, history.context.cluster) >= 1000 * second
+
+    play(scenario)
+
+
+def test_a_job_of_the_previous_release_moves_and_counts(play):
+    async def scenario(history):
+        new = [await history.one(options) for options in ({}, {"mem_per_cpu": 101})]
+        for job in new:
+            await history.act("cancel", job)
+        old = [jobs.NewJob("", jobs.encode_spec(replace(job.spec, asked=None))) for job in new]
+        ids = await jobs.submit(history.store, [jobs.Submission(job, {}) for job in old])
+        await history.store.execute(("DEL", keys.INTAKE))
+        moved = [await history.act("update", await history.job(n), partition="big") for n in ids]
+        assert [job.spec.request.mem_per_cpu for job in moved] == [2000, 101]
+        with pytest.raises(RotaError, match="daemon has 2 jobs and may have 18"):
+            await history.one(array="1-17")
+        await history.one(array="1-16")
+
+    play(scenario)
+
+
+def test_dependencies_cannot_keep_ended_jobs_without_bound(play):
+    async def scenario(history):
+        parent = await history.one(hold=True)
+        spec = jobs.encode_spec(parent.spec)
+        await history.store.execute(("HSET", keys.META, "max_job_count", 10_000))
+        ids = await jobs.submit(history.store, 3000 * [jobs.Submission(jobs.NewJob("", spec), {})])
+        await jobs.change(history.store, "all", [jobs.Change("cancel", n, uid=0) for n in ids])
+        await history.store.execute(("HSET", keys.META, "max_job_count", SITE.max_job_count))
+        await history.one()
+        with pytest.raises(RotaError, match="dependencies keep more ended jobs"):
+            await history.one({"dependency": f"afterok:{parent.id}"})
+        while await jobs.purge(history.store):
+            pass
+        await history.one({"dependency": f"afterok:{parent.id}"})
+
+    play(scenario)
