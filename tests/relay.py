@@ -3,13 +3,13 @@
 import json
 import socket
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 
 class Relay:
     """Give `env` to a command. Each request for `verb` is answered by `meddle(forward)`.
 
-    `forward()` passes it on and returns the answer. Answer b"" to lose that.
+    `forward()` passes it on, then or later, and returns the answer. Answer b"" to lose that.
     """
 
     def __init__(self, cluster, verb, meddle):
@@ -33,21 +33,26 @@ class Relay:
                 threading.Thread(target=self._serve, args=[near], daemon=True).start()
 
     def _serve(self, near):
-        with suppress(OSError), near, socket.socket(socket.AF_UNIX) as far:
+        with suppress(OSError), near:
             line = near.makefile("rb").readline()  # No client sends more before its answer.
 
             def forward():
-                far.connect(self._target)
-                far.sendall(line)
-                return far.makefile("rb").read()
+                with self._send(line) as far:
+                    return far.makefile("rb").read()
 
             if line and json.loads(line)["verb"] == self._verb:
                 near.sendall(self._meddle(forward))
                 return
+            with self._send(line) as far:
+                threading.Thread(target=_carry, args=(near, far), daemon=True).start()
+                _carry(far, near)
+
+    @contextmanager
+    def _send(self, line):
+        with socket.socket(socket.AF_UNIX) as far:
             far.connect(self._target)
             far.sendall(line)
-            threading.Thread(target=_carry, args=(near, far), daemon=True).start()
-            _carry(far, near)
+            yield far
 
 
 def _carry(source, sink):

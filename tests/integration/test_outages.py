@@ -9,7 +9,6 @@ import sys
 import threading
 import time
 import tomllib
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import nats
@@ -20,11 +19,15 @@ import rota
 from harness import Cluster, until
 from relay import Relay
 from restclient import SLURM, Rest, session
+from rota.bus import subjects
+from rota.bus.connection import Bus
 from rota.client.attempts import WAITING, WRITES, UnknownOutcomeError
 from rota.client.local import LocalClient, encode
+from rota.service.settings import load_settings
 from rota.store import deadlines, jobs, keys
 from rota.store.connection import Store
 from rota_submit.service import VERBS
+from rota_web.backend import Backend
 
 SITE = """
 DefMemPerCPU=100
@@ -43,6 +46,7 @@ def freeze(job):
         os.kill(int(job.comment), signal.SIGSTOP)
 """
 UNKNOWN = "the outcome is unknown"
+EITHER_ENDING = f"{UNKNOWN}|nothing was submitted"
 GATE = "touch at.{0}; until [ -e go.{0} ]; do sleep 0.05; done"
 
 
@@ -142,9 +146,8 @@ def test_a_request_that_was_held_up_takes_no_effect_once_given_up(cluster, holde
     assert accepted(cluster) == []
 
 
-@pytest.mark.parametrize("role", ["submit", "redis"])
-def test_nor_does_one_that_was_about_to_be_written(cluster, role):
-    (pid,), impatient = cluster.pids(role), LocalClient(cluster.env["ROTA_SOCKET"], patience=0)
+def test_nor_does_one_in_the_socket_of_a_frozen_redis(cluster):
+    (pid,), impatient = cluster.pids("redis"), LocalClient(cluster.env["ROTA_SOCKET"], patience=0)
     try:
         with pytest.raises(UnknownOutcomeError):
             impatient.call("submit", held_job(name="freezes", comment=str(pid)))
@@ -171,52 +174,56 @@ def test_every_verb_that_changes_something_has_a_deadline():
     assert {name for name, verb in VERBS.items() if verb.once} <= WRITES.keys()
 
 
-def test_no_door_lets_in_what_was_given_up(cluster, users):
-    """A submit service freezes with their requests in hand, or in its socket."""
-    rest, victim = Rest(cluster), cluster.submit("-H", user=users[0])
-    login = cluster.dir / "etc" / "publisher-portal.toml"
-    given, (submit,) = tomllib.loads(login.read_text()), cluster.pids("submit")
-    comment = str(submit)
+def test_nor_does_one_that_web_has_given_up(cluster):
+    settings = load_settings({"ROTA_CONFIG": str(cluster.dir / "etc" / "web-1.toml")})
+    token, pids = cluster.token(), cluster.pids("submit")
 
-    async def by_plain_nats(verb, **body):
-        async with await nats.connect(
+    async def scenario():
+        async with Bus(settings, subjects.WEB) as bus:
+            backend = Backend(bus)
+            # So that it has read the clock, and sends the next at once.
+            first = await backend.ask("submit", held_job(), dict, token)
+            with cluster.frozen(*pids), pytest.raises(rota.RotaError, match=EITHER_ENDING):
+                await backend.ask("submit", held_job(), dict, token)
+        return first["job_id"]
+
+    assert [asyncio.run(scenario())] == accepted(cluster)
+
+
+def test_nor_does_one_through_the_public_api(cluster, users):
+    """The SDK's has a deadline. Those of a plain NATS client have none."""
+    victim, held = cluster.submit("-H", user=users[0]), []
+    given = tomllib.loads((cluster.dir / "etc" / "publisher-portal.toml").read_text())
+    pids = cluster.pids("submit")
+
+    async def by_plain_nats(bus, verb, **body):
+        with pytest.raises(nats.errors.TimeoutError):
+            await bus.request(f"rota.v1.request.portal.{verb}", json.dumps(body).encode(), 10)
+
+    async def scenario(path):
+        bus = await nats.connect(
             given["nats_urls"],
             user=given["nats_user"],
             password=given["nats_password"],
             inbox_prefix="rota.v1.inbox.portal",
-        ) as bus:
-            with pytest.raises(nats.errors.TimeoutError):
-                await bus.request(f"rota.v1.request.portal.{verb}", json.dumps(body).encode(), 10)
+        )
+        async with bus, rota.AsyncClient(socket=path, patience=0) as client:
+            submitting = asyncio.create_task(client.submit(wrap="true", hold=True))
+            await asyncio.to_thread(until, lambda: held)
+            with cluster.frozen(*pids):
+                await asyncio.gather(
+                    by_plain_nats(bus, "submit", options={"wrap": "true", "hold": True}),
+                    by_plain_nats(bus, "cancel", job_ids=[victim]),
+                )
+            with pytest.raises(rota.RotaError, match=UNKNOWN):
+                await submitting
 
-    def by_sdk(**address):
-        with rota.Client(patience=1, **address) as client, pytest.raises(rota.RotaError) as error:
-            client.submit(wrap="true", hold=True, job_name="freezes", comment=comment)
-        return error.value.message
-
-    def by_rest():
-        job = rest.description(hold=True, name="freezes", comment=comment)
-        return rest.send("POST", "job/submit", json=job).text
-
-    def is_frozen():
-        with open(f"/proc/{submit}/stat") as stat:
-            return stat.read().rpartition(") ")[2].startswith("T")
-
-    try:
-        assert UNKNOWN in by_rest()
-        os.kill(submit, signal.SIGCONT)
-        assert len(accepted(cluster)) == 1
-        with ThreadPoolExecutor() as pool:
-            sdk = pool.submit(by_sdk, config=login)
-            until(is_frozen)
-            plain = [
-                by_plain_nats("submit", options={"wrap": "true", "hold": True}),
-                by_plain_nats("cancel", job_ids=[victim]),
-            ]
-            list(pool.map(asyncio.run, plain))
-            assert UNKNOWN in sdk.result()
-    finally:
-        os.kill(submit, signal.SIGCONT)
-    assert accepted(cluster) == [victim, victim + 1]
+    with Relay(
+        cluster, "public_submit_batch", lambda forward: held.append(forward) or b""
+    ) as relay:
+        asyncio.run(scenario(relay.path))
+    assert accepted(cluster) == [victim]
+    assert b"past its deadline" in held[0]()
 
 
 def test_web_drops_a_request_whose_client_has_hung_up(cluster):
