@@ -74,7 +74,7 @@ def fold(cursor: Cursor, entries: Sequence[Entry]) -> Batch:
         at_us = _written_at_us(entry)
         moves: dict[int, Move] = {}
         for event in entry.events:
-            if isinstance(event, JobChanged):
+            if isinstance(event, JobChanged) and not event.replayed:
                 status = event.status
                 if event.spec:
                     specs[status.id], asked_of[status.id] = event.spec, site
@@ -127,7 +127,7 @@ def _cause(entry: Entry) -> str:
 
 
 def _written_at_us(entry: Entry) -> int:
-    """A stamp is Redis's TIME: seconds, a dot, and a count of microseconds."""
+    """A stamp is the cluster's date: seconds, a dot, and a count of microseconds."""
     seconds, _, microseconds = entry.stamp.partition(".")
     return int(seconds) * 1_000_000 + int(microseconds)
 

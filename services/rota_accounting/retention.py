@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from rota import limits
+from rota.service.clock import monotonic_ms
 from rota.service.process import Outage, now_ms
 from rota_accounting.database import Database
 from rota_accounting.schema import RUN, events, jobs, spells, steps
@@ -22,10 +23,13 @@ _IDS = limits.JOB_ID + 1
 
 async def keep(database: Database, days: float) -> None:
     outage = Outage("deleting old history")
+    first_date, began = now_ms(), monotonic_ms()
     while True:
         more = False
+        # A date that jumps years ahead, and may yet come back, must not take history with it.
+        now = min(now_ms(), first_date + int(monotonic_ms() - began))
         with outage:
-            more = await database.write(forget, now_ms() - int(days * _DAY_MS))
+            more = await database.write(forget, now - int(days * _DAY_MS))
         await asyncio.sleep(PAUSE_S if more else min(EVERY_S, days * _DAY_MS / 1000))
 
 

@@ -45,8 +45,8 @@ async def serve(settings: Settings) -> None:
                 "events": partial(_answer, desk.events, EventQuery),
             }
             await bus.serve("accounting", verbs)
-            loops = [bus.run(), store.keep_time(), follower.run(), Sender(store, database).run()]
-            loops.append(inquiries.run())
+            loops = [bus.run(), store.keep_time("accounting"), follower.run(), inquiries.run()]
+            loops.append(Sender(store, database).run())
             if settings.history_days:
                 loops.append(retention.keep(database, settings.history_days))
             await together(*loops)

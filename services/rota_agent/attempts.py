@@ -5,8 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import cast, get_args
 
+from msgspec.structs import replace
+
 from rota.bus.messages import Cause, EndReport, Held, Run, StepRun
 from rota.model.job import Usage
+from rota.service.clock import monotonic_ms, wall_ms
 from rota_agent.instructions import key_of
 from rota_agent.keeper import journal
 from rota_agent.keeper.protocol import End
@@ -28,6 +31,7 @@ class Attempt:
     abandoned: bool = False  # That keeper died or hangs, and the agent is killing what is left.
     requeueable: bool = False  # As it was when the keeper was given it.
     report: EndReport | None = None
+    ended_at: float = 0  # By `monotonic_ms`.
     epilog_due: bool = False  # Its report waits for that.
     let_go: asyncio.Event = field(default_factory=asyncio.Event)  # Its job is not `seating`.
     ended: asyncio.Event = field(default_factory=asyncio.Event)
@@ -53,7 +57,8 @@ class Attempt:
             return False
         return self.keeper is not None and not self.report and not self.run.has_script
 
-    def report_of(self, end: End) -> EndReport:
+    def take_end(self, end: End) -> EndReport:
+        self.ended_at = end.monotonic_ms or monotonic_ms() - max(wall_ms() - end.ended_at, 0)
         return EndReport(
             job=self.job,
             attempt=self.number,
@@ -103,7 +108,8 @@ class Attempts:
         # A step's report counts only while its job's has yet to come.
         for attempt in sorted(self, key=lambda attempt: not attempt.step):
             if attempt.report and len(ended) < most and not self._lingers(attempt):
-                ended.append(attempt.report)
+                age_ms = max(int(monotonic_ms() - attempt.ended_at), 0)
+                ended.append(replace(attempt.report, age_ms=age_ms))
             elif not attempt.step:
                 held.append(attempt)
         return held, ended

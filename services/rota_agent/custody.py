@@ -179,8 +179,8 @@ class Custody:
                 continue
             job, number, *step = key.split(".")
             attempt = self._attempts.add(int(job), int(number), "".join(step))
-            if written.end:
-                self._owner.on_end(written.end)
+            if end := written.end_seen_from(self.spool.boot_id):
+                self._owner.on_end(end)
             else:
                 attempt.keeper, attempt.requeueable = written.keeper, written.requeueable
                 versions.add(written.keeper)

@@ -7,6 +7,7 @@ from signal import SIGKILL
 
 from rota.bus.messages import EndReport, Heartbeat, Inventory, Orders, Run
 from rota.limits import TEXT_LENGTH
+from rota.service.clock import cluster_date
 from rota.service.settings import Settings
 from rota_agent import instructions
 from rota_agent.attempts import Attempt, Attempts
@@ -45,7 +46,6 @@ class Node:
         self.news = asyncio.Event()
         self._containment = containment
         self._tasks = tasks
-        self._booted_at = int(time.time() - time.clock_gettime(time.CLOCK_BOOTTIME))
         self._attempts = Attempts()
         self._briefing = Briefing(settings)
         self._monitor = Monitor(settings, spool, self.news.set)
@@ -69,7 +69,9 @@ class Node:
         held, ended = self._attempts.account(_REPORTS_PER_SYNC)
         heartbeat = Heartbeat(
             incarnation=self._custody.incarnation,
-            booted_at=self._booted_at,
+            booted_at=max(
+                int(cluster_date.now() / 1000 - time.clock_gettime(time.CLOCK_BOOTTIME)), 0
+            ),
             held=tuple([attempt.held for attempt in held]),
             ended=tuple(ended),
             seated=tuple([attempt.held for attempt in held if attempt.is_awaited_seat]),
@@ -137,7 +139,7 @@ class Node:
                 self._custody.spool.forget(attempt.key)
                 self.pursue(attempt)
                 return
-        attempt.report = attempt.report_of(end)
+        attempt.report = attempt.take_end(end)
         level = logging.DEBUG if attempt.step else logging.INFO
         how = end.key, end.cause, end.exit_code, end.exit_signal, end.detail
         log.log(level, "%s ended: %s, %d:%d %s", *how, extra={"job": attempt.job})

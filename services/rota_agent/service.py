@@ -27,6 +27,7 @@ from rota_agent.node import Node
 from rota_agent.parts import Parts
 from rota_agent.ports import Ports
 from rota_agent.spool import Spool
+from rota_agent.timekeeping import Timekeeper
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +58,7 @@ async def serve(settings: Settings) -> None:
     os.umask(0o022)  # Users must be able to reach the socket and their scripts.
     bus = Bus(settings, subjects.host(settings.node))
     attendants, ports, pulse = Attendants(), Ports(settings), Pulse()
+    timekeeper = Timekeeper()
 
     async def connect(local: LocalSocket, node: Node | None) -> None:
         async with bus:
@@ -64,7 +66,8 @@ async def serve(settings: Settings) -> None:
             await together(
                 bus.run(),
                 attendants.run(bus),
-                *([_keep_in_sync(settings, bus, node, pulse)] if node else []),
+                timekeeper.run(bus),
+                *([_keep_in_sync(settings, bus, node, pulse, timekeeper)] if node else []),
             )
 
     try:
@@ -80,7 +83,9 @@ async def serve(settings: Settings) -> None:
         raise (errors.exceptions[0] if not errors.split(RotaError)[1] else errors) from None
 
 
-async def _keep_in_sync(settings: Settings, bus: Bus, node: Node, pulse: Pulse) -> None:
+async def _keep_in_sync(
+    settings: Settings, bus: Bus, node: Node, pulse: Pulse, timekeeper: Timekeeper
+) -> None:
     """Keeps exactly one sync in flight, so that orders are never older than the last report."""
     await bus.subscribe(subjects.wake("*", settings.node), lambda _: node.news.set())
     trouble, pause_s = "", _WITHHELD_S
@@ -89,7 +94,7 @@ async def _keep_in_sync(settings: Settings, bus: Bus, node: Node, pulse: Pulse) 
         began = time.monotonic()
         pulse.due_at = began + _SYNC_TIMEOUT_S + settings.heartbeat_s
         node.news.clear()
-        heartbeat = node.heartbeat()
+        heartbeat = timekeeper.stamp(node.heartbeat())
         try:
             orders = await bus.ask("tracker", "sync", heartbeat, Orders, _SYNC_TIMEOUT_S)
             for page in node.inventory() if orders.withheld == "inventory" else ():

@@ -85,10 +85,11 @@ class Witness:
             key = self._retained.pop()[1]
             with contextlib.suppress(OSError):
                 self._spool.recall(key)
-                if end := journal.read(self._spool.journal_path(key)).end:
+                written = journal.read(self._spool.journal_path(key))
+                if end := written.end_seen_from(self._spool.boot_id):
                     job, number = map(int, key.split("."))
                     attempt = self._attempts.add(job, number)
-                    attempt.report = attempt.report_of(end)
+                    attempt.report = attempt.take_end(end)
                     attempt.ended.set()
 
     def _found(self) -> Iterator[Found]:

@@ -32,11 +32,8 @@ def check(socket: str, nodes: Collection[str]) -> Iterator[Finding]:
         if client.call("history", {"jobs": []})["next"]:
             yield fail(_TOPIC, "the history database does not answer", "see accounting's log")
     except RotaError as error:
-        if "clocks" in error.message:
-            yield fail("clock", error.message, _SYNCHRONISE)
-        else:
-            fix = "see that this host's agent and the control hosts' services run, and their logs"
-            yield fail(_TOPIC, error.message, fix)
+        fix = "see that this host's agent and the control hosts' services run, and their logs"
+        yield fail(_TOPIC, error.message, fix)
 
 
 def clock(before: float, server_time: int, after: float) -> Finding:

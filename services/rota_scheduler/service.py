@@ -44,7 +44,9 @@ async def serve(settings: Settings) -> None:
         store, bus = connecting.result()
         scheduler = Scheduler(settings, store, bus, progress)
         stack.push_async_callback(scheduler.resign)
-        await together(bus.run(), store.keep_time(), scheduler.run(), scheduler.meter.run(store))
+        await together(
+            bus.run(), store.keep_time("scheduler"), scheduler.run(), scheduler.meter.run(store)
+        )
 
 
 async def _connect(settings: Settings, stack: contextlib.AsyncExitStack) -> tuple[Store, Bus]:
@@ -74,6 +76,7 @@ class Scheduler:
         self._leading = False
         self._quarantined = 0
         self._refusals = 0
+        self._shift = store.clock.shift
         self._committed_at = self._announced_at = self._polled_at = self._steady_since = 0.0
 
     async def run(self) -> None:
@@ -109,7 +112,7 @@ class Scheduler:
     async def _stand_by(self) -> None:
         self._progress("standing by")
         await self._mirror.catch_up(STANDBY_POLL_MS)
-        while not self._mirror.state.advance(now_ms()):
+        while not self._mirror.state.advance(self._now()):
             self._progress("sorting jobs")
             await asyncio.sleep(0)
         current = await lease.read(self._store)
@@ -145,7 +148,7 @@ class Scheduler:
             await self._sit_out()
             return
         self._progress("planning")
-        began, now, state = time.monotonic(), now_ms(), self._mirror.state
+        began, now, state = time.monotonic(), self._now(), self._mirror.state
         in_order = state.advance(now)
         self.meter.lap("sort")
         if not in_order:
@@ -158,6 +161,14 @@ class Scheduler:
             await self._commit(decided, time.monotonic() - began)
         else:
             state.settle(decided.findings)
+
+    def _now(self) -> int:
+        """The date to plan by. A correction voids all that was worked out by the old one."""
+        if by := self._store.clock.shift - self._shift:
+            log.warning("the cluster's date was corrected by %+.0f s", by / 1000)
+            self._shift += by
+            self._mirror.state.rebuild()
+        return now_ms()
 
     def _patience_ms(self) -> int:
         """How long the next cycle can wait if nothing happens."""
@@ -190,6 +201,7 @@ class Scheduler:
             evictions=decided.evictions,
             verdicts=decided.verdicts,
             unfinished=self._mirror.state.cluster.unfinished_jobs,
+            shift=self._shift,
         )
         outcome = await lease.commit(self._store, cycle)
         if outcome.deposed:
@@ -219,6 +231,7 @@ class Scheduler:
         """A refusal is normally a race with a user. A run of them means a wrong mirror."""
         self._refusals += 1
         self._mirror.state.reconsider()
+        await self._store.read_clock()  # Or the date has been corrected.
         if self._refusals == REFUSALS_BEFORE_RELOAD:
             log.warning("the store keeps refusing starts; reloading the state")
             self._mirror.discard()

@@ -5,6 +5,7 @@ import msgspec
 
 from rota.errors import RotaError
 from rota.model.record import Record
+from rota.service.process import now_ms
 
 _ALGORITHM = "HS256"
 _SHORTEST_KEY = 32
@@ -33,8 +34,10 @@ class Notary:
         if not self._key:
             raise RotaError("unauthenticated", "this cluster takes no tokens: it has no token_key")
         try:
-            return msgspec.convert(jwt.decode(token, self._key, [_ALGORITHM]), Claims)
-        except jwt.ExpiredSignatureError:
-            raise RotaError("unauthenticated", "the token has expired") from None
+            said = jwt.decode(token, self._key, [_ALGORITHM], {"verify_exp": False})
+            claims = msgspec.convert(said, Claims)
         except (jwt.InvalidTokenError, msgspec.ValidationError):
             raise RotaError("unauthenticated", "the token is not one of this cluster's") from None
+        if 1000 * claims.exp <= now_ms():  # The library would go by this host's clock.
+            raise RotaError("unauthenticated", "the token has expired")
+        return claims

@@ -78,7 +78,7 @@ class Catalog(Cluster):
         return decision
 
     def priorities(self, now: int) -> Priorities:
-        if self._priorities is None or now >= self._priorities.stale_at:
+        if self._priorities is None or not self._priorities.at <= now < self._priorities.stale_at:
             self._priorities = Priorities(self, now)
         return self._priorities
 

@@ -15,10 +15,12 @@ from rota.model import defaults
 from rota.model.job import Spec, WarningSignal
 from rota.model.resources import GPU, Request
 from rota.model.site import Site
+from rota.service.process import now_ms
 from rota.syntax import hostlist
 from rota.syntax.constraint import parse_constraint
 from rota.syntax.gres import parse_gpus, parse_gres, parse_licenses
 from rota.syntax.memory import parse_burst_buffer
+from rota.syntax.times import parse_instant
 
 BAD_GRES = "Invalid generic resource (gres) specification"
 BAD_LICENSE = "Invalid license specification"
@@ -64,13 +66,18 @@ def _checked(parse: Callable[[str], object]) -> Callable[[str], str]:
     return lambda text: text and (parse(text), text)[1]
 
 
+def _begin(when: int | str) -> int:
+    with invalid("Invalid begin time"):
+        return 1000 * (parse_instant(when, now_ms() / 1000) if isinstance(when, str) else when)
+
+
 _SPEC: dict[str, Callable[[Any], object]] = {
     **dict.fromkeys(("name", "comment", "wckey", "mail_user", "mail_type", "reservation"), plain),
     **dict.fromkeys(("workdir", "stdin", "stdout", "stderr"), path),
     **dict.fromkeys(("kill_on_invalid_dep", "requeue", "append"), bool),
     **dict.fromkeys(("time_limit", "nice"), int),
     **dict.fromkeys(("account", "qos"), str.lower),  # Admission gives an empty one its default.
-    "begin": lambda seconds: 1000 * seconds,
+    "begin": _begin,
     "priority": lambda priority: priority or None,  # 0 is a hold, which the Status records.
     "warning": lambda warning: WarningSignal(**warning),
 }

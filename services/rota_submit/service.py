@@ -142,7 +142,7 @@ async def serve(settings: Settings) -> None:
         await bus.serve("submit", published, senders=subjects.publisher("*"))
         await together(
             bus.run(),
-            context.store.keep_time(),
+            context.store.keep_time("submit"),
             follow(context),
             follow_settings(context),
             context.submissions.run(),

@@ -9,7 +9,17 @@ import msgspec
 
 from rota.bus import subjects
 from rota.bus.connection import Bus
-from rota.bus.messages import Client, Hardware, Heartbeat, Inventory, Orders, PartData, PartQuery
+from rota.bus.messages import (
+    Client,
+    ClusterTime,
+    Hardware,
+    Heartbeat,
+    Inventory,
+    Orders,
+    PartData,
+    PartQuery,
+    Skew,
+)
 from rota.errors import RotaError
 from rota.model.site import Site
 from rota.service.batcher import Batcher
@@ -20,6 +30,7 @@ from rota.store.connection import Store
 from rota_tracker import positions
 from rota_tracker.brief import Brief
 from rota_tracker.fitness import shortfall
+from rota_tracker.timekeeping import Timekeeper
 from rota_tracker.translate import Answers, to_beat, to_orders
 
 log = logging.getLogger(__name__)
@@ -37,10 +48,16 @@ async def serve(settings: Settings) -> None:
             "part": tracker.part,
             "attend": tracker.attend,
             "inventory": tracker.inventory,
+            "clock": tracker.clock,
         }
         await bus.serve("tracker", verbs, throttle=tracker.turn_away)
         log.info("ready")
-        await together(bus.run(), store.keep_time(), tracker.beats.run(), tracker.keep_house())
+        await together(
+            bus.run(),
+            store.keep_time("tracker", tracker.timekeeper.skewed),
+            tracker.beats.run(),
+            tracker.keep_house(),
+        )
 
 
 class Tracker:
@@ -49,6 +66,7 @@ class Tracker:
         self._key = settings.redis_password  # All trackers have it, and no node does.
         self._store = store
         self._bus = bus
+        self.timekeeper = Timekeeper(store.clock)
         self._site_version, self._site = 0, Site()
         self.beats = Batcher(self._write, size=128, patience_s=PATIENCE_S)
         self._turned_away: set[str] = set()  # Since the last sweep.
@@ -56,9 +74,12 @@ class Tracker:
 
     async def sync(self, sender: str, body: bytes) -> Orders:
         node, heartbeat = _node_of(sender), msgspec.json.decode(body, type=Heartbeat)
+        sent_at = self.timekeeper.sent_at(heartbeat)
         lacking = await self._shortfall(node, heartbeat.hardware) if heartbeat.hardware else ""
         try:
-            difference, answers = await self.beats(to_beat(node, heartbeat, lacking, self._key))
+            difference, answers = await self.beats(
+                to_beat(node, heartbeat, lacking, self._key, sent_at)
+            )
         except RotaError as error:
             if error.code == "throttled":
                 self.turn_away(sender)
@@ -82,6 +103,9 @@ class Tracker:
             self._site_version, self._site = await sites.load(self._store)
             node = self._site.nodes.get(name)
         return shortfall(hardware, node) if node and doubtful else ""
+
+    async def clock(self, sender: str, body: bytes) -> ClusterTime:
+        return self.timekeeper.answer(_node_of(sender), msgspec.json.decode(body, type=Skew))
 
     async def attend(self, sender: str, body: bytes) -> None:
         clients = msgspec.json.decode(body, type=list[Client])

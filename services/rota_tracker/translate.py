@@ -27,11 +27,12 @@ _OUTCOMES: dict[Cause, tuple[State, str]] = {
 }
 
 
-def to_beat(node: str, heartbeat: Heartbeat, shortfall: str, key: str) -> Beat:
+def to_beat(node: str, heartbeat: Heartbeat, shortfall: str, key: str, sent_at: int) -> Beat:
+    """`sent_at` is by the steady clock."""
     position, genuine = positions.verify(heartbeat.position or "", key)
     # Of two attempts of one job, the later has the higher version.
     held = {one.job: one.version for one in sorted(heartbeat.held, key=lambda one: one.version)}
-    endings = [_ending(report) for report in heartbeat.ended]
+    endings = [_ending(report, sent_at) for report in heartbeat.ended]
     return Beat(
         node,
         heartbeat.incarnation,
@@ -50,7 +51,7 @@ def to_beat(node: str, heartbeat: Heartbeat, shortfall: str, key: str) -> Beat:
     )
 
 
-def _ending(report: EndReport) -> Ending:
+def _ending(report: EndReport, sent_at: int) -> Ending:
     succeeded = report.cause == "exited" and not (report.exit_code or report.exit_signal)
     state, reason = (State.COMPLETED, "") if succeeded else _OUTCOMES[report.cause]
     return Ending(
@@ -65,6 +66,7 @@ def _ending(report: EndReport) -> Ending:
         report.usage,
         report.step,
         node_failed=report.cause == "node_failed",
+        steady=0 if report.age_ms is None else sent_at - report.age_ms,
     )
 
 

@@ -48,6 +48,7 @@ class Doubts:
         """When to ask again, or 0 if the opinion stands."""
         if not job or last_start_at != self._last_start_at:
             self._last_start_at, self._since = last_start_at if job else None, now
+        self._since = min(self._since, now)  # The date may have been set back.
         sure_at = self._since + doubt_ms
         return sure_at if job and now < sure_at else 0
 

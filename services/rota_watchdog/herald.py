@@ -17,6 +17,7 @@ from rota.bus import subjects
 from rota.bus.alerts import REPORT_S, decode_report, view
 from rota.bus.connection import Bus
 from rota.model.alerts import SILENT_MS, Alert, Board, Finding, Key, Report
+from rota.service.clock import monotonic_ms
 from rota.service.process import now_ms
 from rota.service.settings import Settings
 from rota_watchdog.alertmanager import ALWAYS, REPEAT_S, Alertmanager
@@ -37,26 +38,27 @@ class Herald:
         self._board = Board()
         self._own: dict[Key, Alert] = {}
         self._always = Alert(ALWAYS, now_ms())
-        self._for_bus = deque[tuple[int, Alert]](maxlen=200)
-        self._for_receivers = deque[tuple[int, Alert]](maxlen=200)
+        self._for_bus = deque[tuple[float, Alert]](maxlen=200)
+        self._for_receivers = deque[tuple[float, Alert]](maxlen=200)
         self._reported_at = self._repeated_at = -float(REPEAT_S)
 
     @property
     def speaks(self) -> bool:
-        return self._board.live(now_ms())[:1] == [self._name]
+        return self._board.live(monotonic_ms())[:1] == [self._name]
 
     def firing(self) -> dict[str, int]:
         return dict.fromkeys(ALERTS, 0) | Counter(name for name, _ in self._board.firing)
 
     def hear(self, data: bytes) -> None:
         if (report := decode_report(data)) and report.watchdog != self._name:
-            self._board.hear(report, now_ms())
+            self._board.hear(report, monotonic_ms())
 
     async def announce(self, findings: Iterable[Finding]) -> None:
         """Call it often, with all that is wrong now. Of two alike, the later is kept."""
-        now, before = now_ms(), self._own
+        now, date = monotonic_ms(), now_ms()
+        before = {key: alert.since for key, alert in self._own.items()}
         self._own = {
-            finding.key: Alert(finding, before[finding.key].since if finding.key in before else now)
+            finding.key: Alert(finding, before.get(finding.key, date))
             for finding in (*findings, *self._silent_peers(now))
         }
         resolved = tuple(self._board.resolved[-_SHARED_RESOLVED:])
@@ -65,7 +67,7 @@ class Herald:
         if self._own.keys() != before.keys() or time.monotonic() - self._reported_at >= REPORT_S:
             self._reported_at = time.monotonic()
             await self._bus.publish(subjects.REPORTS, msgspec.json.encode(report))
-        for alert in self._board.settle(now):
+        for alert in self._board.settle(now, date):
             self._log(alert)
             self._for_bus.append((now, alert))
             self._for_receivers.append((now, alert))
@@ -76,7 +78,7 @@ class Herald:
             subjects.REPORTS, msgspec.json.encode(Report(self._name, leaving=True))
         )
 
-    def _silent_peers(self, now: int) -> Iterator[Finding]:
+    def _silent_peers(self, now: float) -> Iterator[Finding]:
         listened = 1000 * self._bus.steady_for() > SILENT_MS
         for name, heard_at in list(self._board.heard.items()):
             if now - heard_at > _FORGET_MS:
@@ -96,7 +98,7 @@ class Herald:
             alert = self._for_bus.popleft()[1]
             await self._bus.publish(subjects.ALERTS, msgspec.json.encode(view(alert)))
 
-    async def _defer(self, now: int) -> None:
+    async def _defer(self, now: float) -> None:
         """What the speaker has outlived, it has announced. The rest falls to us if it is gone."""
         outlived = self._board.heard[self._board.live(now)[0]] - 2000 * REPORT_S
         for unspoken in (self._for_bus, self._for_receivers):
@@ -106,6 +108,7 @@ class Herald:
     def _log(self, alert: Alert) -> None:
         name, summary = alert.finding.name, alert.finding.summary
         if alert.resolved_at:
-            log.info("alert resolved: %s, after %.1f s", name, (now_ms() - alert.since) / 1000)
+            lasted_s = (alert.resolved_at - alert.since) / 1000
+            log.info("alert resolved: %s, after %.1f s", name, lasted_s)
         else:
             log.error("alert firing: %s: %s", name, summary)

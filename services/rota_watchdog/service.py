@@ -17,6 +17,7 @@ from rota_watchdog.disks import Disks
 from rota_watchdog.examiners import Examiners
 from rota_watchdog.herald import Herald
 from rota_watchdog.readiness import NodeWatch, SocketWatch
+from rota_watchdog.skew import SkewWatch
 from rota_watchdog.supervisor import MOST_BACKOFF_S, Supervisor
 
 READ_S = 0.5
@@ -40,6 +41,7 @@ class Watchdog:
         self._disks = Disks(settings.data_dirs)
         self._nodes = NodeWatch(settings, self._store, self._assessor)
         self._socket = SocketWatch(settings, self._assessor)
+        self._skews = SkewWatch(self._store)
         self._systemd = Notifier()
         self._has_store = False
         monitoring.needs("Redis", lambda: self._has_store)
@@ -56,7 +58,8 @@ class Watchdog:
             await together(
                 self._supervisor.run(),
                 self._read(),
-                self._store.keep_time(),
+                self._store.keep_time("watchdog"),
+                self._skews.run(),
                 self._announce(),
                 self._stay_connected(),
                 self._examiners.watch_starts(),
@@ -109,7 +112,8 @@ class Watchdog:
             ]
             findings += self._disks.findings
             others = (one.finding for one in self._herald.receivers)
-            await self._herald.announce(filter(None, (*findings, *others, supervisor.finding)))
+            own = supervisor.finding, self._skews.finding
+            await self._herald.announce(filter(None, (*findings, *others, *own)))
             if time.monotonic() - supervisor.ticked_at < 2 * MOST_BACKOFF_S:
                 self._systemd.ping()
             await asyncio.sleep(ANNOUNCE_S)

@@ -29,3 +29,5 @@ TERMS_IN_PAGE = 500
 JOB_ID = 0xFFFFFFFF
 COUNT = (1 << 31) - 1  # Tasks, CPUs, GPUs, licences.
 MEMORY_MIB = 1 << 40
+
+SKEW_MS = 5000  # A clock further than this from the cluster's date raises ClockSkew.

@@ -34,6 +34,12 @@ def connect(program: str) -> LocalClient:
     return LocalClient(say=lambda text: complain(f"{program}: {text}"), patience=usual_patience())
 
 
+def cluster_now(client: LocalClient) -> int:
+    """The cluster's date, to which this host's need not be close."""
+    seconds: int = client.call("diag")["server_time"]
+    return seconds
+
+
 def _replace_closed_streams() -> None:
     """Daemons close theirs. In this order, each gets its own descriptor back."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):

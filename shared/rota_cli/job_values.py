@@ -113,10 +113,12 @@ def minutes(word: str) -> int:
     return parse_minutes(word)
 
 
-def instant(word: str) -> int:
-    from rota.syntax.times import parse_instant
+def instant(word: str) -> int | str:
+    """One that counts from "now" is left for the cluster to work out, by its own date."""
+    from rota.syntax.times import is_relative, parse_instant
 
-    return parse_instant(word, time.time())
+    seconds = parse_instant(word, time.time())
+    return word if is_relative(word) else seconds
 
 
 def memory(word: str) -> int:

@@ -269,6 +269,11 @@ def test_jobs_that_travel_together_are_settled_and_withdrawn_singly(cluster, med
     assert meddled(scenario, meddle) == cluster.unfinished()
 
 
+def lifetime_s(store, key):
+    steady = json.loads(store.hget("rota:meta", "clock"))["steady"]
+    return (store.zscore("rota:expiring", key) - steady) / 1000
+
+
 def test_a_patience_that_outlasts_a_request_id_doubles_no_job(cluster, meddled):
     async def meddle(_, forward):
         if cluster.unfinished():
@@ -276,7 +281,7 @@ def test_a_patience_that_outlasts_a_request_id_doubles_no_job(cluster, meddled):
         await forward()
         store = cluster.redis()
         for name in store.keys("rota:idempotency:*"):
-            if store.ttl(name) < 3000:
+            if lifetime_s(store, name) < 3000:
                 store.delete(name)
         return b""
 
@@ -362,7 +367,7 @@ def test_a_key_is_still_known_in_the_period_after_its_own(cluster, client):
     store.delete("nothing", *store.keys("rota:idempotency:*"))
     first = client.submit(wrap="true", hold=True, idempotency_key="yesterday")
     (name,) = store.keys("rota:idempotency:*")
-    assert 86_000 < store.ttl(name) <= 2 * 86_400
+    assert 86_000 < lifetime_s(store, name) <= 2 * 86_400
     *prefix, period, shard = name.split(":")
     store.rename(name, ":".join([*prefix, str(int(period) - 1), shard]))
     assert client.submit(wrap="true", hold=True, idempotency_key="yesterday") == first

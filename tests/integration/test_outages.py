@@ -105,8 +105,9 @@ def background(cluster, *words, env=None):
 def forget_what_would_expire(cluster):
     """As a quarter of an hour would."""
     store = cluster.redis()
-    for name in store.keys(keys.REQUEST + "*") + store.keys(keys.PART + "*"):
-        if store.ttl(name) > 0:
+    for name in store.zrange(keys.EXPIRING, 0, -1):
+        in_use = store.hexists(keys.PART_USES, name.removeprefix(keys.PART))
+        if name.startswith((keys.REQUEST, keys.PART)) and not in_use:
             store.delete(name)
 
 
@@ -380,9 +381,9 @@ def test_answers_age_only_when_many_later_ones_have_come(cluster):
     at, request = store.lindex(keys.REQUESTS, 0).split()
     store.lpush(keys.REQUESTS, *(f"{at} 0:{number}" for number in range(19_998)))
     cluster.submit("-H")
-    assert store.ttl(keys.REQUEST + request) == -1
+    assert store.zscore(keys.EXPIRING, keys.REQUEST + request) is None
     cluster.submit("-H")
-    assert store.ttl(keys.REQUEST + request) > 800
+    assert store.zscore(keys.EXPIRING, keys.REQUEST + request) > int(at) + 800_000
     assert store.llen(keys.REQUESTS) == 20_000
     store.delete(keys.REQUESTS)
 

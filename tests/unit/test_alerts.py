@@ -17,20 +17,20 @@ FULL = Finding("SchedulerStalled", "frozen", details={"stack": "..."})
 def test_two_reports_of_one_fault_fire_once_and_keep_the_fuller():
     board = Board()
     board.hear(Report("a", (Alert(BARE, 10),)), 10)
-    assert board.settle(10) == [Alert(BARE, 10)]
+    assert board.settle(10, 10) == [Alert(BARE, 10)]
     board.hear(Report("b", (Alert(FULL, 20),)), 20)
-    assert board.settle(20) == []
+    assert board.settle(20, 20) == []
     board.hear(Report("b"), 30)
-    assert board.settle(30) == []
+    assert board.settle(30, 30) == []
     board.hear(Report("a"), 40)
-    assert board.settle(40) == board.resolved == [Alert(FULL, 10, 40)]
+    assert board.settle(40, 40) == board.resolved == [Alert(FULL, 10, 40)]
 
 
 def test_a_silent_watchdog_keeps_nothing_firing():
     board = Board()
     board.hear(Report("a", (Alert(BARE, 0),)), 0)
-    board.settle(0)
-    assert board.settle(SILENT_MS) == [Alert(BARE, 0, SILENT_MS)]
+    board.settle(0, 0)
+    assert board.settle(SILENT_MS, SILENT_MS) == [Alert(BARE, 0, SILENT_MS)]
 
 
 def test_a_newcomer_learns_what_has_resolved():
@@ -80,6 +80,14 @@ def test_a_new_leader_is_not_blamed_for_the_stall_before_it():
     watch.run(10, cycles=1, epoch=1)
     assert watch.run(3, cycles=1, epoch=2) == {"SchedulerStalled"}
     assert (watch.assessor.stalled_s, watch.assessor.leader_stalled_s) == (12, 2)
+
+
+def test_an_alert_that_goes_on_says_what_is_wrong_now():
+    board = Board()
+    for now, details in enumerate(({"a": "off", "b": "off"}, {"c": "off"})):
+        board.hear(Report("a", (Alert(Finding("ClockSkew", "", details=details), now),)), now)
+        board.settle(now, now)
+    assert [*board.firing.values()] == [Alert(Finding("ClockSkew", "", details={"c": "off"}), 0)]
 
 
 def test_clocks_restart_after_an_outage():

@@ -11,6 +11,7 @@ import math
 import os
 import resource
 import signal
+import time
 from enum import Enum, auto
 
 from rota_agent.keeper import cgroups, child, journal, processes
@@ -198,6 +199,7 @@ class Job:
             system_ms=round(1000 * self._system_s),
             max_rss_kib=self._max_rss_kib,
             detail=detail,
+            monotonic_ms=time.monotonic_ns() // 1_000_000,
         )
 
     def _explain_failure(self) -> tuple[str, str]:

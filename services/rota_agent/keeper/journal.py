@@ -5,6 +5,7 @@ run JSON                             with that line; see witness.py
 requeueable                          with that line too, if the node's deadline applies
 started PID TICK                     by the job's first process, before anything else
 failed DETAIL                        by that process, if it cannot run the script
+monotonic MS                         with the next line
 ended CAUSE AT CODE SIGNAL USER_MS SYSTEM_MS RSS_KIB DETAIL
 """
 
@@ -24,6 +25,13 @@ class Journal(NamedTuple):
     top: Process | None = None
     failure: str = ""
     end: End | None = None
+
+    def end_seen_from(self, boot_id: str) -> End | None:
+        """Another boot's monotonic clock says nothing."""
+        return (
+            self.end._replace(monotonic_ms=0) if self.end and self.boot_id != boot_id else self.end
+        )
+
     requeueable: bool = False
 
 
@@ -44,7 +52,8 @@ def failed(detail: str) -> bytes:
 
 
 def append_end(path: str, end: End) -> None:
-    line = " ".join(map(str, ("ended", *end[1:-1], one_line(end.detail))))
+    line = " ".join(map(str, ("ended", *end[1:8], one_line(end.detail))))
+    line = f"monotonic {end.monotonic_ms}\n{line}"
     fd = open_to_append(path)
     try:
         os.write(fd, line.encode() + b"\n")
@@ -68,7 +77,7 @@ def read(path: str) -> Journal:
 
 def parse(key: str, data: bytes) -> Journal:
     """A line that a power cut left unfinished or garbled counts as never written."""
-    journal = Journal()
+    journal, monotonic_ms = Journal(), 0
     for line in data.decode(errors="replace").split("\n")[:-1]:
         try:
             match line.split(" "):
@@ -80,10 +89,12 @@ def parse(key: str, data: bytes) -> Journal:
                     journal = journal._replace(top=Process(int(pid), int(tick)))
                 case ["failed", *words]:
                     journal = journal._replace(failure=" ".join(words))
+                case ["monotonic", ms, *_]:
+                    monotonic_ms = int(ms)
                 case ["ended", cause, *words] if not journal.end:  # A hung keeper's comes second.
                     at, code, signal, user, system, rss = map(int, words[:6])
                     end = End(key, cause, at, code, signal, user, system, rss, " ".join(words[6:]))
-                    journal = journal._replace(end=end)
+                    journal = journal._replace(end=end._replace(monotonic_ms=monotonic_ms))
         except ValueError:
             continue
     return journal

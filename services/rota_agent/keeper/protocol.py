@@ -97,6 +97,7 @@ class End(NamedTuple):
     system_ms: int = 0
     max_rss_kib: int = 0
     detail: str = ""
+    monotonic_ms: int = 0  # `ended_at` by the monotonic clock, if that is known and of this boot.
 
 
 Message = Launch | Update | Stop | Fence | Hello | Health | End

@@ -134,6 +134,7 @@ ALERTS = {  # With their severities. docs/alerts.md explains each.
     "AccountingLagging": "warning",
     "AlertsUndelivered": "critical",
     "BusUnreachable": "critical",
+    "ClockSkew": "warning",
     "ClusterUnreachable": "critical",
     "CommitsRefused": "critical",
     "DiskFull": "critical",

@@ -55,7 +55,7 @@ class JobOptions(TypedDict, total=False):
     reservation: Text
     partition: Text  # One, or a comma-separated list.
     time_limit: Minutes
-    begin: Instant
+    begin: Instant | Text  # Text as --begin takes it, such as "now+60".
     nice: Annotated[int, Meta(ge=-limits.COUNT, le=limits.COUNT)]
     priority: Index  # 0 holds the job.
     dependency: Expression

@@ -11,6 +11,7 @@ from rota.bus import subjects
 from rota.bus.connection import Bus
 from rota.errors import RotaError
 from rota.model.alerts import MOST_RESOLVED, SILENT_MS, Alert, Board, Finding, Report
+from rota.service.clock import monotonic_ms
 from rota.service.process import now_ms
 
 log = logging.getLogger(__name__)
@@ -58,8 +59,8 @@ class Listener:
 
     def _hear(self, data: bytes) -> None:
         if report := decode_report(data):
-            self._board.hear(report, now_ms())
-            self._board.settle(now_ms())
+            self._board.hear(report, monotonic_ms())
+            self._board.settle(monotonic_ms(), now_ms())
             self._recall(report)
 
     def _recall(self, report: Report) -> None:
@@ -72,11 +73,12 @@ class Listener:
 
     def views(self) -> list[AlertView]:
         """Those that fire, then those recently resolved."""
-        board, now = self._board, now_ms()
+        board, now = self._board, monotonic_ms()
         firing = list(board.firing.values())
         if not board.live(now):
             if time.monotonic() - self._began < SILENT_MS / 1000:
                 raise RotaError("unavailable", "no watchdog has reported yet")
             finding = Finding("WatchdogSilent", "no watchdog reports: a stall would go unnoticed")
-            firing = [Alert(finding, max(board.heard.values(), default=now))]
+            silent_ms = int(now - max(board.heard.values(), default=now))
+            firing = [Alert(finding, now_ms() - silent_ms)]
         return [view(alert) for alert in (*firing, *reversed(board.resolved))]

@@ -16,6 +16,7 @@ from rota.model.sample import Sample
 RequestId = Annotated[str, msgspec.Meta(pattern=r"\A[\w-]{1,64}\Z")]
 Unsigned = Annotated[int, msgspec.Meta(ge=0, le=0xFFFFFFFF)]
 Amount = Annotated[int, msgspec.Meta(ge=0, lt=10**14)]  # Lua keeps 14 digits.
+Skew = Annotated[int, msgspec.Meta(gt=-(10**14), lt=10**14)]  # Milliseconds ahead.
 Text = Annotated[str, msgspec.Meta(max_length=limits.TEXT_LENGTH)]
 
 
@@ -64,12 +65,13 @@ class EndReport(Record, frozen=True):
     job: Unsigned
     attempt: Unsigned
     cause: Cause
-    ended_at: Amount  # Milliseconds since the epoch.
+    ended_at: Amount  # By the node's wall clock. It counts only without `age_ms`.
     exit_code: Unsigned = 0
     exit_signal: Unsigned = 0
     usage: Usage | None = None
     detail: Text = ""
     step: Annotated[str, msgspec.Meta(pattern=r"\A\d{0,10}\Z")] = ""  # Only this step's processes.
+    age_ms: Amount | None = None  # When its heartbeat was sent.
 
 
 class Hardware(Record, frozen=True, array_like=True):
@@ -101,6 +103,7 @@ class Heartbeat(Record, frozen=True):
     seated: tuple[Held, ...] = ()  # The seats that it has taken, of jobs that are `seating`.
     position: Text | None = None  # That of the last Orders, or empty. None: it keeps none.
     pledge: Pledge | None = None  # None from an agent that cannot fence.
+    sent_at: tuple[Amount, Amount] = (0, 0)  # With `ended`: a steady clock's id, and its time.
 
 
 class StepRun(Record, frozen=True):
@@ -189,6 +192,14 @@ class Client(Record, frozen=True):
     name: Annotated[str, msgspec.Meta(pattern=r"\A\d{1,10}(\.(\d{1,10}|[0-9a-f]{32}))?\Z")]
     uid: Unsigned
     gone: bool = False
+
+
+class ClusterTime(Record, frozen=True):
+    """The reply to the tracker's verb `clock`, which takes the Skew of the agent's host."""
+
+    date: int
+    steady: int
+    clock_id: int
 
 
 class PartQuery(Record, frozen=True):

@@ -46,15 +46,18 @@ class Report(Record, frozen=True):
 
 
 class Board:
-    """An alert fires when the first watchdog reports it, and resolves when the last one stops."""
+    """An alert fires when the first watchdog reports it, and resolves when the last one stops.
+
+    `now` is by a monotonic clock.
+    """
 
     def __init__(self) -> None:
         self.firing: dict[Key, Alert] = {}
         self.resolved: list[Alert] = []  # Oldest first.
-        self.heard: dict[str, int] = {}  # When each watchdog last reported.
+        self.heard: dict[str, float] = {}  # When each watchdog last reported.
         self._reports: dict[str, Report] = {}
 
-    def hear(self, report: Report, now: int) -> None:
+    def hear(self, report: Report, now: float) -> None:
         if report.watchdog not in self.heard and len(report.resolved) > len(self.resolved):
             self.resolved = list(report.resolved)
         self.heard[report.watchdog], self._reports[report.watchdog] = now, report
@@ -64,20 +67,21 @@ class Board:
     def forget(self, watchdog: str) -> None:
         del self.heard[watchdog], self._reports[watchdog]
 
-    def live(self, now: int) -> list[str]:
+    def live(self, now: float) -> list[str]:
         return sorted(name for name, at in self.heard.items() if now - at < SILENT_MS)
 
-    def settle(self, now: int) -> list[Alert]:
+    def settle(self, now: float, date: int) -> list[Alert]:
         """Returns the alerts that have just fired or resolved."""
         reported = [alert for name in self.live(now) for alert in self._reports[name].firing]
-        # Of several accounts of one fault, the fullest is kept.
+        # Of several accounts of one fault the fullest is kept, and an earlier one over a bare one.
         reported.sort(key=lambda alert: len(alert.finding.details))
         before, self.firing = self.firing, {}
         for alert in reported:
             key = alert.finding.key
-            known = self.firing.get(key) or before.get(key, alert)
-            fuller = max(alert, known, key=lambda one: len(one.finding.details))
-            self.firing[key] = replace(fuller, since=before.get(key, alert).since)
-        ended = [replace(old, resolved_at=now) for k, old in before.items() if k not in self.firing]
+            earlier = before.get(key, alert)
+            kept = earlier if earlier.finding.details and not alert.finding.details else alert
+            self.firing[key] = replace(kept, since=earlier.since)
+        over = (old for key, old in before.items() if key not in self.firing)
+        ended = [replace(old, resolved_at=max(date, old.since)) for old in over]
         self.resolved = (self.resolved + ended)[-MOST_RESOLVED:]
         return [alert for key, alert in self.firing.items() if key not in before] + ended

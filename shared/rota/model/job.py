@@ -203,6 +203,7 @@ class Status(Record, frozen=True):
     detail: str = ""
     cancelled_by: int | None = None
     request_id: str = ""  # Of the last change, so that a retry does not repeat it.
+    shift: int = 0  # The corrections of the cluster's date that its dates have had, in sum.
 
 
 class Job(Record, frozen=True):

@@ -15,10 +15,19 @@ class Reading(Record, frozen=True):
     age_ms: int = 0  # Of `steady` and `now`, if Redis's own clock is to be believed.
 
 
+class Report(Record, frozen=True):
+    """What a service's wall clock said at one instant of the steady one."""
+
+    name: str  # "ROLE on HOST:PID"
+    steady: int
+    wall: int
+    agents: dict[str, int] = {}  # From a tracker: hosts whose clocks are far off, and by how much.
+
+
 class StoreClock:
     def __init__(self) -> None:
         self.id = 0  # Until the store has answered.
-        self.shift = 0  # The sum of all corrections of the cluster's date.
+        self.shift = 0  # The sum of the corrections of the cluster's date that `now_ms` has had.
         self._steady_offset = 0.0
         self._redis = RemoteClock()
 
@@ -41,4 +50,3 @@ class StoreClock:
             # Perhaps no process has counted for a while. Two wall clocks must both say so.
             uncounted = max(min(reading.age_ms, wall_ms() - reading.now), 0)
             self.id, self._steady_offset = reading.id, offset + uncounted
-        self.shift = reading.shift

@@ -3,17 +3,21 @@
 import asyncio
 import contextlib
 import logging
+import os
+import socket
+from collections.abc import Callable
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import msgspec
 import redis.exceptions
 
 from rota.errors import RotaError
-from rota.service.clock import cluster_date, monotonic_ms
+from rota.service.clock import cluster_date, monotonic_ms, wall_ms
 from rota.service.process import Outage
 from rota.service.settings import Settings
 from rota.store import keys
-from rota.store.clock import Reading, StoreClock
+from rota.store.clock import Reading, Report, StoreClock
 from rota.store.deadlines import DEADLINE, LATE
 from rota.store.library import library
 from rota.store.link import Command, Link, as_dict
@@ -29,6 +33,7 @@ DOUBTS = {  # See past.py.
 }
 
 _CLOCK_S = 1
+_BUSY_CLOCK_S = 0.02  # While the store has records to date anew, or keys to delete.
 _POSTMARKS = 3  # How often a call is sent, if the store finds it late.
 
 
@@ -45,6 +50,7 @@ class Store:
         else:
             self._server = Link(settings.redis_url, settings.redis_password, settings.tls_ca)
             self._write = self._server.execute  # Redis syncs its file before it answers anyone.
+            self._host = urlsplit(settings.redis_url).netloc.rpartition("@")[2]
 
     async def __aenter__(self) -> "Store":
         """Waits for as long as Redis is away."""
@@ -73,27 +79,42 @@ class Store:
                 f"the store has format {found}, and this Rota knows only {keys.FORMAT}: "
                 "run the release that wrote it, or a later one",
             )
-        await self._read_clock()
+        await self.read_clock()
         if info["aof_enabled"] != "1" or await self._config("appendfsync") not in ("always", None):
             log.warning(
                 "Redis does not persist every write, so a crash could lose acknowledged jobs: "
                 "set appendonly yes and appendfsync always"
             )
 
-    async def keep_time(self) -> None:
-        """One of a service's loops: holds `clock` and `now_ms` to the store's clocks."""
+    async def keep_time(self, role: str, agents: Callable[[], dict[str, int]] = dict) -> None:
+        """One of a service's loops: follows the store's clocks, and reports this host's."""
+        name, busy = f"{role} on {socket.gethostname()}:{os.getpid()}", False
         while True:
-            await asyncio.sleep(_CLOCK_S)
-            with contextlib.suppress(RotaError):  # Both run on through an outage.
+            await asyncio.sleep(_BUSY_CLOCK_S if busy else _CLOCK_S)
+            busy = False
+            with contextlib.suppress(RotaError):  # The clocks run on through an outage.
                 if self.clock.id:
-                    await self._read_clock()
+                    report = Report(name, self.clock.steady_ms(), wall_ms(), agents())
+                    _, busy = await self._exchange_clocks(report)
 
-    async def _read_clock(self) -> None:
+    async def read_clock(self) -> Reading:
+        """Also sets `clock` and `now_ms`."""
+        return (await self._exchange_clocks({}))[0]
+
+    async def _exchange_clocks(self, report: object) -> tuple[Reading, bool]:
         asked_at = monotonic_ms()
-        answer = await self._call(("FCALL", f"{library().name}_clock", 0, "{}"), self.execute)
-        reading = msgspec.json.decode(answer, type=Reading)
+        command = ("FCALL", f"{library().name}_clock", 0, msgspec.json.encode(report))
+        answer = await self._call(command, self.execute)
+        reading, busy = msgspec.json.decode(answer, type=tuple[Reading, bool])
         self.clock.observe(reading, asked_at)
+        self.clock.shift = reading.shift
         cluster_date.observe(reading.now, asked_at)
+        return reading, busy
+
+    async def primary_host(self) -> str:
+        if isinstance(self._server, Replicated):
+            return "{}:{}".format(*(await self._server.topology()).primary)
+        return self._host
 
     async def info(self, section: str) -> dict[str, str]:
         (text,) = await self.execute(("INFO", section))

@@ -1,4 +1,4 @@
-"""Every key. The Lua library gets this table as `KEY`."""
+"""Every key. The Lua library gets this table as `KEY`. Scores in time are by the steady clock."""
 
 FORMAT = 1  # Of everything stored. A change that old code would misread needs a migration.
 
@@ -12,6 +12,8 @@ VERDICTS = "rota:verdicts"  # hash: shape -> Verdict
 POLICY = "rota:policy"  # hash: key -> Clause
 SPENT = "rota:spent"  # hash: Charge -> Spent
 INTAKE = "rota:intake"  # hash: meter -> jobs ever accepted under a limit on submissions
+CLOCKS = "rota:clocks"  # hash: process -> clock.Report
+EXPIRING = "rota:expiring"  # sorted set: key -> when it is to be deleted
 
 STATUS = "rota:status"  # hash: job -> Status
 SPEC = "rota:spec"  # hash: job -> Spec, which Lua reads but never encodes

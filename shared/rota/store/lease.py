@@ -53,6 +53,7 @@ class Commit(Record, frozen=True):
     evictions: Sequence[Evict]
     verdicts: Mapping[str, Verdict | None]
     unfinished: int = 0  # Jobs. The store does not count them, and the watchdogs want to know.
+    shift: int = 0  # That of the date which the plan went by.
 
 
 class Committed(Record, frozen=True):

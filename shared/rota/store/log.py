@@ -1,5 +1,7 @@
 """Reading and trimming the event log."""
 
+import asyncio
+import contextlib
 from typing import NamedTuple
 
 import msgspec
@@ -11,6 +13,7 @@ from rota.store.link import Command
 
 BATCH = 100  # Entries per read, at most.
 _FIRST = 4  # Read whatever their size. For more, a function counts the bytes.
+_OVERDUE_S = 0.5
 
 _events = msgspec.json.Decoder(list[Event])
 
@@ -22,7 +25,15 @@ class Position(NamedTuple):
 
 async def peek(store: Store, after: int, block_ms: int = 0) -> tuple[Position, list[Entry]]:
     """The log's head, and then the next entries. A failover may yet take these back."""
-    block: Command = ("BLOCK", block_ms) if block_ms else ()
+    if block_ms:
+        # Redis times a block by its wall clock, which may be set back meanwhile.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(block_ms / 1000 + _OVERDUE_S):
+                return await _peek(store, after, ("BLOCK", block_ms))
+    return await _peek(store, after, ())
+
+
+async def _peek(store: Store, after: int, block: Command) -> tuple[Position, list[Entry]]:
     (seq, stamp), streams = await store.execute(
         ("HMGET", keys.META, "seq", "stamp"),
         ("XREAD", "COUNT", _FIRST, *block, "STREAMS", keys.LOG, f"{after}-0"),

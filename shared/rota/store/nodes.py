@@ -30,6 +30,7 @@ class Ending(Record, frozen=True):
     usage: Usage | None = None
     step: str = ""
     node_failed: bool = False  # Its node stopped it, on being cut off or shut down.
+    steady: int = 0  # When it ended, by the steady clock. If given, `ended_at` does not count.
 
 
 class Seat(Record, frozen=True):

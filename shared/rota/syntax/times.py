@@ -45,7 +45,7 @@ def parse_instant(text: str, now: float, past: bool = False) -> int:
     """
     word = text.strip().lower()
     try:
-        if word.startswith("now"):
+        if is_relative(word):
             instant = int(now) + _offset(word[3:])
         elif is_number(epoch := word.removeprefix("uts")) and epoch != word:
             instant = int(epoch)
@@ -56,6 +56,10 @@ def parse_instant(text: str, now: float, past: bool = False) -> int:
     if instant > _LAST_INSTANT:
         raise ValueError(f"{quote(text)} is too far in the future")
     return max(instant, 0)
+
+
+def is_relative(instant: str) -> bool:
+    return instant.strip().lower().startswith("now")
 
 
 def format_instant(epoch_s: float) -> str:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import time
-
 from rota.errors import RotaError
 from rota.limits import UNLIMITED
 from rota.syntax.times import parse_instant
 from rota_cli import job_values as value
-from rota_cli.command import CommandError
+from rota_cli.command import CommandError, cluster_now
 from rota_cli.report import printable
 from rota_cli.scontrol.words import abbreviates, look_up, refusal, unsupported
 
@@ -51,7 +49,9 @@ def create(session: Session, words: list[str]) -> int:
             raise unsupported("creating anything but reservations")
         raise CommandError(f"scontrol: error: Invalid creation entity: {printable(words[0])}")
     try:
-        terms = parse_terms([word for word in words if not abbreviates(word, NAME)], time.time())
+        terms = parse_terms(
+            [word for word in words if not abbreviates(word, NAME)], cluster_now(session.client)
+        )
         for needed, complaint in _REQUIRED.items():
             if not any(terms.get(key) for key in needed.split()):
                 raise ValueError(complaint)
@@ -67,7 +67,7 @@ def create(session: Session, words: list[str]) -> int:
 
 def update(session: Session, words: list[str]) -> int:
     try:
-        terms = parse_terms(words, time.time())
+        terms = parse_terms(words, cluster_now(session.client))
     except ValueError as error:
         raise CommandError(f"scontrol: error: {error}.  No reservation update.") from None
     try:

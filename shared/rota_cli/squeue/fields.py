@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 
 from rota.client.local import decode
 from rota.limits import UNLIMITED
@@ -96,9 +95,9 @@ def _time_left(job: JobView) -> int:
     return job["time_limit"] * 60 - (0 if job["time_limit"] == UNLIMITED else job["elapsed"])
 
 
-def _pending_time(job: JobView) -> int:
+def _pending_time(job: Any) -> int:
     started = job["start_time"] if job["state"] != "PENDING" else None
-    return max((started or int(time.time())) - job["submit_time"], 0)
+    return max((started or job["now"]) - job["submit_time"], 0)
 
 
 def _min_memory(job: JobView) -> int:
@@ -164,7 +163,7 @@ _OF_JOBS = [
     _key("PreemptTime", "PREEMPT_TIME", "preempt_time", Style.instant),
     _duration("%l TimeLimit", "TIME_LIMIT", lambda job: job["time_limit"] * 60, "time_limit"),
     _duration("%L TimeLeft", "TIME_LEFT", _time_left, "time_limit elapsed"),
-    Field("PendingTime", "PENDING_TIME", _pending_time, needs="state submit_time start_time"),
+    Field("PendingTime", "PENDING_TIME", _pending_time, needs="state submit_time start_time now"),
 
     _hosts("%N NodeList", "NODELIST", "nodelist"),
     _hosts("%Y SchedNodes", "SCHEDNODES", "scheduled_nodes", Style.nullable),

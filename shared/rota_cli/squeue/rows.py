@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import time
-
 from rota_cli.lookup import job_label, task_ranges
 
 TYPE_CHECKING = False
@@ -33,12 +31,11 @@ def each_partition(jobs: Iterable[Row], wanted: Collection[str] | None) -> Itera
 
 def each_step(jobs: Iterable[Row], named: Collection[tuple[str, str]]) -> Iterator[Row]:
     """`named` pairs jobs with a step, or with "" for all of theirs."""
-    now = int(time.time())
     narrowed = any(step for _, step in named)
     for job in jobs:
         labels = (job_label(job), str(job["id"]), str(job["array_id"]))
         for step in job["steps"]:
             ways = [(label, name) for label in labels for name in ("", step["id"])]
             if step["state"] == "RUNNING" and (not narrowed or any(way in named for way in ways)):
-                elapsed = max(now - step["start_time"], 0)
+                elapsed = max(job["now"] - step["start_time"], 0)
                 yield {**job, **step, "id": job["id"], "step": step["id"], "elapsed": elapsed}

@@ -3,7 +3,8 @@
 -- `call.steady` is for durations, in milliseconds. Callers carry it forward on their monotonic
 -- clocks and send it along, so it never jumps: it is an instant between a call's sending and its
 -- running. `call.latest`, on the same scale, is the latest that the call may be running at.
--- `call.now` is the cluster's date. It follows Redis's clock, but not through a jump.
+-- `call.now` is the cluster's date. It follows Redis's clock, but not through a jump: only the
+-- majority of clocks can move it (timekeeping.lua). `shift` is the sum of such corrections.
 
 local STEP_MS = 3000 -- A smaller jump cannot be told from a call's delay.
 local TRANSIT_MS = 2000 -- No caller waits longer for its answer.

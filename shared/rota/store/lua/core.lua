@@ -58,6 +58,11 @@ local function emit(kind, fields)
   call.events[#call.events + 1] = '{"type":"' .. kind .. '",' .. fields .. '}'
 end
 
+-- Redis's own expiry would go by its wall clock. timekeeping.lua deletes what is due.
+local function expire(key, seconds)
+  redis.call('ZADD', KEY.EXPIRING, int(call.steady + 1000 * seconds), key)
+end
+
 local function recall(request)
   return redis.call('GET', KEY.REQUEST .. request)
 end
@@ -66,7 +71,7 @@ local function remember(request, answer)
   redis.call('SET', KEY.REQUEST .. request, answer)
   if redis.call('LPUSH', KEY.REQUESTS, int(call.steady) .. ' ' .. request) > LATEST_REQUESTS then
     local at, oldest = redis.call('RPOP', KEY.REQUESTS):match('(%d+) (.*)')
-    redis.call('EXPIRE', KEY.REQUEST .. oldest, REQUEST_MEMORY_S)
+    expire(KEY.REQUEST .. oldest, REQUEST_MEMORY_S)
     redis.call('HSET', KEY.META, 'requests_aging', at)
   end
   return answer
@@ -131,8 +136,6 @@ end
 
 -- A write with no effect: once it is durable, so is everything before it.
 define('barrier', 'allow-oom', function() return int(meta('seq')) end)
-
-define('clock', 'allow-oom', function() return call.clock end)
 
 -- rota.api.cluster.Clock. It allows for the life of a copy that is sent on the strength of it.
 define('request_clock', 'no-writes', function()

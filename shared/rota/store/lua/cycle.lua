@@ -157,6 +157,9 @@ define('commit', 'allow-oom', function(args)
   -- A plan made without knowing of an earlier commit or a new policy could break a limit.
   local so_far = args.so_far or { seq = args.seq, started = 0, stale = 0, overfull = 0 }
   local behind = so_far.seq < (tonumber(lease('seq')) or 0)
+  -- One made by another date than the records' could end a job before its time.
+  local redating = #args.evictions > 0 and redis.call('HEXISTS', KEY.META, 'redating') == 1
+  behind = behind or redating or (args.shift or 0) ~= call.clock.shift
   if behind or not (args.so_far or same_history(args.seq, args.stamp)) then return { behind = true } end
   call.decided = 0
   if call.doubt then args.cancels, args.starts, args.evictions, args.verdicts, args.left = {}, {}, {}, {}, 0 end

@@ -143,7 +143,7 @@ end
 -- One node has nothing left of the job, which stays booked until none has. See store.nodes.Ending.
 local function leave(job, node, ending)
   if redis.call('HDEL', KEY.ON_NODE .. node, int(job.id)) == 0 then return end
-  local shares, at = job.allocation.shares, math.max(job.started_at, math.min(ending.ended_at, call.now))
+  local shares, at = job.allocation.shares, date_of(ending, job.started_at)
   local first = shares[1].node == node
   if not (first or job.stop) then
     if ending.state == 'TIMEOUT' or ending.state == 'OUT_OF_MEMORY' then

@@ -83,6 +83,9 @@ local function hear(node, beat)
     end
   end
   fencing.hear(node, beat, was_responding)
+  if math.abs(beat.booted_at - (node.booted_at or 0)) * 1000 > STEP_MS then
+    node.booted_at, changed = beat.booted_at, true -- Some clock has been corrected.
+  end
   whole = whole and record_seats(node.name, beat.seated or {})
   if beat.fault and not node.drain then
     node.drain, changed = true, true

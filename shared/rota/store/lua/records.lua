@@ -4,7 +4,7 @@ local PART_GRACE_S = 300 -- An unused part outlives the submission that may be o
 local MOST_MOMENTS = 12
 
 local function load_job(id)
-  return fetch(KEY.STATUS, int(id))
+  return fetch_dated(KEY.STATUS, int(id))
 end
 
 -- One table for the whole call. A wide job's record is large, and each of its nodes reports on it.
@@ -22,6 +22,7 @@ end
 
 -- `spec` goes along when it is new, changed, or needed again by accounting.
 local function save_job(job, spec)
+  mark_dated(job)
   local status = cjson.encode(job)
   redis.call('HSET', KEY.STATUS, int(job.id), status)
   if spec then redis.call('HSET', KEY.SPEC, int(job.id), spec) end
@@ -69,7 +70,7 @@ local function use_parts(names, change)
     local uses = redis.call('HINCRBY', KEY.PART_USES, name, change)
     if uses == 0 then
       redis.call('HDEL', KEY.PART_USES, name)
-      redis.call('EXPIRE', KEY.PART .. name, PART_GRACE_S)
+      expire(KEY.PART .. name, PART_GRACE_S)
     elseif uses == change then
       redis.call('PERSIST', KEY.PART .. name)
     end

@@ -19,7 +19,7 @@ local function drop_old_steps(job)
   local kept, ended = {}, 0
   for position = #job.steps, 1, -1 do
     local step = job.steps[position]
-    local old = step.ended_at and (call.now - step.ended_at > ENDED_STEP_MS or ended >= MOST_ENDED_STEPS)
+    local old = step.ended_at and (call.steady - (step.reported or 0) > ENDED_STEP_MS or ended >= MOST_ENDED_STEPS)
     if not old or step.id == 'batch' then table.insert(kept, 1, step) end
     ended = ended + (step.ended_at and 1 or 0)
   end
@@ -80,6 +80,7 @@ local function leave_step(job, node, ending)
   local sum = fetch(key, step.id) or { nodes = 0, state = 'COMPLETED' }
   local by_itself = ending.state == 'COMPLETED' or ending.reason == 'NonZeroExitCode'
   sum.nodes, sum.usage = sum.nodes + 1, add_usage(sum.usage, ending.usage)
+  sum.lasted = math.max(sum.lasted or 0, date_of(ending, step.started_at) - step.started_at)
   sum.exit_code = higher(sum.exit_code, ending.exit_code)
   sum.exit_signal = higher(sum.exit_signal, ending.exit_signal)
   if ending.state ~= 'COMPLETED' and not sum.cut_short then
@@ -99,7 +100,7 @@ local function leave_step(job, node, ending)
   drop_old_steps(job)
   local cancelled = (step.stop or job.stop) and sum.state == 'FAILED' and not sum.cut_short
   step.state, step.stop, step.signals = cancelled and 'CANCELLED' or sum.state, nil, nil
-  step.ended_at, step.usage = call.now, sum.usage
+  step.ended_at, step.reported, step.usage = step.started_at + sum.lasted, call.steady, sum.usage
   step.exit_code, step.exit_signal = sum.exit_code, sum.exit_signal
   job.step_usage = add_usage(job.step_usage, sum.usage)
   job.step_exit = worse(job.step_exit, { sum.exit_code or 0, sum.exit_signal or 0 })
@@ -118,7 +119,8 @@ define('begin_step', 'allow-oom', function(args)
   redis.call('ZADD', KEY.CLIENTS, int(call.steady), int(job.id) .. '.' .. step.id)
   revise(job)
   -- Briefly, as it may be large. A later repeat finds the step by its port.
-  redis.call('SET', KEY.REQUEST .. args.request, args.answer, 'EX', REQUEST_MEMORY_S)
+  redis.call('SET', KEY.REQUEST .. args.request, args.answer)
+  expire(KEY.REQUEST .. args.request, REQUEST_MEMORY_S)
   return true
 end)
 

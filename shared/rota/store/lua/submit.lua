@@ -1,12 +1,9 @@
 -- Accepting jobs. These alone are refused when Redis is out of memory.
 
-local SKEW_MS = 300000 -- After a failover the clock may be behind, by no more than this.
-
 local function keep_part(name, data)
   local key = KEY.PART .. name
-  if not redis.call('SET', key, data, 'NX', 'EX', PART_GRACE_S) then
-    redis.call('EXPIRE', key, PART_GRACE_S, 'XX')
-  end
+  redis.call('SET', key, data, 'NX')
+  expire(key, PART_GRACE_S) -- Which spares a part that is in use by then.
 end
 
 -- As use_parts, for parts that may have come with the call. One that is in use is already there.
@@ -32,7 +29,7 @@ end
 -- A mark is a request's name, an idempotency key, or ''.
 local function earlier_answer(mark)
   if type(mark) == 'string' then return mark ~= '' and recall(mark) end
-  for period = period_at(mark, call.now) - 1, period_at(mark, call.now + SKEW_MS) do
+  for period = period_at(mark, call.steady) - 1, period_at(mark, call.steady) do
     local found = redis.call('HGET', key_hash(mark, period), mark.name)
     if found then
       return found:sub(1, #mark.body) == mark.body and found:sub(#mark.body + 1) or '"key_reused"'
@@ -42,10 +39,10 @@ end
 
 local function keep_answer(mark, id)
   if type(mark) == 'string' then return mark == '' and id or remember(mark, id) end
-  local period = period_at(mark, call.now)
+  local period = period_at(mark, call.steady)
   local hash = key_hash(mark, period)
   redis.call('HSET', hash, mark.name, mark.body .. id)
-  redis.call('EXPIREAT', hash, int((period + 2) * mark.period_s), 'NX')
+  expire(hash, (period + 2) * mark.period_s - call.steady / 1000)
   return id
 end
 

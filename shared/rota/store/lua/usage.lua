@@ -15,7 +15,7 @@ local function charge(job, ended_at)
   local seconds = run_ms / 1000
   if half_life > 0 then seconds = half_life / math.log(2) * (1 - fading(run_ms, half_life)) end
 
-  local spent = call.spent[key] or fetch(KEY.SPENT, key) or { at = call.now, seconds = {} }
+  local spent = call.spent[key] or fetch_dated(KEY.SPENT, key) or { at = call.now, seconds = {} }
   local faded = fading(call.now - spent.at, half_life)
   for name, amount in pairs(spent.seconds) do spent.seconds[name] = amount * faded end
   for name, count in pairs(allocation.tres or {}) do
@@ -23,5 +23,6 @@ local function charge(job, ended_at)
   end
   local run = math.max(run_ms / 1000, SHORTEST_RUN_S)
   spent.typical_run = spent.typical_run and math.sqrt(spent.typical_run * run) or run
+  mark_dated(spent)
   spent.at, call.spent[key] = call.now, spent
 end

@@ -23,6 +23,8 @@ _PASSING |= {
     keys.AWAITING,
     keys.PLEDGES,
     keys.PEERS,
+    keys.CLOCKS,
+    keys.EXPIRING,
 }
 
 
@@ -41,6 +43,10 @@ class Tables(Record, frozen=True):
 
     def meta(self, field: str) -> int:
         return int(self.hash(keys.META).get(field, 0))
+
+    def shift(self) -> int:
+        """The sum of the corrections that the cluster's date has had."""
+        return int(msgspec.json.decode(self.hash(keys.META).get("clock", "{}")).get("shift", 0))
 
 
 @dataclass

@@ -31,25 +31,32 @@ for job, node in pairs(args.carried) do
   end
 end
 
-local meta, clock = staged .. KEY.META, redis.call('HGET', KEY.META, 'clock')
+-- The clock runs on, but for what the staged records were dated by.
+local meta, clock = staged .. KEY.META, cjson.decode(redis.call('HGET', KEY.META, 'clock'))
+local saved = cjson.decode(redis.call('HGET', meta, 'clock') or '{"shift":0,"steady":0}')
+clock.shift = saved.shift
+if saved.steady > clock.steady then clock.id, clock.steady = clock.id + 1, saved.steady end
+
 raise(meta, 'last_job_id', number(KEY.META, 'last_job_id'))
 for _, version in ipairs { 'site_version', 'policy_version' } do -- Refuses a change made to the old.
   raise(meta, version, number(KEY.META, version) + 1)
 end
 for _, field in ipairs { 'listening_since', 'swept_at', 'synced_at' } do
-  redis.call('HSET', meta, field, string.format('%d', cjson.decode(clock).steady))
+  redis.call('HSET', meta, field, string.format('%d', clock.steady))
 end
-redis.call('HSET', meta, 'restore', staged, 'clock', clock)
+redis.call('HSET', meta, 'restore', staged, 'clock', cjson.encode(clock))
 
 -- The lease stays, but without its holder.
 redis.call('HDEL', KEY.LEASE, 'token', 'seq', 'refusing_since')
 raise(KEY.LEASE, 'epoch', args.epoch)
 
+local kept = { [KEY.LEASE] = true, [KEY.STANDBYS] = true, [KEY.EXPIRING] = true }
 for _, key in ipairs(redis.call('KEYS', 'rota:*')) do
   if key:sub(1, #KEY.PART) == KEY.PART then
-    redis.call('EXPIRE', key, args.part_grace_s, 'NX') -- A submission may be on its way.
+    -- A submission may be on its way.
+    redis.call('ZADD', KEY.EXPIRING, string.format('%d', clock.steady + 1000 * args.part_grace_s), key)
   elseif args.same_jobs and key:sub(1, #KEY.IDEMPOTENCY) == KEY.IDEMPOTENCY then -- Kept.
-  elseif key ~= KEY.LEASE and key ~= KEY.STANDBYS and key:sub(1, #KEY.REQUEST) ~= KEY.REQUEST then
+  elseif not kept[key] and key:sub(1, #KEY.REQUEST) ~= KEY.REQUEST then
     redis.call('UNLINK', key)
   end
 end

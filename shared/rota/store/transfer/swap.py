@@ -6,6 +6,7 @@ from itertools import chain, islice
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from rota.errors import RotaError
 from rota.model.events import Entry
@@ -104,9 +105,10 @@ class Staged:
 
 def _commands(image: Image, log: Sequence[Entry]) -> Iterator[tuple[Any, ...]]:
     encode, tables, jobs = msgspec.json.encode, image.tables, image.jobs.values()
+    shift = tables.shift()  # Records that were made for the image have none yet.
     hashes: Mapping[str, Iterable[tuple[Any, Any]]] = {
         **{key: fields.items() for key, fields in tables.hashes.items() if key != keys.LEASE},
-        keys.STATUS: ((job.id, encode(job.status)) for job in jobs),
+        keys.STATUS: ((job.id, encode(replace(job.status, shift=shift))) for job in jobs),
         keys.SPEC: ((job.id, encode(job.spec)) for job in jobs),
     }
     for key, fields in hashes.items():

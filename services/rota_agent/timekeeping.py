@@ -1,0 +1,46 @@
+"""The agent follows the cluster's time, and tells the tracker how far its host's clock is off."""
+
+import asyncio
+import contextlib
+import math
+import random
+
+from msgspec.structs import replace
+
+from rota.bus.connection import Bus
+from rota.bus.messages import ClusterTime, Heartbeat
+from rota.errors import RotaError
+from rota.limits import SKEW_MS
+from rota.service.clock import RemoteClock, cluster_date, monotonic_ms, wall_ms
+
+_TIMEOUT_S = 2
+_USUAL_MS = 20_000, 40_000  # At random, so that agents that started together drift apart.
+_SKEWED_MS = 5000
+
+
+class Timekeeper:
+    def __init__(self) -> None:
+        self._steady = RemoteClock()
+        self._clock_id = 0
+
+    def stamp(self, heartbeat: Heartbeat) -> Heartbeat:
+        """The ages of its ends count from now."""
+        if not heartbeat.ended:
+            return heartbeat
+        return replace(heartbeat, sent_at=(self._clock_id, self._steady.now()))
+
+    async def run(self, bus: Bus) -> None:
+        due_at, told = -math.inf, False
+        while True:
+            skew_ms, asked_at = wall_ms() - cluster_date.now(), monotonic_ms()
+            skewed = abs(skew_ms) > SKEW_MS
+            if asked_at >= due_at or skewed != told:
+                due_at, told = asked_at + _SKEWED_MS, skewed  # Also if no tracker answers.
+                with contextlib.suppress(RotaError):
+                    time = await bus.ask("tracker", "clock", skew_ms, ClusterTime, _TIMEOUT_S)
+                    cluster_date.observe(time.date, asked_at)
+                    self._steady.observe(time.steady, asked_at)
+                    self._clock_id = time.clock_id
+                    if not skewed:
+                        due_at = asked_at + random.uniform(*_USUAL_MS)
+            await asyncio.sleep(1)

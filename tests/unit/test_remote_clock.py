@@ -1,0 +1,21 @@
+from rota.service.clock import RemoteClock, monotonic_ms, wall_ms
+from rota_watchdog.skew import judge
+
+HOUR_MS = 3_600_000
+
+
+def test_a_slow_answer_is_no_skew_and_a_prompt_one_is():
+    clock = RemoteClock()
+    clock.observe(wall_ms() - HOUR_MS, asked_at=monotonic_ms() - 2 * HOUR_MS)
+    assert abs(clock.now() - wall_ms()) < 5000
+    clock.observe(wall_ms() - HOUR_MS, asked_at=monotonic_ms())
+    assert abs(clock.now() - wall_ms() + HOUR_MS) < 5000
+
+
+def test_one_alert_names_the_clocks_past_the_bound_the_worst_first():
+    assert judge({"a": 5000, "b": -5000}) is None
+    finding = judge({"a": 100, "b": 6000, "c": -20_000})
+    assert finding.summary.endswith("c is 20 s behind, b is 6 s ahead")
+    many = judge({f"n{number}": 9000 for number in range(100)})
+    assert many.summary.endswith("and more")
+    assert len(many.details) == 20
