@@ -141,7 +141,7 @@ def _traces(
     found = adoption.latest_attempts(evidence.inventories)
     for job_id, on_nodes in list(found.items()):
         job, attempt = stored.get(job_id), adoption.latest(on_nodes).status
-        if job and attempt and job.status.submitted_at != attempt.submitted_at:
+        if job and attempt and _birth(job.status) != _birth(attempt):
             losses.append(Loss(job_id, job_id, "it ran, but another job has since got its id"))
             del found[job_id]
     unfinished = {job.id for job in stored.values() if job.status.state not in ENDED}
@@ -153,6 +153,11 @@ def _traces(
         )
         for job_id in unfinished | runs.keys() | found.keys()
     }
+
+
+def _birth(status: Status) -> int:
+    """When it was submitted, whatever corrections the cluster's date has had since."""
+    return status.submitted_at - status.shift
 
 
 def _family_specs(stored: Mapping[int, Job], traces: Mapping[int, _Traces]) -> dict[int, Spec]:

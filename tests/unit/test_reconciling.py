@@ -73,6 +73,10 @@ CASES = {
     "started unrecorded": (
         {"stored": [waiting()], "found": [on_node("n1", running())], "behind": True},
         Fate.ADOPTED, "RUNNING", None),
+    "started after the date was corrected": (
+        {"stored": [waiting()],
+         "found": [on_node("n1", replace(running(), submitted_at=1500, shift=500))]},
+        Fate.ADOPTED, "RUNNING", None),
     "history is behind, and every node answers": (
         {"stored": [waiting()], "behind": True}, None, "PENDING", None),
     "history is behind, and a node is absent": (
