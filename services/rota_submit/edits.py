@@ -87,7 +87,7 @@ def proposed(job: Job, edit: Edit) -> Spec:
     if job.status.client:
         given.pop("requeue", None)
     if "begin" in given:  # Or it would have aged for the time that it was deferred.
-        given["begin"] = max(given["begin"], now_ms() // 1000)
+        given["begin"] = max(options.begin_ms(given["begin"]), now_ms()) // 1000
     if given.get("priority") == 0:  # A hold, and no more.
         del given["priority"]
     if not edit.caller.admin:

@@ -66,7 +66,7 @@ def _checked(parse: Callable[[str], object]) -> Callable[[str], str]:
     return lambda text: text and (parse(text), text)[1]
 
 
-def _begin(when: int | str) -> int:
+def begin_ms(when: int | str) -> int:
     with invalid("Invalid begin time"):
         return 1000 * (parse_instant(when, now_ms() / 1000) if isinstance(when, str) else when)
 
@@ -77,7 +77,7 @@ _SPEC: dict[str, Callable[[Any], object]] = {
     **dict.fromkeys(("kill_on_invalid_dep", "requeue", "append"), bool),
     **dict.fromkeys(("time_limit", "nice"), int),
     **dict.fromkeys(("account", "qos"), str.lower),  # Admission gives an empty one its default.
-    "begin": _begin,
+    "begin": begin_ms,
     "priority": lambda priority: priority or None,  # 0 is a hold, which the Status records.
     "warning": lambda warning: WarningSignal(**warning),
 }

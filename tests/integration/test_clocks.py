@@ -169,6 +169,8 @@ def test_begin_is_kept_whatever_the_scheduler_and_the_login_host_think(site, clo
 
     held, running = site.submit("-H"), site.start(wrap="srun sleep 600")
     until(lambda: len(site.job(running)["steps"]), 2)
+    site.out(f"scontrol update JobId={held} StartTime=now+10minutes", env=clocks.env)
+    assert abs(site.job(held)["start_time"] - time.time() - 600) < NEAR
     assert int(site.out(f"squeue -h -j {held} -O PendingTime", env=clocks.env)) < NEAR
     assert site.out(f"squeue -hs -j {running} -o %M", env=clocks.env).startswith("0:")
     assert (

@@ -1,7 +1,9 @@
 -- When the cluster's date is corrected, the dates in its records move with it, so that no duration
 -- changes. A record's `shift` is the sum of the corrections that its dates have had.
 
-local DATES = { 'submitted_at', 'started_at', 'ended_at', 'released_at', 'not_before', 'at', 'due' }
+local DATES = {
+  'submitted_at', 'released_at', 'unblocked_at', 'not_before', 'started_at', 'ended_at', 'at', 'due',
+}
 
 local function move_dates(record, by)
   for _, field in ipairs(record and DATES or {}) do

@@ -1,3 +1,8 @@
+import re
+from importlib.resources import files
+
+from rota.model.job import Moment, Preemption, Status, Step, Stop
+from rota.model.usage import Spent
 from rota.service.clock import RemoteClock, monotonic_ms, wall_ms
 from rota_watchdog.skew import judge
 
@@ -19,3 +24,11 @@ def test_one_alert_names_the_clocks_past_the_bound_the_worst_first():
     many = judge({f"n{number}": 9000 for number in range(100)})
     assert many.summary.endswith("and more")
     assert len(many.details) == 20
+
+
+def test_every_date_of_a_job_moves_with_the_clusters():
+    source = (files("rota.store") / "lua" / "dates.lua").read_text()
+    records = Status, Step, Stop, Preemption, Moment, Spent
+    fields = {name for record in records for name in record.__struct_fields__}
+    dates = {name for name in fields if name == "at" or name.endswith(("_at", "_before"))}
+    assert dates <= set(re.findall(r"'(\w+)'", source))
