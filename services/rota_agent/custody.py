@@ -129,21 +129,23 @@ class Custody:
 
     async def hand_over(self, attempt: Attempt, launch: Launch, script: bytes) -> str:
         """Empty once a keeper has been sent it, or else why the node refuses it."""
+        seat = self._attempts.find(attempt.job, attempt.number) if attempt.step else None
+        keeper = (seat and seat.keeper) or protocol.VERSION  # A step goes where its attempt is.
         while not self.spool_fault:
-            link = self._links[protocol.VERSION]
+            link = self._links[keeper]
             await link.drain()
             if link.connected:
                 try:
                     owner, run = (launch.uid, launch.gid), run_line(attempt)
                     lines = run + journal.REQUEUEABLE * launch.requeueable
-                    self.spool.admit(attempt.key, protocol.VERSION, script, *owner, lines)
+                    self.spool.admit(attempt.key, keeper, script, *owner, lines)
                 except OSError as error:
                     if error.errno not in SHORTAGES:
                         # Refuse now: a spool with room for a probe would soon count as usable.
                         self.on_spool_error(error)
                         break
                 else:
-                    attempt.keeper, attempt.launching = protocol.VERSION, None
+                    attempt.keeper, attempt.launching = keeper, None
                     attempt.requeueable = launch.requeueable
                     link.send(launch)
                     return ""

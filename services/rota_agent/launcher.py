@@ -48,7 +48,7 @@ class Launcher:
             await self._pacer.turn()
             refusal = await self._hooks.prolog(run) or await self._prepare(attempt, run)
         except (RotaError, ValueError) as error:
-            return _failed(attempt, error)
+            return End(attempt.key, "launch_failed", now_ms(), 0, LAUNCH_FAILED, detail=str(error))
         return _refused(attempt, refusal)
 
     async def launch_step(self, attempt: Attempt, run: Run, seat: Attempt | None) -> End | None:
@@ -61,10 +61,7 @@ class Launcher:
             await asyncio.sleep(_SEAT_WAIT_S)
         step = next(step for step in run.steps if step.id == attempt.step)
         briefing, spool = self._briefing, self._custody.spool
-        try:
-            groups = await self._parts.join(run, run.spec.groups)
-        except RotaError as error:
-            return _failed(attempt, error)
+        groups = await self._groups(run)
         while True:
             async with self._writing:
                 now, orders = int(time.time()), briefing.orders
@@ -74,6 +71,12 @@ class Launcher:
                 if not await self._custody.hand_over(attempt, launch, instructions.STEP_SCRIPT):
                     return None
             await asyncio.sleep(_REFUSED_WAIT_S)
+
+    async def _groups(self, run: Run) -> bytes:
+        try:
+            return await self._parts.join(run, run.spec.groups)
+        except RotaError:  # A store that went back has lost them. The node's directory must do.
+            return b""
 
     async def _prepare(self, attempt: Attempt, run: Run) -> str:
         if run.has_script:
@@ -85,7 +88,7 @@ class Launcher:
                 await self._parts.join(run, digests if run.has_script else ())
                 for digests in strings
             ]
-            groups = await self._parts.join(run, run.spec.groups if run.has_script else ())
+            groups = await self._groups(run) if run.has_script else b""
             inherited = instructions.inheritance(environment)
             async with self._writing:
                 await asyncio.sleep(0)  # So that heartbeats go on.
@@ -95,10 +98,6 @@ class Launcher:
                 )
                 launch = self._containment.confine(launch._replace(groups=groups), run)
                 return await self._custody.hand_over(attempt, launch, script)
-
-
-def _failed(attempt: Attempt, error: Exception) -> End:
-    return End(attempt.key, "launch_failed", now_ms(), 0, LAUNCH_FAILED, detail=str(error))
 
 
 def _refused(attempt: Attempt, refusal: str) -> End | None:

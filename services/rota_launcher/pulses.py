@@ -40,7 +40,7 @@ class Pulses:
     def variables(self) -> dict[str, str]:
         """For a process that is to be watched."""
         address = "@" + self._socket.getsockname()[1:].decode()
-        return {"NOTIFY_SOCKET": address, "WATCHDOG_USEC": str(HUNG_S * 10**6)}
+        return {"NOTIFY_SOCKET": address, "WATCHDOG_USEC": str(HUNG_S * 10**6), "WATCHDOG_PID": ""}
 
     def watch(self, name: str, process: subprocess.Popen[bytes]) -> None:
         self._watched[process.pid] = _Watched(name, process)

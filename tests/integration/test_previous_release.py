@@ -182,6 +182,14 @@ def test_its_directory_resumes_and_its_agent_works(released):
     ):
         job = cluster.submit(wrap="ps -o ppid= -p $PPID; srun echo stepped")
         assert [line.strip() for line in cluster.output(job)] == [str(agent.pid), "stepped"]
+
+        # Its job outlives an upgrade of the agent, in the old keeper, and starts a step there.
+        job = cluster.start(wrap="until [ -e go ]; do sleep 0.1; done; srun echo upgraded")
+        agent.terminate()
+        agent.wait()
+        with cluster.extra("agent", "agent-n1", spool=cluster.root / "spool"):
+            (cluster.cwd / "go").touch()
+            assert cluster.output(job)[-1] == "upgraded"
     cluster.out("rota down")
 
 

@@ -47,7 +47,7 @@ def _groups(launch: Launch) -> list[int]:
             return found + [gid for gid in missing if not _knows(grp.getgrgid, gid)]
         if submitted:
             return submitted
-        time.sleep(_DIRECTORY_WAIT_S)  # An earlier release accepted the job, and recorded none.
+        time.sleep(_DIRECTORY_WAIT_S)  # As for a job that an earlier release accepted.
     raise OSError(f"cannot find the groups of user {launch.user}, whom this node does not know")
 
 

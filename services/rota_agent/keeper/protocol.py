@@ -1,8 +1,8 @@
 """What agent and keeper say to each other: tuples, marshalled, each behind its length.
 
-A keeper outlives upgrades. Changing Launch needs a new VERSION, which starts a second keeper. The
-other messages and the journal only ever gain fields, at the end, since the new agent still uses
-them with the old keeper while that drains.
+A keeper outlives upgrades. What an old one must not ignore needs a new VERSION, which starts a
+second keeper. Messages and the journal only ever gain fields, at the end, since the new agent still
+uses them with the old keeper while that drains, and launches its jobs' steps there.
 """
 
 import marshal
@@ -41,8 +41,6 @@ class Launch(NamedTuple):
     time_limit_s: float
     kill_wait_s: float
     warning: tuple[int, int, str] | None  # (signal, seconds before the limit, target)
-    groups: bytes = b""  # As Spec.groups has them.
-    requeueable: bool = False  # So it must not outlast a Fence.
     # A step has none of these but shares its attempt's.
     cpus: int = 0
     cpu_pool: tuple[tuple[int, ...], ...] = ()  # The threads of each CPU. Empty: no binding.
@@ -50,6 +48,9 @@ class Launch(NamedTuple):
     cgroup: str = ""  # The directory to create.
     controllers: tuple[str, ...] = ()
     denied_devices: tuple[tuple[int, int], ...] = ()  # (major, minor)
+    # A step has these too.
+    groups: bytes = b""  # As Spec.groups has them.
+    requeueable: bool = False  # So it must not outlast a Fence.
 
 
 class Update(NamedTuple):

@@ -12,7 +12,7 @@ class Notifier:
     def __init__(self) -> None:
         address = os.environ.get("NOTIFY_SOCKET", "")
         self._address = "\0" + address[1:] if address.startswith("@") else address
-        ours = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
+        ours = os.environ.get("WATCHDOG_PID", "") in ("", str(os.getpid()))
         self._interval_s = int(os.environ.get("WATCHDOG_USEC", 0)) / 4e6 if ours else 0
         self._pinged_at = 0.0
 
