@@ -307,7 +307,7 @@ def play(redis_url, nats_url, tmp_path, monkeypatch):
     return lambda scenario, seed=0: asyncio.run(main(scenario, seed))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [*range(5), 31])
 def test_a_users_verbs_gain_nothing_and_shed_nothing(play, seed):
     seen = play(lambda history: history.run(400), seed)
     assert min(seen["compared"], seen["started"], seen["requeue", False], seen["update", True]) > 0

@@ -73,7 +73,7 @@ class Cluster:
         self.active: set[int] = set()
         self.on_node: dict[str, dict[int, Share]] = {}  # By active job.
         self.unfinished = Counter[Charge]()  # Pending and active.
-        self._undecided = Counter[tuple[Charge, ...]]()  # Pending in several partitions.
+        self._undecided = Counter[tuple[Charge, ...]]()  # Jobs that name several partitions.
         self.census = Counter[State]()  # Array tasks count singly.
         self.routes: dict[object, Route] = {}  # These two are what access.route remembers.
         self.barriers: dict[object, tuple[Blocker | None, ...]] = {}
@@ -197,6 +197,8 @@ class Cluster:
         status = job.status
         count = sign * tasks.count(status.tasks) if status.tasks else sign
         self.census[status.state] += count
+        if len(job.spec.partitions) > 1 and status.state in UNFINISHED:
+            self._count_undecided(job.charges, count)
         self.dependents.index(job, sign)
         if status.array_id:
             array = self._array(status.array_id)
@@ -209,8 +211,6 @@ class Cluster:
             return
         self._index_name(job, sign)
         self._count_unfinished(charge := job.charge, count)
-        if state is State.PENDING and len(job.spec.partitions) > 1:
-            self._count_undecided(job.charges, count)
         if state in ACTIVE and status.allocation:
             (self.active.add if sign > 0 else self.active.discard)(status.id)
             self._count_running(job, charge, sign)

@@ -233,10 +233,10 @@ class Job(Record, frozen=True):
 
     @property
     def charges(self) -> tuple[Charge, ...]:
-        """Those under which it counts as submitted."""
-        if self.status.allocation:
-            return (self.charge,)
-        return tuple(map(self.spec.charge, self.spec.partitions))
+        """Those under which it counts as submitted, from the moment that a requeue is granted."""
+        status, spec = self.status, self.spec
+        waits = not status.allocation or (status.stop and status.stop.outcome is State.REQUEUED)
+        return (self.charge, *map(spec.charge, spec.partitions if waits else ()))
 
     def holds_as(self, earlier: "Job") -> bool:
         """Whether the two records book the same. A step or a signal need not book a job anew."""
