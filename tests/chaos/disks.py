@@ -158,7 +158,7 @@ FULL_DISKS = [
 ]
 DAMAGE = [
     *(
-        Kind(f"AOF ends in {ending}", frozenset({"redis"}), partial(_tear, ending), weight=2)
+        Kind(f"AOF ends in {ending}", frozenset({"redis"}), partial(_tear, ending))
         for ending in _ENDINGS
     ),
     *(
