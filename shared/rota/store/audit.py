@@ -1,106 +1,148 @@
-"""Checking the store against itself, while it is in use."""
+"""Checking the store against itself, while it is in use.
+
+What the store keeps beside the job records is read in slices. Each slice says at which entry of
+the log it was read, and is compared with the records as of that entry.
+"""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
 
 from rota.errors import RotaError
 from rota.model.cluster import Cluster
+from rota.model.events import Event, JobChanged, JobPurged, TermsChanged
+from rota.model.job import Job
+from rota.model.resources import LICENSES, Allocation
 from rota.model.states import ACTIVE, State
-from rota.store import keys
+from rota.store import keys, references, scanning
 from rota.store.connection import Store
 from rota.store.mirror import Mirror
+from rota.store.slices import in_slices
 
-Amounts = Counter[tuple[str, str]]  # By pool and resource.
+
+class _Pool(NamedTuple):
+    """What the store has of a node, or of the licences."""
+
+    offered: dict[str, int]
+    booked: dict[str, int]
+    excused: dict[str, int]
+    posted: dict[int, int]  # Job -> version.
 
 
-class Ledger(NamedTuple):
-    """What the store keeps beside the job records, at one entry of the log."""
-
+class _Slice(msgspec.Struct):
     seq: int
     jobs: int
-    offered: Amounts
-    booked: Amounts
-    excused: Amounts
-    pins: Counter[int]
-    posted: dict[tuple[str, int], int]  # (node, job) -> version
+    pools: list[_Pool] = []
+    counts: list[int] = []
 
 
-class _Hashes(msgspec.Struct):
-    seq: int
-    jobs: int
-    hashes: list[dict[str, str]]
+class _Audited(Cluster):
+    """With the counts of references that the records call for."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pins, self.term_uses = Counter[str](), Counter[str]()
+
+    def apply(self, event: Event) -> None:
+        self._count(event, -1)
+        super().apply(event)
+        self._count(event, +1)
+
+    def _count(self, event: Event, sign: int) -> None:
+        pinned: Iterable[int] = ()
+        if isinstance(event, TermsChanged) and (listed := self.dependents.lists.get(event.key)):
+            pinned = references.parents(listed.pages.get(event.page, ()))
+        elif isinstance(event, JobChanged | JobPurged):
+            job = self.jobs.get(event.id if isinstance(event, JobPurged) else event.status.id)
+            pinned = references.pinned_by(job.status) if job else ()
+            if job and job.status.dependency and job.status.dependency.key:
+                self.term_uses[job.status.dependency.key] += sign
+        for job_id in pinned:
+            self.pins[str(job_id)] += sign
+
+
+_Check = Callable[[_Audited, list[str], _Slice], Iterator[str]]
 
 
 async def audit(store: Store) -> tuple[Cluster, list[str]]:
     """The state as the records give it, and every breach found."""
-    mirror = Mirror(store, Cluster)
+    mirror, found = Mirror(store, _Audited), list[str]()
     await mirror.catch_up()
-    nodes = list(mirror.state.site.nodes)
-    ledger = await _read_ledger(store, nodes)
-    if not await mirror.advance_to(ledger.seq) or nodes != list(mirror.state.site.nodes):
-        raise RotaError("unavailable", "the store changed under the audit")
-    return mirror.state, list(breaches(mirror.state, ledger))
+    cluster = mirror.state
 
+    async def compare(key: str, expected: Iterable[str], check: _Check) -> None:
+        async def send(names: list[str]) -> list[str]:
+            read = await store.query("audit", {"key": key, "names": names}, _Slice)
+            if not await mirror.advance_to(read.seq):
+                raise RotaError("unavailable", "the store changed under the audit")
+            done = names[: len(read.pools or read.counts)]
+            found.extend(check(cluster, done, read))
+            return done
 
-async def _read_ledger(store: Store, nodes: list[str]) -> Ledger:
-    hashes = [keys.OFFERED, keys.BOOKED, keys.EXCUSED, keys.PINS]
-    hashes += [keys.ON_NODE + node for node in nodes]
-    read = await store.query("hashes", hashes, _Hashes)
-    offered, booked, excused, pins, *on_nodes = read.hashes
-    return Ledger(
-        read.seq,
-        read.jobs,
-        _amounts(offered),
-        _amounts(booked),
-        _amounts(excused),
-        Counter({int(job): int(count) for job, count in pins.items()}),
-        {
-            (node, int(job)): int(version)
-            for node, here in zip(nodes, on_nodes, strict=True)
-            for job, version in here.items()
-        },
+        await in_slices(sorted({*expected, *await scanning.fields(store, key)}), send)
+
+    await compare(keys.BOOKED, [*cluster.site.nodes, *cluster.on_node, LICENSES], _of_pools)
+    await compare(keys.PINS, +cluster.pins, _of_pins)
+    await compare(keys.TERM_USES, +cluster.term_uses, _of_term_uses)
+    found += (
+        f"job {job.id} is {job.status.state} with no allocation booked"
+        for job in cluster.jobs.values()
+        if job.status.state is State.REQUEUED
+        or (job.status.state in ACTIVE and not job.status.allocation)
     )
+    return cluster, found
 
 
-def _amounts(table: dict[str, str]) -> Amounts:
-    pools = {pool: msgspec.json.decode(text, type=dict[str, int]) for pool, text in table.items()}
-    return Counter({(pool, key): n for pool, row in pools.items() for key, n in row.items()})
+def _of_pools(cluster: _Audited, names: list[str], read: _Slice) -> Iterator[str]:
+    pools = dict(zip(names, read.pools, strict=True))
+    for name, pool in pools.items():
+        claimed = _claimed(cluster, name)
+        for resource in sorted(claimed.keys() | pool.booked.keys()):
+            held, booked = claimed[resource], pool.booked.get(resource, 0)
+            offered = pool.offered.get(resource, 0)
+            if held != booked:
+                yield f"{name} {resource}: jobs hold {held}, but {booked} is booked"
+            if held > max(offered, pool.excused.get(resource, 0)):
+                yield f"{name} {resource}: jobs hold {held} of {offered} offered"
+        here = cluster.on_node.get(name, {})
+        for job_id in sorted(here.keys() | pool.posted.keys()):
+            if job_id not in here or not _is_posted(cluster.jobs[job_id], name, pools):
+                yield f"job {job_id}: its record and the orders for {name} differ"
+    if LICENSES in pools and (total := cluster.census.total()) != read.jobs:
+        yield f"{total} jobs are on record, but {read.jobs} are counted"
 
 
-def breaches(cluster: Cluster, ledger: Ledger) -> Iterator[str]:
-    claimed, pins = Amounts(), Counter[int]()
-    posted: dict[tuple[str, int], int] = {}
-    for listed in cluster.dependents.lists.values():
-        pins.update(term.job for page in listed.pages.values() for term in page if term.job)
-    for job in cluster.jobs.values():
-        status = job.status
-        if status.array_id not in (0, job.id):
-            pins[status.array_id] += 1
-        if status.dependency and not status.dependency.key:
-            pins.update(term.job for term in status.dependency.terms if term.job)
-        if status.state in ACTIVE and status.allocation:
-            for pool, resource, amount in status.allocation.claims():
-                claimed[pool, resource] += amount
-            orders = [(node, job.id) for node in status.allocation.nodes]
-            if status.stop:  # Some of its nodes may have finished with it.
-                orders = [key for key in orders if key in ledger.posted] or orders
-            posted |= dict.fromkeys(orders, status.version)
-        elif status.state in ACTIVE or status.state is State.REQUEUED:
-            yield f"job {job.id} is {status.state} with no allocation booked"
+def _claimed(cluster: Cluster, pool: str) -> Counter[str]:
+    claimed = Counter[str]()
+    if pool == LICENSES:
+        given = (cluster.jobs[job_id].status.allocation for job_id in cluster.active)
+        amounts = [pair for allocation in given if allocation for pair in allocation.pools]
+    else:
+        shares = tuple(cluster.on_node.get(pool, {}).values())
+        amounts = [claim[1:] for claim in Allocation("", 0, shares).claims()]
+    for resource, amount in amounts:
+        claimed[resource] += amount
+    return claimed
 
-    for key in sorted(claimed | ledger.booked):
-        where, held, booked = " ".join(key), claimed[key], ledger.booked[key]
-        if held != booked:
-            yield f"{where}: jobs hold {held}, but {booked} is booked"
-        if held > max(ledger.offered[key], ledger.excused[key]):
-            yield f"{where}: jobs hold {held} of {ledger.offered[key]} offered"
-    for node, job_id in sorted({key for key, _ in posted.items() ^ ledger.posted.items()}):
-        yield f"job {job_id}: its record and the orders for {node} differ"
-    for job_id in sorted(pins | ledger.pins):
-        if pins[job_id] != ledger.pins[job_id] or job_id not in cluster.jobs:
-            yield f"job {job_id}: {pins[job_id]} records need it, {ledger.pins[job_id]} pin it"
-    if (total := cluster.census.total()) != ledger.jobs:
-        yield f"{total} jobs are on record, but {ledger.jobs} are counted"
+
+def _is_posted(job: Job, node: str, pools: dict[str, _Pool]) -> bool:
+    """Nodes may have finished with a job that is being stopped, but not all of them."""
+    status = job.status
+    if job.id in pools[node].posted or not (status.stop and status.allocation):
+        return pools[node].posted.get(job.id) == status.version
+    each = (pools.get(share.node) for share in status.allocation.shares)
+    return any(pool is None or job.id in pool.posted for pool in each)
+
+
+def _of_pins(cluster: _Audited, names: list[str], read: _Slice) -> Iterator[str]:
+    for name, count in zip(names, read.counts, strict=True):
+        if cluster.pins[name] != count or (count and int(name) not in cluster.jobs):
+            yield f"job {name}: {cluster.pins[name]} records need it, {count} pin it"
+
+
+def _of_term_uses(cluster: _Audited, names: list[str], read: _Slice) -> Iterator[str]:
+    for name, count in zip(names, read.counts, strict=True):
+        if cluster.term_uses[name] != count:
+            yield f"dependency {name}: {cluster.term_uses[name]} records name it, {count} count"

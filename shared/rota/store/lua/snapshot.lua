@@ -30,15 +30,23 @@ define('snapshot', 'no-writes', function(args)
   return '{"cursor":"' .. cursor .. '","events":' .. list(call.events) .. ',"failed":' .. list(call.failed) .. '}'
 end)
 
--- Whole hashes at one entry of the log. A MULTI would be refused when memory is full.
-define('hashes', 'no-writes', function(names)
-  local hashes = {}
-  for position, name in ipairs(names) do
-    local flat, hash = redis.call('HGETALL', name), {}
-    for at = 1, #flat, 2 do hash[flat[at]] = flat[at + 1] end
-    hashes[position] = hash
+local function describe_pool(name)
+  local posted, fields = redis.call('HGETALL', KEY.ON_NODE .. name), {}
+  for at = 1, #posted, 2 do fields[#fields + 1] = '"' .. posted[at] .. '":' .. posted[at + 1] end
+  spend(15 + #posted)
+  local function amounts(key) return redis.call('HGET', key, name) or '{}' end
+  return list { amounts(KEY.OFFERED), amounts(KEY.BOOKED), amounts(KEY.EXCUSED), '{' .. table.concat(fields, ',') .. '}' }
+end
+
+-- The first few of some pools, or of some counts in a hash, at one entry of the log.
+define('audit', 'no-writes', function(args)
+  local found, of_pools = {}, args.key == KEY.BOOKED
+  for position, name in ipairs(args.names) do
+    found[position] = of_pools and describe_pool(name) or redis.call('HGET', args.key, name) or '0'
+    if exhausted() then break end
   end
-  return { seq = meta('seq'), jobs = meta('jobs'), hashes = hashes }
+  return '{"seq":' .. int(meta('seq')) .. ',"jobs":' .. int(meta('jobs'))
+    .. (of_pools and ',"pools":' or ',"counts":') .. list(found) .. '}'
 end)
 
 -- The entries after `args.after`, each as its number, stamp, previous stamp and events.

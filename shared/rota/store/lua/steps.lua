@@ -16,12 +16,14 @@ local function running_step(job, id)
 end
 
 local function drop_old_steps(job)
-  local kept, ended = {}, 0
+  local kept, ended, shares = {}, 0, 0
   for position = #job.steps, 1, -1 do
     local step = job.steps[position]
     local old = step.ended_at and (call.steady - (step.reported or 0) > ENDED_STEP_MS or ended >= MOST_ENDED_STEPS)
+      or step.ended_at and shares >= LIMIT.STEP_NODES / 2
     if not old or step.id == 'batch' then table.insert(kept, 1, step) end
     ended = ended + (step.ended_at and 1 or 0)
+    shares = shares + (step.ended_at and #(step.shares or {}) or 0)
   end
   job.steps = kept
 end

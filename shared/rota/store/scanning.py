@@ -1,0 +1,34 @@
+"""Reading what may be large, a page at a time. What changes meanwhile may or may not be seen."""
+
+from collections.abc import AsyncIterator
+
+from rota.store.connection import Store
+from rota.store.link import Command, as_dict
+
+_AT_ONCE = 500
+
+
+async def _pages(
+    store: Store, command: Command, options: Command = ()
+) -> AsyncIterator[list[bytes]]:
+    cursor = None
+    while cursor != b"0":
+        ((cursor, found),) = await store.execute(
+            (*command, cursor or 0, "COUNT", _AT_ONCE, *options)
+        )
+        yield found
+
+
+async def names(store: Store, pattern: str) -> AsyncIterator[list[str]]:
+    """Of keys. One may come twice."""
+    async for found in _pages(store, ("SCAN",), ("MATCH", pattern)):
+        if found:
+            yield [name.decode() for name in found]
+
+
+async def fields(store: Store, key: str, verb: str = "HSCAN") -> dict[str, str]:
+    """A hash, or with ZSCAN a sorted set."""
+    whole: dict[str, str] = {}
+    async for found in _pages(store, (verb, key)):
+        whole |= as_dict(found)
+    return whole
