@@ -1,26 +1,5 @@
 -- Booked never rises above offered. A pool is a node or the licences; a GPU is a resource of 1.
 
--- The twin of Allocation.claims.
-local function claims(allocation)
-  local all = {}
-  for _, share in ipairs(allocation.shares) do
-    all[#all + 1] = { share.node, 'cpu', share.cpus }
-    all[#all + 1] = { share.node, 'mem', share.memory }
-    for _, index in ipairs(share.gpus or {}) do
-      all[#all + 1] = { share.node, 'gpu/' .. int(index), 1 }
-    end
-    for _, gres in ipairs(share.gres or {}) do
-      local kind = gres.type and gres.name .. ':' .. gres.type or gres.name
-      all[#all + 1] = { share.node, 'gres/' .. kind, gres.count }
-    end
-  end
-  for _, license in ipairs(allocation.licenses or {}) do
-    all[#all + 1] = { '@licenses', license[1], license[2] }
-  end
-  if allocation.burst_buffer then all[#all + 1] = { '@licenses', '@bb', allocation.burst_buffer } end
-  return all
-end
-
 local function booked(pool)
   call.booked[pool] = call.booked[pool] or fetch(KEY.BOOKED, pool) or {}
   return call.booked[pool]
@@ -31,29 +10,44 @@ local function offered(pool)
   return call.offered[pool]
 end
 
-local function adjust(all, sign)
-  spend(2 * #all)
-  for _, claim in ipairs(all) do
-    local pool, resource = booked(claim[1]), claim[2]
-    local amount = (pool[resource] or 0) + sign * claim[3]
-    pool[resource] = amount ~= 0 and amount or nil
+-- The twin of Allocation.claims. Returns whether all that it raised is still within the offer.
+local function adjust(allocation, sign)
+  local fits, gpus, amounts, offer = true, {}, nil, nil
+  local function turn_to(pool)
+    amounts, offer = booked(pool), sign > 0 and offered(pool)
   end
+  local function claim(resource, amount)
+    local sum = (amounts[resource] or 0) + sign * amount
+    amounts[resource] = sum ~= 0 and sum or nil
+    if offer and amount > 0 and sum > (offer[resource] or 0) then fits = false end
+  end
+
+  for _, share in ipairs(allocation.shares) do
+    turn_to(share.node)
+    claim('cpu', share.cpus)
+    claim('mem', share.memory)
+    for _, index in ipairs(share.gpus or {}) do
+      gpus[index] = gpus[index] or 'gpu/' .. int(index)
+      claim(gpus[index], 1)
+    end
+    for _, gres in ipairs(share.gres or {}) do
+      claim('gres/' .. (gres.type and gres.name .. ':' .. gres.type or gres.name), gres.count)
+    end
+    spend(5 + #(share.gpus or {}))
+  end
+  if allocation.licenses or allocation.burst_buffer then turn_to('@licenses') end
+  for _, license in ipairs(allocation.licenses or {}) do claim(license[1], license[2]) end
+  if allocation.burst_buffer then claim('@bb', allocation.burst_buffer) end
+  return fits
 end
 
 -- All or nothing.
 local function book(allocation)
-  local all = claims(allocation)
-  adjust(all, 1)
-  for _, claim in ipairs(all) do
-    local pool, resource = claim[1], claim[2]
-    if claim[3] > 0 and booked(pool)[resource] > (offered(pool)[resource] or 0) then
-      adjust(all, -1)
-      return false
-    end
-  end
-  return true
+  if adjust(allocation, 1) then return true end
+  adjust(allocation, -1)
+  return false
 end
 
 local function unbook(allocation)
-  adjust(claims(allocation), -1)
+  adjust(allocation, -1)
 end

@@ -1,0 +1,311 @@
+"""What users and faults can make the store do. Each number in `size()` is the usual size.
+
+Every case checks its result, and is followed by an audit.
+"""
+
+import msgspec
+from msgspec.structs import replace
+
+from bench.store.world import LEADER, SPEC, UID
+from rota import limits
+from rota.bus.messages import Client
+from rota.model import tasks
+from rota.model.decisions import Cancel, Evict
+from rota.model.events import Slot, Verdict
+from rota.model.job import Array, Dependency, Preemption, Step, Term
+from rota.model.policy import Association, Charge, User
+from rota.model.sample import MOST_STEPS, Parts, Sample, StepSample
+from rota.model.states import ACTIVE, State
+from rota.service.process import now_ms
+from rota.store import jobs, lease, log, nodes, policies, samples, steps, totals, vitals
+from rota.store.transfer import image
+from rota.store.transfer.swap import Staged, clear_staging
+
+ALL_GPUS = tuple(range(8))
+
+
+async def _array(world, ranges, **fields):
+    spec = replace(SPEC, array=Array(ranges[0][0], ranges[-1][1], 1, tasks.count(ranges)))
+    return await world.submit(1, spec=spec, tasks=ranges, **fields)
+
+
+async def many_parents(world):
+    await world.open(100)
+    parents, count = await world.submit(world.size(1000)), world.size(256)
+    dependency = Dependency(tuple(Term("afterany", parent) for parent in parents))
+    array = await _array(world, ((0, count - 1, 1),), dependency=dependency)
+    plain = await world.submit(world.size(10), dependency=dependency)
+    other = Dependency(dependency.terms[::-1], any=True)
+    assert await world.change("update", plain, dependency=other) == {"done"}
+    await world.audit()
+    assert await world.change("cancel", parents) == {"done"}
+    await world.start(array, tasks=range(count))
+    assert await world.commit(cancels=[Cancel(job, 2) for job in plain]) == lease.Committed()
+    await world.end()
+    await world.purge()
+
+
+async def fragmented_array(world):
+    await world.open(100)
+    count = world.size(10_000)
+    (array,) = await _array(world, ((0, count - 1, 1),))
+    thirds = tasks.to_mask(((0, count - 1, 3),))
+    for _ in range(2):  # As the verb's passes: the first may only divide the record.
+        chosen = [
+            j for j in await world.jobs(State.PENDING) if tasks.to_mask(j.status.tasks) & thirds
+        ]
+        each = [jobs.Change("cancel", j.id, tasks.split(j.status.tasks, thirds)) for j in chosen]
+        await jobs.change(world.store, next(world.requests), each)
+    assert (await world.cluster()).arrays[array].failed == thirds
+    await world.audit()
+
+    most = min(world.size(820), limits.ARRAY_RANGES)
+    listed = await _array(world, tuple((5 * n, 5 * n + 2, 1) for n in range(most)))
+    await world.start(listed, tasks=[1])
+    for job in await world.jobs(State.PENDING):
+        assert len(job.status.tasks) <= limits.RANGES_IN_RECORD
+        middles = [first + 1 for first, last, _ in job.status.tasks if last - first == 2]
+        # Those that are set aside in the course of a plan are left for the next.
+        await world.start([job.id], tasks=middles[:400], may_be_stale=True)
+    await world.end(State.FAILED)
+    await world.change("cancel", [job.id for job in await world.jobs(State.PENDING)])
+    await world.purge()
+
+
+async def array_of_failures(world):
+    await world.open(100)
+    count = world.size(5000)
+    array = await _array(world, ((0, count, 1),))
+    await world.start(array, tasks=range(count))
+    await world.end(State.FAILED)
+    await world.set(min_job_age_ms=-60_000)
+    while await jobs.purge(world.store):
+        pass
+    world.mirror.discard()
+    assert (await world.cluster()).arrays[array[0]].failed_and_purged == (1 << count) - 1
+
+
+async def largest_specs(world):
+    """Every text is at its limit, and so is the number of parts."""
+    await world.open(100)
+    text, path, hosts = "x" * limits.TEXT_LENGTH, b"x" * limits.PATH_BYTES, "x" * 65_536
+    texts = dict.fromkeys(("name", "comment", "wckey", "mail_user"), text)
+    paths = dict.fromkeys(("workdir", "stdin", "stdout", "stderr", "command", "submit_dir"), path)
+    request = replace(SPEC.request, nodelist=hosts, exclude=hosts, constraint=text)
+    spec = replace(SPEC, request=request, **texts, **paths)
+    ids = await world.submit(
+        world.size(50), lambda n: [b"%d %d" % (n, i) for i in range(119)], spec
+    )
+    for job in (await world.jobs(State.PENDING))[:5]:
+        text = jobs.encode_spec(replace(job.spec, nice=1))
+        assert await world.change("update", [job.id], spec=text) == {"done"}
+    await world.start(ids)
+    await world.beat(world.names)
+    await world.end()
+    await world.purge()
+
+
+async def largest_scripts(world):
+    await world.open(2)
+
+    def script(number):
+        return [(b"%d %d" % (number, part)).ljust(limits.PART_BYTES) for part in range(3)]
+
+    ids = await world.submit(world.size(20), script)
+    uploads = [jobs.Submission(None, {f"{UID}:{n}": script(n)[0]}) for n in ids]
+    assert set(await jobs.submit(world.store, uploads)) == {0}
+    assert await jobs.read_part(world.store, f"{UID}:{ids[0]}") == script(ids[0])[0]
+    await image.take(world.store)
+    await world.change("cancel", ids)
+    await world.purge()
+
+
+async def long_queue(world):
+    """Each job has a script of its own. It is backed up and restored, and then all cancelled."""
+    await world.open(world.size(1000))
+    store = world.store
+    ids = await world.submit(world.size(10_000), lambda number: [b"echo %d" % number])
+    await world.start(ids[: len(world.names)])
+    for job_id in ids[-world.size(100) :]:
+        assert await jobs.quarantine(store, job_id, "the planner failed on it")
+    await world.change("update", ids[-world.size(100) :])
+    await vitals.read(store)
+    assert (await totals.backlog(store)).entries
+    head = await store.barrier()
+    await log.mark_accounted(store, await log.store_id(store), head, head - 1)
+    assert await store.execute(("XLEN", "rota:log")) == [1]
+
+    backup, staged = await image.take(store), Staged(store)
+    await clear_staging(store)
+    await staged.write(backup, [])
+    await staged.swap(head + 1000, 1, {}, None)
+    world.mirror.discard()
+    assert await world.change("cancel", ids) == {"done"}
+    await world.end()
+    await world.purge()
+
+
+async def crowded_nodes(world):
+    """They report all their jobs, reboot, are set down, or fall silent."""
+    await world.open(4)
+    ids = await world.submit(4 * world.size(100))
+    await world.start(ids)
+    assert await world.change("signal", ids, signal=10, target="full") == {"done"}
+    await world.beat(32 * world.names, held=dict.fromkeys(ids[::4], 1))
+    rebooted, downed, silent, spared = world.names
+    await world.beat([rebooted], boot="another")
+    await nodes.update(
+        world.store, nodes.Update(next(world.requests), [downed], "root", "DOWN", "x")
+    )
+    await _fall_silent(world, [silent])
+    assert {job.status.allocation.nodes[0] for job in await world.jobs(*ACTIVE)} == {spared}
+    notice = Preemption(by=1, due=0, requeue=True)
+    await world.commit(evictions=[Evict(job.id, 1, notice) for job in await world.jobs(*ACTIVE)])
+    await world.end()
+    assert len(await world.jobs(State.PENDING)) == len(ids)
+
+
+async def _fall_silent(world, names):
+    await nodes.sweep(world.store, 60, world.names)
+    await world.set(listening_since=0)
+    for first in range(0, len(names), 500):
+        scores = (part for name in names[first : first + 500] for part in (0, name))
+        await world.store.execute(("ZADD", "rota:heard", *scores))
+    await world.set(swept_at=world.store.clock.steady_ms() + 60_000)
+    assert {node.name for node in await nodes.sweep(world.store, 60) if node.down} == set(names)
+
+
+async def every_node_dies(world):
+    await world.open(world.size(1000))
+    ids = await world.submit(2 * len(world.names))
+    await world.start(ids)
+    await nodes.sweep(world.store, 60)
+    await world.set(listening_since=0)
+    assert len(await nodes.sweep(world.store, 0)) == len(world.names)
+    await world.beat(world.names)
+    half = len(world.names) // 2
+    await _fall_silent(world, world.names[:half])
+    for action in ("DRAIN", "DOWN", "RESUME"):
+        update = nodes.Update(next(world.requests), world.names, "root", action, "why")
+        await nodes.update(world.store, update)
+    assert len(await world.jobs(State.PENDING)) == len(ids)
+
+
+async def _wide(world, width, copies):
+    await world.open(width * copies)
+    ids = await world.submit(copies)
+    await world.start(ids, width=width, gpus=ALL_GPUS)
+    for job in await world.jobs(*ACTIVE):
+        await world.beat(job.status.allocation.nodes[1:], seated=(nodes.Seat(job.id, 1),))
+    assert not any(job.status.seating for job in await world.jobs(*ACTIVE))
+    assert await world.change("signal", ids, signal=10, target="full") == {"done"}
+    await world.audit()
+    assert await world.change("cancel", ids) == {"done"}
+    await world.end()
+    await world.purge()
+
+
+async def wide_jobs(world):
+    await _wide(world, world.size(100), 4)
+
+
+async def job_on_every_node(world):
+    await _wide(world, world.size(1000), 1)
+
+
+async def _steps(world, count, width):
+    await world.open(width)
+    store, (job_id,) = world.store, await world.submit(1, lambda _: [], client="login1")
+    await world.start([job_id], width=width)
+    (job,), shares = await world.jobs(*ACTIVE), world.allocation(world.names).shares
+    for number in range(count):
+        client = "login1", f"{number:032x}"
+        step = Step(str(number), State.RUNNING, 0, name="x" * 100, shares=shares, client=client)
+        assert await steps.begin(store, job, step, next(world.requests), {})
+    assert await steps.signal(store, job_id, 0, 10, next(world.requests))
+    for gone in (False, True):
+        await steps.attend(
+            store, "login1", [Client(f"{job_id}.{n}", UID, gone) for n in range(count)]
+        )
+    ends = [nodes.Ending(job_id, 1, State.COMPLETED, now_ms(), step=str(n)) for n in range(count)]
+    await world.beat(world.names, endings=dict.fromkeys(world.names, ends))
+    assert all(step.ended_at for step in (await world.cluster()).jobs[job_id].status.steps)
+    await steps.let_go(store, job_id, UID, 0, 0)
+    await world.end()
+
+
+async def many_steps(world):
+    await _steps(world, min(world.size(52), limits.STEPS), 8)
+
+
+async def wide_steps(world):
+    await _steps(world, limits.WHOLE_STEPS, world.size(100))
+
+
+async def many_verdicts(world):
+    await world.open(world.size(1000))
+    slots = [Slot(1, 0, 1, world.allocation([name])) for name in world.names]
+    verdicts = {f"{n:016x}": Verdict("Priority") for n in range(world.size(1000))}
+    verdicts["all"] = Verdict("Resources", slots=tuple(slots))
+    assert await world.commit(verdicts=verdicts) == lease.Committed()
+    world.mirror.discard()
+    assert (await world.cluster()).verdicts == verdicts
+    assert await world.commit(verdicts=dict.fromkeys(verdicts)) == lease.Committed()
+    assert not (await world.cluster()).verdicts
+
+
+async def many_users(world):
+    """As `sacctmgr load`, and then the removal of them all with their usage."""
+    await world.open(100)
+    users = [f"user{number}" for number in range(world.size(500))]
+    put = [one for user in users for one in (User(user, "root"), Association("root", user))]
+    assert await policies.revise(world.store, 0, policies.Revision(put), next(world.requests), None)
+    await world.audit()
+    forget = [Charge("root", user, "normal", "all") for user in users]
+    revision = policies.Revision(drop=[one.key for one in put], forget=forget)
+    assert await policies.revise(world.store, 1, revision, next(world.requests), None)
+
+
+async def new_site(world):
+    await world.open(count := world.size(1000))
+    await world.configure(count, memory=256_000)
+    await world.configure(count, prefix="other")
+    assert await world.store.execute(("HLEN", "rota:nodes")) == [count]
+
+
+async def largest_samples(world):
+    await world.open(world.size(1000))
+    parts, each = (
+        Parts(1, 2, 3),
+        [StepSample(n, 1, None, 1000, 1000, 1000) for n in range(MOST_STEPS)],
+    )
+    for names, count in ((world.names, 10), (world.names[: world.size(13)], MOST_STEPS)):
+        sample = Sample(5000, 5000, parts, parts, steps=tuple(each[:count]))
+        await world.beat(names, sample=msgspec.json.encode(sample).decode())
+    assert len(await samples.read(world.store, world.names)) == len(world.names)
+
+
+async def fixed_sizes(world):
+    await world.open(2)
+    store, other = world.store, lease.Identity("other", 2)
+    marks = [jobs.key(b"%d" % number, b"body", 3600) for number in range(world.size(500))]
+    assert await jobs.claim(store, marks[0])
+    assert (await jobs.submitted(store, marks)).count(None) == len(marks) - 1
+    await jobs.remember(store, "request", "x" * limits.MESSAGE_BYTES)
+    assert await jobs.recall(store, "request")
+    await store.query("request_clock", None, dict)
+    (tally := totals.Tally()).observe(totals.CYCLE, 0.001, 0.1, 10)
+    await tally.flush(store)
+    await totals.read(store)
+    await lease.stand_by(store, other)
+    assert (await lease.read(store)).standbys == 1
+    await lease.depose(store, "request")
+    await lease.release(store, LEADER)
+
+
+CASES = [
+    *(many_parents, fragmented_array, array_of_failures, largest_specs, largest_scripts),
+    *(long_queue, crowded_nodes, every_node_dies, wide_jobs, many_steps, wide_steps),
+    *(many_verdicts, many_users, new_site, largest_samples, fixed_sizes),
+]
+WIDEST = job_on_every_node
