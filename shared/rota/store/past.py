@@ -9,9 +9,8 @@ import msgspec
 from rota.bus.messages import Inventory
 from rota.errors import RotaError
 from rota.model.record import Record
-from rota.store import keys
+from rota.store import keys, scanning
 from rota.store.connection import DOUBTS, Store
-from rota.store.link import as_dict
 from rota.syntax.times import format_instant
 
 HISTORY = "history"  # The witness whose agreement counts, beside any node's.
@@ -88,8 +87,8 @@ async def take_inventory(store: Store, node: str, page: Inventory) -> None:
 
 async def inventoried(store: Store) -> dict[str, int]:
     """The nodes whose inventories are complete, each with its number of pages."""
-    (fields,) = await store.execute(("HGETALL", keys.INVENTORIES))
-    return {node: msgspec.json.decode(text)["pages"] for node, text in as_dict(fields).items()}
+    fields = await scanning.fields(store, keys.INVENTORIES)
+    return {node: msgspec.json.decode(text)["pages"] for node, text in fields.items()}
 
 
 async def inventory(store: Store, node: str, pages: int) -> Inventory:

@@ -24,10 +24,11 @@ async def revise(
     """
     argument = {
         "version": version,
-        "put": [(clause.key, msgspec.json.encode(clause).decode()) for clause in revision.put],
-        "drop": revision.drop,
+        "drops": len(revision.drop),
         "forget": revision.forget,
         "request": request,
         "answer": msgspec.json.encode(answer).decode(),
     }
-    return await store.write("revise", argument, bool)
+    event = msgspec.json.encode({"put": revision.put, "drop": revision.drop})[1:-1]
+    put = (text for one in revision.put for text in (one.key.encode(), msgspec.json.encode(one)))
+    return await store.write("revise", argument, bool, event, *map(str.encode, revision.drop), *put)

@@ -8,6 +8,7 @@ from rota.model.record import Record
 from rota.model.site import Site
 from rota.store import keys
 from rota.store.connection import Store
+from rota.store.slices import in_slices
 
 _NODES_IN_PAGE = 250
 
@@ -32,6 +33,9 @@ async def replace(store: Store, site: Site, version: int) -> bool:
     if stored_version != version:
         return False
     removed = [name for name in old.nodes if name not in site.nodes]
+    awaited = await in_slices(removed, lambda some: store.query("awaited", some, list[bool]))
+    if any(awaited):
+        raise _busy(removed[awaited.index(True)])
     argument = {
         "version": version,
         "removed": removed,
@@ -47,15 +51,17 @@ async def replace(store: Store, site: Site, version: int) -> bool:
     }
     pages = _pages(old if version else None, site, removed)
     outcome = await store.write("configure", argument, _Outcome, msgspec.json.encode(site), *pages)
-    unfinished = outcome.stale or len(pages) > 1  # Ours, or those of a change that came first.
+    unfinished = outcome.stale or bool(pages)  # Ours, or those of a change that came first.
     while unfinished:
         unfinished = await store.write("configure_nodes", None, bool)
     if outcome.busy:
-        way_out = "if it is off, set its State=FENCED"
-        raise RotaError(
-            "conflict", f"node {outcome.busy} cannot be removed while it runs jobs; {way_out}"
-        )
+        raise _busy(outcome.busy)
     return not outcome.stale
+
+
+def _busy(node: str) -> RotaError:
+    way_out = "if it is off, set its State=FENCED"
+    return RotaError("conflict", f"node {node} cannot be removed while it runs jobs; {way_out}")
 
 
 def _pages(old: Site | None, new: Site, removed: list[str]) -> list[bytes]:

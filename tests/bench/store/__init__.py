@@ -31,9 +31,8 @@ def main(times=10):
     print("| Function or command | Calls | CPU ms | Wall ms | Slowest in |")
     print("| --- | --- | --- | --- | --- |")
     for name, worst in meter.slowest():
-        print(
-            f"| `{name}` | {worst.calls} | {worst.cpu_ms:.1f} | {worst.wall_ms:.1f} | {worst.case} |"
-        )
+        times = f"{worst.cpu_ms:.1f} | {worst.wall_ms:.1f}"
+        print(f"| `{name}` | {worst.calls} | {times} | {worst.case} |")
     figures = (f"`{name}` {worst.cpu_ms:.0f} ms" for name, worst in beyond.slowest()[:3])
     print("\nWith one job on every node, which has no target:", ", ".join(figures))
     slow = [name for name, worst in meter.slowest() if worst.cpu_ms > TARGET_MS]

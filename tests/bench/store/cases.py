@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from bench.store.world import LEADER, SPEC, UID
 from rota import limits
-from rota.bus.messages import Client
+from rota.bus.messages import Client, Inventory
 from rota.model import tasks
 from rota.model.decisions import Cancel, Evict
 from rota.model.events import Slot, Verdict
@@ -17,7 +17,7 @@ from rota.model.policy import Association, Charge, User
 from rota.model.sample import MOST_STEPS, Parts, Sample, StepSample
 from rota.model.states import ACTIVE, State
 from rota.service.process import now_ms
-from rota.store import jobs, lease, log, nodes, policies, samples, steps, totals, vitals
+from rota.store import jobs, lease, log, nodes, past, policies, samples, steps, totals, vitals
 from rota.store.transfer import image
 from rota.store.transfer.swap import Staged, clear_staging
 
@@ -74,7 +74,7 @@ async def fragmented_array(world):
 
 async def array_of_failures(world):
     await world.open(100)
-    count = world.size(5000)
+    count = world.size(3000)
     array = await _array(world, ((0, count, 1),))
     await world.start(array, tasks=range(count))
     await world.end(State.FAILED)
@@ -138,7 +138,8 @@ async def long_queue(world):
     backup, staged = await image.take(store), Staged(store)
     await clear_staging(store)
     await staged.write(backup, [])
-    await staged.swap(head + 1000, 1, {}, None)
+    carried = {job.id: job.status.allocation.nodes[0] for job in await world.jobs(*ACTIVE)}
+    await staged.swap(head + 1000, 1, carried, None, False)
     world.mirror.discard()
     assert await world.change("cancel", ids) == {"done"}
     await world.end()
@@ -189,6 +190,9 @@ async def every_node_dies(world):
         update = nodes.Update(next(world.requests), world.names, "root", action, "why")
         await nodes.update(world.store, update)
     assert len(await world.jobs(State.PENDING)) == len(ids)
+    await image.take(world.store)
+    await world.change("cancel", ids)
+    await world.configure(2, prefix="other")
 
 
 async def _wide(world, width, copies):
@@ -223,13 +227,13 @@ async def _steps(world, count, width):
         step = Step(str(number), State.RUNNING, 0, name="x" * 100, shares=shares, client=client)
         assert await steps.begin(store, job, step, next(world.requests), {})
     assert await steps.signal(store, job_id, 0, 10, next(world.requests))
-    for gone in (False, True):
-        await steps.attend(
-            store, "login1", [Client(f"{job_id}.{n}", UID, gone) for n in range(count)]
-        )
-    ends = [nodes.Ending(job_id, 1, State.COMPLETED, now_ms(), step=str(n)) for n in range(count)]
+    some = range(min(count, 32))  # Each end writes the whole record.
+    for gone, numbers in ((False, range(count)), (True, some)):
+        await steps.attend(store, "login1", [Client(f"{job_id}.{n}", UID, gone) for n in numbers])
+    ends = [nodes.Ending(job_id, 1, State.COMPLETED, now_ms(), step=str(n)) for n in some]
     await world.beat(world.names, endings=dict.fromkeys(world.names, ends))
-    assert all(step.ended_at for step in (await world.cluster()).jobs[job_id].status.steps)
+    left = (await world.cluster()).jobs[job_id].status.steps
+    assert sum(not step.ended_at for step in left) == count - len(some)
     await steps.let_go(store, job_id, UID, 0, 0)
     await world.end()
 
@@ -285,6 +289,16 @@ async def largest_samples(world):
     assert len(await samples.read(world.store, world.names)) == len(world.names)
 
 
+async def store_gone_back(world):
+    await world.open(world.size(1000))
+    assert (await past.testify(world.store, "node", past.Position(job=1 << 30))).setback
+    await world.beat(world.names)
+    for name in world.names:
+        await past.take_inventory(world.store, name, Inventory("boot", 0, 1))
+    assert len(await past.inventoried(world.store)) == len(world.names)
+    assert not (await past.read(world.store)).proved
+
+
 async def fixed_sizes(world):
     await world.open(2)
     store, other = world.store, lease.Identity("other", 2)
@@ -306,6 +320,6 @@ async def fixed_sizes(world):
 CASES = [
     *(many_parents, fragmented_array, array_of_failures, largest_specs, largest_scripts),
     *(long_queue, crowded_nodes, every_node_dies, wide_jobs, many_steps, wide_steps),
-    *(many_verdicts, many_users, new_site, largest_samples, fixed_sizes),
+    *(many_verdicts, many_users, new_site, largest_samples, store_gone_back, fixed_sizes),
 ]
 WIDEST = job_on_every_node

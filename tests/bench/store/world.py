@@ -12,7 +12,7 @@ from rota.model.resources import Allocation, Request, Share
 from rota.model.states import ACTIVE, State
 from rota.service.process import now_ms
 from rota.service.settings import Settings
-from rota.store import audit, jobs, keys, lease, nodes, sites
+from rota.store import audit, jobs, keys, lease, nodes, past, sites
 from rota.store.connection import Store
 from rota.store.mirror import Mirror
 
@@ -75,6 +75,7 @@ class World:
         """A site of so many nodes, which respond, and a leader."""
         await self.store.open()
         await self.configure(count)
+        await past.testify(self.store, past.HISTORY, past.Position())
         await self.beat(self.names)
         await self.cluster()
         assert await lease.acquire(self.store, LEADER, "t", self.mirror.position.seq, 1000, False)

@@ -1,23 +1,24 @@
 -- Accounts, QOS and reservations. Only Python reads them.
 
-define('revise', 'allow-oom', function(args)
+local function call_in_chunks(command, key, values, first, last)
+  for at = first, last, 1000 do redis.call(command, key, unpack(values, at, math.min(at + 999, last))) end
+end
+
+-- A revision is all or nothing, so Lua only passes its texts on. After the JSON argument come the
+-- fields of its event, the keys to drop, and each clause's key and text.
+define('revise', 'allow-oom', function(args, raw)
   if recall(args.request) then return true end
   if meta('policy_version') ~= args.version then return false end
-  local put, drop = {}, {}
-  for position, key in ipairs(args.drop) do
-    redis.call('HDEL', KEY.POLICY, key)
-    drop[position] = cjson.encode(key)
+  call_in_chunks('HDEL', KEY.POLICY, raw, 3, 2 + args.drops)
+  call_in_chunks('HSET', KEY.POLICY, raw, 3 + args.drops, #raw)
+  local charges = {}
+  for position, charge in ipairs(args.forget) do
+    charges[position] = cjson.encode(charge)
+    emit('usage', '"charge":' .. charges[position])
   end
-  for position, clause in ipairs(args.put) do
-    redis.call('HSET', KEY.POLICY, clause[1], clause[2])
-    put[position] = clause[2]
-  end
-  for _, charge in ipairs(args.forget) do
-    redis.call('HDEL', KEY.SPENT, cjson.encode(charge))
-    emit('usage', '"charge":' .. cjson.encode(charge))
-  end
+  call_in_chunks('HDEL', KEY.SPENT, charges, 1, #charges)
   local version = redis.call('HINCRBY', KEY.META, 'policy_version', 1)
-  emit('policy', '"version":' .. int(version) .. ',"put":' .. list(put) .. ',"drop":' .. list(drop))
+  emit('policy', '"version":' .. int(version) .. ',' .. raw[2])
   void_older_plans()
   remember(args.request, args.answer)
   return true

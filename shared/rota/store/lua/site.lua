@@ -14,6 +14,7 @@ local function set_offer(pool, offer)
 end
 
 -- Apply one page of the latest site's changes to nodes. Returns whether there was one.
+-- It is applied again if the call runs out of time.
 local function configure_nodes()
   local left = meta('configuring')
   if left == 0 then return false end
@@ -24,6 +25,7 @@ local function configure_nodes()
     redis.call('ZREM', KEY.HEARD, name)
     redis.call('ZREM', KEY.HELD, name)
     redis.call('HDEL', KEY.SAMPLES, name)
+    if not fencing.clear_node(name) then return true end
     fencing.forget(name)
   end
   for pool, offer in pairs(page.offers) do set_offer(pool, offer) end
@@ -41,13 +43,24 @@ end
 
 define('configure_nodes', 'allow-oom', configure_nodes)
 
+-- For the first few of the nodes: whether a job may have to wait for word from it.
+define('awaited', 'no-writes', function(names)
+  local found = {}
+  for position, name in ipairs(names) do
+    found[position] = fencing.is_awaited(name) or false
+    spend(3)
+    if exhausted() then break end
+  end
+  return found
+end)
+
 -- The pages follow the site's text. Nothing starts until the last of them has been applied.
 define('configure', 'allow-oom', function(args, raw)
   if meta('site_version') ~= args.version or meta('configuring') > 0 then return { stale = true } end
   for first = 1, #args.removed, 1000 do
     local names = { unpack(args.removed, first, math.min(first + 999, #args.removed)) }
     for position, busy in ipairs(redis.call('HMGET', KEY.BOOKED, unpack(names))) do
-      if busy or fencing.is_awaited(names[position]) then return { busy = names[position] } end
+      if busy then return { busy = names[position] } end
     end
   end
 

@@ -3,17 +3,18 @@
 from dataclasses import dataclass
 from importlib.resources import files
 
-import msgspec
-
 from rota.errors import RotaError
-from rota.model.events import Event, JobChanged, JobPurged
 from rota.model.job import Job
 from rota.model.record import Record
-from rota.store import keys
+from rota.store import keys, scanning
 from rota.store.connection import Store
+from rota.store.link import as_dict
 from rota.store.mirror import Mirror
+from rota.store.transfer import derived
 
 _PARTS_AT_ONCE = 50
+_VERSIONS = ("id", "restore", "site_version", "configuring", "policy_version")
+_REBOOKED = {keys.ON_NODE, keys.DONE}  # By a restore, for the jobs that it carries on.
 _PAGED = {keys.STATUS, keys.SPEC, keys.PART}  # Too large to read in one step.
 _PASSING = {keys.LOG, keys.REQUEST, keys.REQUESTS, keys.IDEMPOTENCY, keys.STANDBYS, keys.SAMPLES}
 _PASSING |= {
@@ -29,7 +30,7 @@ _PASSING |= {
 
 
 class Tables(Record, frozen=True):
-    """Keys by their type. Whatever `keys` names is here, unless it is paged or passing."""
+    """Keys by their type: all that `keys` names, unless they are paged, passing or rebooked."""
 
     hashes: dict[str, dict[str, str]] = {}
     sorted_sets: dict[str, dict[str, str]] = {}  # Member -> score.
@@ -60,43 +61,49 @@ class Image:
         return self.tables.hash(keys.META)["id"]
 
 
-class _Jobs(dict[int, Job]):
-    def apply(self, event: Event) -> None:
-        if isinstance(event, JobPurged):
-            self.pop(event.id, None)
-        elif isinstance(event, JobChanged):
-            old = self.get(event.status.id)
-            if spec := event.spec or (old.spec if old else None):
-                self[event.status.id] = Job(spec, event.status)
-
-
 def script(name: str) -> str:
     return (files(__package__) / f"{name}.lua").read_text("utf-8")
 
 
 async def take(store: Store) -> Image:
-    """Jobs are read in pages, and then brought to the instant at which the rest was read."""
-    mirror = Mirror(store, _Jobs)
+    """Jobs are read in pages and brought to one entry of the log. The other keys follow."""
+    mirror = Mirror(store, derived.Records)
     await mirror.catch_up()
-    tables = await _read_tables(store)
+    meta = await _read_meta(store)
     await store.barrier()
-    reached = await mirror.advance_to(tables.meta("seq"))
-    if not reached or mirror.position.stamp != tables.hash(keys.META).get("stamp", ""):
+    reached = await mirror.advance_to(int(meta.get("seq", 0)))
+    tables, later = await _read_tables(store), await _read_meta(store)
+    same_rules = all(meta.get(field) == later.get(field) for field in _VERSIONS)
+    if not (reached and same_rules) or mirror.position.stamp != meta.get("stamp", ""):
         raise RotaError("unavailable", "the store changed under the backup")
-    return Image(tables, mirror.state, await _read_parts(store, list(tables.hash(keys.PART_USES))))
+    tables.hashes[keys.META] = meta
+    mirror.state.complete(tables.hashes, tables.sorted_sets, tables.strings)
+    parts = await _read_parts(store, list(tables.hash(keys.PART_USES)))
+    return Image(tables, mirror.state.jobs, parts)
+
+
+async def _read_meta(store: Store) -> dict[str, str]:
+    return as_dict((await store.execute(("HGETALL", keys.META)))[0])
 
 
 async def _read_tables(store: Store) -> Tables:
     named = {key for name, key in vars(keys).items() if name.isupper() and isinstance(key, str)}
-    (found,) = await store.execute(("EVAL", script("instant"), 0, *named - _PAGED - _PASSING))
-    tables: dict[str, dict[str, object]] = {}
-    for kind, key, value in found:
-        if isinstance(value, list):
-            value = {k.decode(): v.decode() for k, v in zip(value[::2], value[1::2], strict=True)}
-        else:
-            value = value.decode()
-        tables.setdefault(kind.decode(), {})[key.decode()] = value
-    return msgspec.convert(tables, Tables)
+    wanted = named - _PAGED - _PASSING - _REBOOKED - derived.KEYS
+    prefixes = tuple(key for key in wanted if key.endswith(":"))
+    async for found in scanning.names(store, "rota:*"):
+        wanted.update(key for key in found if key.startswith(prefixes))
+    tables = Tables({}, {}, {})
+    for key in wanted:
+        match (await store.execute(("TYPE", key)))[0].decode():
+            case "hash":
+                tables.hashes[key] = await scanning.fields(store, key)
+            case "zset":
+                tables.sorted_sets[key] = await scanning.fields(store, key, "ZSCAN")
+            case "string":
+                tables.strings[key] = (await store.execute(("GET", key)))[0].decode()
+            case kind if kind != "none":
+                raise RotaError("internal", f"a backup cannot hold {key}, which is a {kind}")
+    return tables
 
 
 async def _read_parts(store: Store, names: list[str]) -> dict[str, bytes]:

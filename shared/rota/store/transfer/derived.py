@@ -1,0 +1,96 @@
+"""What must agree exactly with an image's job records, worked out from the log.
+
+The store's own tables cannot serve: they are read in pages, while jobs come and go.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+import msgspec
+from msgspec.structs import replace
+
+from rota.model.events import Event, JobChanged, JobPurged, TasksFailed, TermsChanged
+from rota.model.job import Job, Term
+from rota.model.states import ENDED, State
+from rota.store import keys, references
+
+Table = dict[str, str]
+
+KEYS = {keys.PINS, keys.PART_USES, keys.TERMS, keys.TERM_USES, keys.UNUSED_TERMS, keys.FAILED}
+KEYS |= {keys.LINGERS_ON}
+_UNDATED = "0"  # A score that is long past.
+
+
+def _counts(names: Iterable[object]) -> Table:
+    return {str(name): str(count) for name, count in Counter(names).items()}
+
+
+class Records:
+    """Follows the log."""
+
+    def __init__(self) -> None:
+        self.jobs: dict[int, Job] = {}
+        self._pages: dict[tuple[str, int], tuple[Term, ...]] = {}
+        self._failed = defaultdict[int, set[tuple[int, int, int]]](set)
+
+    def apply(self, event: Event) -> None:
+        match event:
+            case JobChanged(status, spec):
+                old = self.jobs.get(status.id)
+                if spec := spec or (old.spec if old else None):
+                    self.jobs[status.id] = Job(spec, status)
+            case JobPurged(job_id):
+                self.jobs.pop(job_id, None)
+                self._failed.pop(job_id, None)
+            case TasksFailed(array_id, ranges):
+                self._failed[array_id].update(ranges)
+            case TermsChanged(key, page, ()):
+                self._pages.pop((key, page), None)
+            case TermsChanged(key, page, terms):
+                self._pages[key, page] = terms
+
+    def complete(
+        self, hashes: dict[str, Table], sorted_sets: dict[str, Table], strings: Table
+    ) -> None:
+        """Add KEYS to tables that were read later than the records, and what those have lost."""
+        self._add_references(hashes, sorted_sets)
+        self._add_lingering(hashes, sorted_sets)
+        for array_id, ranges in self._failed.items():
+            strings[f"{keys.FAILED}{array_id}"] = f",{_text(sorted(ranges))[1:-1]}"
+        for job in self.jobs.values():
+            status = job.status
+            if status.state in ENDED:
+                sorted_sets.setdefault(keys.ENDED, {}).setdefault(str(job.id), _UNDATED)
+                continue
+            running = (s for s in status.steps if s.shares and s.state is State.RUNNING)
+            for name in (*(f"{job.id}.{s.id}" for s in running), *[job.id] * bool(status.client)):
+                sorted_sets.setdefault(keys.CLIENTS, {}).setdefault(str(name), _UNDATED)
+
+    def _add_references(self, hashes: dict[str, Table], sorted_sets: dict[str, Table]) -> None:
+        jobs, pages = self.jobs.values(), self._pages
+        pinned = [one for job in jobs for one in references.pinned_by(job.status)]
+        pinned += (one for terms in pages.values() for one in references.parents(terms))
+        hashes[keys.PINS] = _counts(pinned)
+        hashes[keys.PART_USES] = _counts(one for job in jobs for one in references.parts(job.spec))
+        hashes[keys.TERMS] = {f"{key}:{page}": _text(terms) for (key, page), terms in pages.items()}
+        dependencies = (job.status.dependency for job in jobs)
+        hashes[keys.TERM_USES] = used = _counts(one.key for one in dependencies if one and one.key)
+        sorted_sets[keys.UNUSED_TERMS] = {key: _UNDATED for key, _ in pages if key not in used}
+
+    def _add_lingering(self, hashes: dict[str, Table], sorted_sets: dict[str, Table]) -> None:
+        """An attempt that has since been cleared from a node is no longer waited for."""
+        for key in [key for key in hashes if key.startswith(keys.LINGERING)]:
+            node = key.removeprefix(keys.LINGERING)
+            for job_id, kind in hashes[key].items():
+                hashes.setdefault(keys.LINGERS_ON + job_id, {})[node] = "1"
+                if kind == "fenced":
+                    sorted_sets.setdefault(keys.OVERDUE, {}).setdefault(node, _UNDATED)
+        for job in [job for job in self.jobs.values() if job.status.lingers_on]:
+            nodes = hashes.get(f"{keys.LINGERS_ON}{job.id}", {})
+            if job.status.lingers_on not in nodes:
+                status = replace(job.status, lingers_on=next(iter(nodes), ""))
+                self.jobs[job.id] = replace(job, status=status)
+
+
+def _text(value: object) -> str:
+    return msgspec.json.encode(value).decode()
