@@ -124,6 +124,8 @@ def test_mail_goes_out_beside_a_program_that_hangs(one):
     one.submit("--mail-type=BEGIN --mail-user=stuck", "true")
     job = one.start("-J fit --mail-type=ALL --mail-user=ann@example.org", TWICE)
     child = one.submit(f"--mail-type=ALL --mail-user=bob -J next -d afterok:{job}")
+    delays = ":".join(f"{job}+{minutes}" for minutes in range(1, 20))
+    long = one.submit(f"--mail-type=INVALID_DEPEND -d afterok:{job},after:{delays}")
     one.out(f"scontrol requeue {job}")
     until(lambda: len(one.read(f"mail.{job}")), 4, timeout=60)
     mails = sorted(line.split("|") for line in one.read(f"mail.{job}"))
@@ -138,6 +140,7 @@ def test_mail_goes_out_beside_a_program_that_hangs(one):
     assert until(lambda: one.read(f"mail.{child}")) == [
         f"-s|Slurm Job_id={child} Name=next Invalid dependency|bob|PENDING"
     ]
+    assert "Invalid dependency" in until(lambda: one.read(f"mail.{long}"))[0]
 
 
 def test_a_service_with_history_days_forgets(one):

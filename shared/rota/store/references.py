@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from rota.model.job import Spec, Status, Term
+from rota.model.job import PART_FIELDS, Spec, Status, Term
 from rota.store.jobs import part_name
 
 
@@ -19,5 +19,5 @@ def pinned_by(status: Status) -> Iterator[int]:
 
 
 def parts(spec: Spec) -> Iterator[str]:
-    digests = (*spec.script, *spec.environment, *spec.arguments)
+    digests = (digest for field in PART_FIELDS for digest in getattr(spec, field))
     return (part_name(spec.owner.uid, digest) for digest in digests)

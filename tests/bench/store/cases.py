@@ -20,6 +20,7 @@ from rota.service.process import now_ms
 from rota.store import jobs, lease, log, nodes, past, policies, samples, steps, totals, vitals
 from rota.store.transfer import image
 from rota.store.transfer.swap import Staged, clear_staging
+from rota_backup import amend
 
 ALL_GPUS = tuple(range(8))
 
@@ -136,6 +137,7 @@ async def long_queue(world):
     assert await store.execute(("XLEN", "rota:log")) == [1]
 
     backup, staged = await image.take(store), Staged(store)
+    amend.book_again(backup)
     await clear_staging(store)
     await staged.write(backup, [])
     carried = {job.id: job.status.allocation.nodes[0] for job in await world.jobs(*ACTIVE)}

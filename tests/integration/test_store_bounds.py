@@ -1,0 +1,218 @@
+"""No input decides how long a call into Redis takes. Here work is counted, not timed."""
+
+import asyncio
+from unittest.mock import patch
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from bench.store import run
+from bench.store.cases import CASES, crowded_nodes, fragmented_array, many_parents
+from bench.store.meter import Meter, functions
+from bench.store.world import SPEC, World
+from harness import SMALL_SITE, until
+from rota import limits
+from rota.model import dependencies, tasks
+from rota.model.job import Array, Dependency, Term
+from rota.model.states import ACTIVE, State
+from rota.planner.plan import plan
+from rota.planner.state import PlannerState
+from rota.service.process import now_ms
+from rota.store import audit, jobs, keys, log, nodes, sites
+from rota.store.mirror import Mirror
+from rota.store.transfer import image
+
+TASKS = 64
+ARRAY = {"spec": replace(SPEC, array=Array(0, TASKS - 1, 1, TASKS)), "tasks": ((0, TASKS - 1, 1),)}
+
+
+@pytest.fixture
+def play(redis_url):
+    async def in_world(story, *arguments):
+        async with World(redis_url, 1) as world:
+            await world.open(4)
+            result = await story(world, *arguments)
+            await world.audit()
+            return result
+
+    return lambda *arguments: asyncio.run(in_world(*arguments))
+
+
+def test_the_benchmark_calls_every_function_and_none_runs_long(redis_url):
+    meter, sliced = Meter(redis_url), {many_parents: 1, fragmented_array: 1, crowded_nodes: 3}
+    for case in CASES:
+        asyncio.run(run(redis_url, case, sliced.get(case, 0.3), meter))
+    assert functions() - meter.worst.keys() == set()
+    assert [name for name, worst in meter.worst.items() if worst.commands > 8000] == []
+
+
+async def _waiting_array(world, count):
+    parents = await world.submit(count, hold="JobHeldUser")
+    dependency = Dependency(tuple(Term("afterany", parent) for parent in parents))
+    return parents, dependency, await world.submit(1, dependency=dependency, **ARRAY)
+
+
+async def _logged_bytes(world, after):
+    _, entries = await log.peek(world.store, after)
+    return len(msgspec.json.encode(entries))
+
+
+def test_a_task_costs_the_same_whatever_its_parents(play, redis_url):
+    async def story(world, count):
+        parents, _, array = await _waiting_array(world, count)
+        scheduler = Mirror(world.store, PlannerState)
+
+        async def cycle():
+            await scheduler.catch_up()
+            while not scheduler.state.advance(now_ms()):
+                pass
+            return plan(scheduler.state, now_ms())
+
+        await world.change("cancel", parents[1:])
+        assert not (await cycle()).starts
+        await world.change("cancel", parents[:1])
+        head, meter = await world.store.barrier(), Meter(redis_url)
+        with patch.object(dependencies, "_judge", wraps=dependencies._judge) as judge:
+            starts = (await cycle()).starts
+            with meter.watching(world.store, ""):
+                await world.commit(starts)
+            await cycle()
+        assert [start.id for start in starts] == TASKS * array
+        return judge.call_count, meter.worst["commit"].commands, await _logged_bytes(world, head)
+
+    few, many = play(story, limits.TERMS_IN_RECORD + 1), play(story, 3000)
+    assert many[:2] == few[:2]
+    assert many[2] < 1.05 * few[2]  # Its ids are longer.
+
+
+def test_a_long_dependency_that_is_stored_in_its_record_is_moved_out(play):
+    """As earlier releases wrote it."""
+
+    async def story(world):
+        with patch.object(limits, "TERMS_IN_RECORD", 10_000):
+            parents, dependency, (array,) = await _waiting_array(world, 1200)
+        assert (await world.cluster()).jobs[array].status.dependency == dependency
+        await world.change("cancel", parents)
+        await world.start([array], tasks=[0])
+        moved = (await world.cluster()).jobs[array].status.dependency
+        assert (moved.terms, moved.pages) == (dependency.terms, 3)
+        await world.audit()
+        head = await world.store.barrier()
+        await world.start([array], tasks=range(1, TASKS))
+        assert await _logged_bytes(world, head) < 1500 * TASKS
+        await world.end()
+        await world.purge()
+        assert await world.store.execute(("EXISTS", keys.TERMS, keys.TERM_USES, keys.PINS)) == [0]
+
+    play(story)
+
+
+def test_parents_are_kept_while_a_long_dependency_names_them(play):
+    async def story(world):
+        parents, dependency, _ = await _waiting_array(world, 600)
+        gone = await world.submit(1)
+        await world.change("cancel", parents + gone)
+        await world.set(min_job_age_ms=-60_000)
+        while await jobs.purge(world.store):
+            pass
+        assert [job.id for job in await world.jobs(State.CANCELLED)] == parents
+        late = Dependency((*dependency.terms, Term("afterany", *gone)))
+        job = jobs.NewJob("", jobs.encode_spec(SPEC), dependency=late)
+        assert await jobs.submit(world.store, [jobs.Submission(job, {})]) == ["no_parent"]
+
+    play(story)
+
+
+def test_an_image_has_the_counts_and_terms_that_the_store_has(play):
+    async def story(world):
+        parents, _, array = await _waiting_array(world, 600)
+        await world.submit(2, dependency=Dependency((Term("afterok", parents[0]),)))
+        await world.start(array, tasks=range(3))
+        await world.end(State.FAILED)
+        taken = await image.take(world.store)
+        for key in (keys.PINS, keys.PART_USES, keys.TERMS, keys.TERM_USES):
+            (flat,) = await world.store.execute(("HGETALL", key))
+            texts = [text.decode() for text in flat]
+            assert taken.tables.hashes[key] == dict(zip(texts[::2], texts[1::2], strict=True)) != {}
+
+    play(story)
+
+
+def test_the_audit_sees_a_miscounted_dependency(play):
+    async def story(world):
+        await _waiting_array(world, 20)
+        ((key,),) = await world.store.execute(("HKEYS", keys.TERM_USES))
+        for table, field, breach in ((keys.TERM_USES, key, "name it"), (keys.PINS, 1, "need it")):
+            await world.store.execute(("HINCRBY", table, field, 1))
+            (found,) = (await audit.audit(world.store))[1]
+            assert f"1 records {breach}, 2" in found
+            await world.store.execute(("HINCRBY", table, field, -1))
+
+    play(story)
+
+
+def test_a_change_of_site_whose_caller_dies_is_finished_and_starts_wait_for_it(play):
+    async def story(world):
+        ids, write = await world.submit(1), world.store.write
+
+        async def dying(function, *arguments):
+            return await write(function, *arguments) if function == "configure" else False
+
+        with patch.object(world.store, "write", dying):
+            await world.configure(600)
+        await world.start(ids, may_be_stale=True)
+        assert not await world.jobs(*ACTIVE)
+        while await jobs.purge(world.store):
+            pass
+        await world.start(ids)
+        assert len((await world.cluster()).nodes) == len((await sites.load(world.store))[1].nodes)
+
+    play(story)
+
+
+def test_a_node_is_not_told_of_a_job_that_a_later_slice_has_changed(play):
+    async def story(world):
+        (wide,) = await world.submit(1)
+        await world.start([wide], width=3)
+        first, second, third = (nodes.Beat(name, "boot", 0, {}, []) for name in world.names[:3])
+        failed = replace(second, endings=[nodes.Ending(wide, 1, State.NODE_FAIL, now_ms())])
+        idle = nodes.Beat(world.names[3], "boot", 0, {}, [])
+        synced = await nodes.sync(world.store, [first, *600 * [idle], failed, third])
+        assert (synced.nodes[0].runs, synced.nodes[0].more) == ([], True)
+        assert [run.job for run in synced.nodes[-1].runs] == [wide]
+        assert [job.status.state for job in synced.jobs] == [State.COMPLETING]
+
+    play(story)
+
+
+def test_commands_on_very_many_parents_and_ranges(make_cluster):
+    cluster = make_cluster(f"{SMALL_SITE}\nMaxArraySize=100001\n")
+    parents = cluster.submit("-H -a 0-4999", "true")
+    terms = ":".join(f"{parents}_{task}" for task in range(5000))
+    child = cluster.submit(f"-o /dev/null -p short -a 1-256 -d afterany:{terms}", "echo >>ran")
+    cluster.out(f"scancel {parents}_[1-4999]")
+    shown = f"squeue -h -j {child} -o %r|%E"
+    assert cluster.lines(shown) == [f"Dependency|afterany:{parents}_0(unfulfilled)"]
+    cluster.out(f"scancel {parents}")
+    until(lambda: len(cluster.read("ran")), 256, timeout=90)
+
+    array = cluster.submit("-H -a 0-8999")
+    cluster.out(f"scancel {array}_[0-8999:3]")
+    left = sorted(map(int, cluster.lines(f"squeue -h -r -j {array} -o %K")))
+    assert left == [task for task in range(9000) if task % 3]
+    cluster.refuses("sbatch -a 0-99999:2,0-99999:7 --wrap true", "8192 separate ranges")
+    assert cluster.client.call("audit")["breaches"] == []
+
+
+@pytest.mark.parametrize("step", [2, 3, 7])
+def test_divisions_keep_every_task_once(step):
+    whole = tasks.to_mask(((5, 9000, 1), (9100, 30_000, 5)))
+    wanted = tasks.split(tasks.from_mask(whole), tasks.to_mask(((0, 29_995, step),)) | 0b111 << 70)
+    left = whole
+    for split in tasks.divisions(wanted, 2 if step == 2 else 500):
+        taken, rest = tasks.to_mask(split.taken), tasks.to_mask(split.rest)
+        assert (taken | rest, taken & rest) == (left, 0)
+        assert taken
+        left = rest
+    assert left != whole
