@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from rota.errors import RotaError
 from rota.model import dependencies, tasks
 from rota.model.cluster import Cluster
-from rota.model.job import Job
+from rota.model.job import Dependency, Job
 from rota.service.process import now_ms
 from rota.store import jobs
 from rota_submit.context import Context
@@ -22,21 +22,28 @@ async def before_requeue(context: Context, requeued: Iterable[Job]) -> None:
     """A pass takes from each record one set of tasks whose answers are alike."""
     parents = {parent for job in requeued for parent in (job.id, job.status.array_id) if parent}
     for _ in range(_PASSES):
-        cluster = context.cluster
-        waiting = (cluster.jobs[job_id] for job_id in cluster.dependents.of(parents))
-        changes = [one for job in waiting if (one := _settlement(job, parents, cluster))]
-        if not changes:
+        if not (changes := _settlements(context.cluster, parents)):
             return
         await jobs.change(context.store, secrets.token_hex(8), changes)
         await context.catch_up()
     raise RotaError("unavailable", "the jobs that depend on it keep changing")
 
 
-def _settlement(job: Job, parents: set[int], cluster: Cluster) -> jobs.Change | None:
-    if job.status.hold:  # Slurm does not look at its dependency, so it sees the next run.
-        return None
-    chosen, dependency = dependencies.settled(job, parents, cluster, now_ms())
-    if dependency is None:
-        return None
-    split = tasks.split(job.status.tasks, chosen)
-    return jobs.Change("update", job.id, split, version=job.status.version, dependency=dependency)
+def _settlements(cluster: Cluster, parents: set[int]) -> list[jobs.Change]:
+    """Records that share a long dependency share the work of settling it."""
+    now, changes = now_ms(), []
+    known: dict[object, tuple[int, Dependency | None]] = {}
+    for job in map(cluster.jobs.__getitem__, cluster.dependents.of(parents)):
+        status, old = job.status, job.status.dependency
+        if status.hold or not old:  # Slurm decides nothing for a held job: it sees the next run.
+            continue
+        kind = old.key or job.id, old.any, status.tasks
+        if kind not in known:
+            known[kind] = dependencies.settled(job, parents, cluster, now)
+        chosen, new = known[kind]
+        if new:
+            split = tasks.split(status.tasks, chosen)
+            changes.append(
+                jobs.Change("update", job.id, split, version=status.version, dependency=new)
+            )
+    return changes

@@ -313,7 +313,8 @@ def test_tasks_that_can_never_start_are_told_apart_or_cancelled(cluster):
     assert "DependencyNeverSatisfied" not in cluster.out(f"rota why {kept}_1")
 
 
-def test_an_answer_outlasts_a_requeue_of_the_parent(cluster):
+@pytest.mark.parametrize("gates", [1, 10], ids=["short", "long"])
+def test_an_answer_outlasts_a_requeue_of_the_parent(cluster, gates):
     again = '[ -n "$SLURM_RESTART_COUNT" -o "$SLURM_ARRAY_TASK_ID" = 1 ]'
     scripts = {"F": again, "O": '[ -z "$SLURM_RESTART_COUNT" ]', "R": "sleep 600", "A": again}
     slurm = {  # After, afterany, afterok, afternotok, and aftercorr for an array.
@@ -323,11 +324,12 @@ def test_an_answer_outlasts_a_requeue_of_the_parent(cluster):
         "A": ["R", "R", "N", "R", "NRN"],  # Task 0 does as F, and task 1 succeeds.
     }
     ids = {name: submit(cluster, "", "0-1" * (name == "A"), scripts[name], True) for name in slurm}
-    gate = submit(cluster, hold=True)
+    gate = submit(cluster, "", f"1-{gates}", hold=True)
+    more = "".join(f",afterok:{gate}_{task + 1}" for task in range(gates))
     kinds = ("after", "afterany", "afterok", "afternotok", "aftercorr")
     jobs = {
         name: [
-            submit(cluster, f"{kind}:{parent},afterok:{gate}", "0-2" * (kind == "aftercorr"))
+            submit(cluster, f"{kind}:{parent}{more}", "0-2" * (kind == "aftercorr"))
             for kind in kinds
         ]
         for name, parent in ids.items()

@@ -90,6 +90,7 @@ dependencies = st.sampled_from(
         "afterany:{}",
         "after:{}",
         "aftercorr:{}",
+        "aftercorr:{0}?after:" + ":".join(f"{{0}}+{minutes}" for minutes in range(90, 100)),
     ]
 )
 

@@ -111,12 +111,16 @@ async def submit(store: Store, batch: Sequence[Submission]) -> list[int | Reject
         answered += len(answers)
         return answers
 
-    batch = [Submission(job and await _shortened(store, job), parts) for job, parts in batch]
+    known: dict[int, Dependency | None] = {}
+    batch = [Submission(job and await _shortened(store, job, known), parts) for job, parts in batch]
     return await in_slices(batch, send, _weight)
 
 
-async def _shortened(store: Store, write: _Write) -> _Write:
-    return replace(write, dependency=await term_lists.keep(store, write.dependency))
+async def _shortened(store: Store, write: _Write, known: dict[int, Dependency | None]) -> _Write:
+    """`known` is by identity: many writes may share one long dependency."""
+    if id(write.dependency) not in known:
+        known[id(write.dependency)] = await term_lists.keep(store, write.dependency)
+    return replace(write, dependency=known[id(write.dependency)])
 
 
 def _weight(submission: Submission) -> int:
@@ -164,7 +168,8 @@ async def change(store: Store, request: str, changes: Sequence[Change]) -> list[
     async def send(some: list[Change]) -> list[Outcome]:
         return await store.write("change", {"request": request, "changes": some}, list[Outcome])
 
-    changes = [await _shortened(store, one) for one in changes]
+    known: dict[int, Dependency | None] = {}
+    changes = [await _shortened(store, one, known) for one in changes]
     divided = [await _divide(store, one) for one in changes]
     whole = [one for one, is_divided in zip(changes, divided, strict=True) if not is_divided]
     outcomes = iter(await in_slices(whole, send))
