@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from bench.store import run
 from bench.store.cases import CASES, crowded_nodes, fragmented_array, many_parents
 from bench.store.meter import Meter, functions
-from bench.store.world import SPEC, World
+from bench.store.world import SPEC, UID, World
 from harness import SMALL_SITE, until
 from rota import limits
 from rota.model import dependencies, tasks
@@ -20,8 +20,10 @@ from rota.planner.plan import plan
 from rota.planner.state import PlannerState
 from rota.service.process import now_ms
 from rota.store import audit, jobs, keys, log, nodes, sites
+from rota.store.clock import Report
 from rota.store.mirror import Mirror
 from rota.store.transfer import image
+from rota.store.transfer.swap import Staged
 
 TASKS = 64
 ARRAY = {"spec": replace(SPEC, array=Array(0, TASKS - 1, 1, TASKS)), "tasks": ((0, TASKS - 1, 1),)}
@@ -135,6 +137,29 @@ def test_an_image_has_the_counts_and_terms_that_the_store_has(play):
             (flat,) = await world.store.execute(("HGETALL", key))
             texts = [text.decode() for text in flat]
             assert taken.tables.hashes[key] == dict(zip(texts[::2], texts[1::2], strict=True)) != {}
+
+    play(story)
+
+
+def test_a_swap_keeps_the_parts_in_use_and_no_other_key_of_the_old_store(play):
+    async def story(world):
+        store, staged = world.store, Staged(world.store)
+        await world.submit(1, lambda _: [b"kept"])
+        backup = await image.take(store)
+        await world.submit(1, lambda _: [b"dropped"])
+        await store.execute(("DEL", keys.PART + jobs.part_name(UID, jobs.digest(b"kept"))))
+        names = {key for name, key in vars(keys).items() if name.isupper() and isinstance(key, str)}
+        stay = {keys.PART, keys.REQUEST, keys.REQUESTS, keys.STANDBYS, keys.EXPIRING}
+        planted = [f"{key}1" if key.endswith(":") else key for key in names - stay]
+        await staged.write(backup, [])
+        await store.execute(*(("SET", key, "old", "NX") for key in planted if key != keys.SETBACK))
+        await staged.swap(1000, 1, {}, None, False)
+        assert b"old" not in (await store.execute(("MGET", *planted)))[0]
+        await store.execute(("ZUNIONSTORE", keys.EXPIRING, 1, keys.EXPIRING, "WEIGHTS", 0))
+        await store.write("clock", Report("test", store.clock.steady_ms(), now_ms()), list)
+        (parts,) = await store.execute(("KEYS", f"{keys.PART}*"))
+        assert await store.execute(("MGET", *parts)) == [[b"kept"]]
+        world.mirror.discard()
 
     play(story)
 

@@ -17,7 +17,8 @@ from rota.model.policy import Association, Charge, User
 from rota.model.sample import MOST_STEPS, Parts, Sample, StepSample
 from rota.model.states import ACTIVE, State
 from rota.service.process import now_ms
-from rota.store import jobs, lease, log, nodes, past, policies, samples, steps, totals, vitals
+from rota.store import jobs, keys, lease, log, nodes, past, policies, samples, steps, totals, vitals
+from rota.store.clock import Report
 from rota.store.transfer import image
 from rota.store.transfer.swap import Staged, clear_staging
 from rota_backup import amend
@@ -131,10 +132,11 @@ async def long_queue(world):
         assert await jobs.quarantine(store, job_id, "the planner failed on it")
     await world.change("update", ids[-world.size(100) :])
     await vitals.read(store)
+    assert len(await vitals.read_nodes(store)) == len(world.names)
     assert (await totals.backlog(store)).entries
     head = await store.barrier()
     await log.mark_accounted(store, await log.store_id(store), head, head - 1)
-    assert await store.execute(("XLEN", "rota:log")) == [1]
+    assert await store.execute(("XLEN", keys.LOG)) == [1]
 
     backup, staged = await image.take(store), Staged(store)
     amend.book_again(backup)
@@ -173,7 +175,7 @@ async def _fall_silent(world, names):
     await world.set(listening_since=0)
     for first in range(0, len(names), 500):
         scores = (part for name in names[first : first + 500] for part in (0, name))
-        await world.store.execute(("ZADD", "rota:heard", *scores))
+        await world.store.execute(("ZADD", keys.HEARD, *scores))
     await world.set(swept_at=world.store.clock.steady_ms() + 60_000)
     assert {node.name for node in await nodes.sweep(world.store, 60) if node.down} == set(names)
 
@@ -276,7 +278,7 @@ async def new_site(world):
     await world.open(count := world.size(1000))
     await world.configure(count, memory=256_000)
     await world.configure(count, prefix="other")
-    assert await world.store.execute(("HLEN", "rota:nodes")) == [count]
+    assert await world.store.execute(("HLEN", keys.NODES)) == [count]
 
 
 async def largest_samples(world):
@@ -289,6 +291,26 @@ async def largest_samples(world):
         sample = Sample(5000, 5000, parts, parts, steps=tuple(each[:count]))
         await world.beat(names, sample=msgspec.json.encode(sample).decode())
     assert len(await samples.read(world.store, world.names)) == len(world.names)
+
+
+async def corrected_date(world):
+    """The records are dated anew, and the scripts of purged jobs expire."""
+    await world.open(100)
+    store = world.store
+    ids = await world.submit(world.size(1000), lambda number: [b"echo %d" % number])
+    await world.start(ids)
+    await world.end()
+    await world.purge()
+    await world.start(await world.submit(len(ids)))
+    await store.execute(("ZUNIONSTORE", keys.EXPIRING, 1, keys.EXPIRING, "WEIGHTS", 0))
+    clock = msgspec.json.decode((await store.execute(("HGET", keys.META, "clock")))[0])
+    await world.set(clock=msgspec.json.encode(clock | {"shift": 60_000}), redating="1 0")
+    busy = True
+    while busy:
+        report = Report("bench", store.clock.steady_ms(), now_ms())
+        _, busy = await store.write("clock", report, tuple[dict, bool])
+    assert {job.status.shift for job in await world.jobs(*State)} == {60_000}
+    assert await store.execute(("ZCARD", keys.EXPIRING)) == [0]
 
 
 async def store_gone_back(world):
@@ -322,6 +344,14 @@ async def fixed_sizes(world):
 CASES = [
     *(many_parents, fragmented_array, array_of_failures, largest_specs, largest_scripts),
     *(long_queue, crowded_nodes, every_node_dies, wide_jobs, many_steps, wide_steps),
-    *(many_verdicts, many_users, new_site, largest_samples, store_gone_back, fixed_sizes),
+    *(
+        many_verdicts,
+        many_users,
+        new_site,
+        largest_samples,
+        corrected_date,
+        store_gone_back,
+        fixed_sizes,
+    ),
 ]
 WIDEST = job_on_every_node

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from importlib.resources import files
 
+import msgspec
+
 from rota.errors import RotaError
 from rota.model.job import Job
 from rota.model.record import Record

@@ -12,6 +12,12 @@ local function raise(key, field, least)
   redis.call('HSET', key, field, string.format('%d', math.max(number(key, field), least)))
 end
 
+local function count_in_chunks(command, keys)
+  local count = 0
+  for at = 1, #keys, 1000 do count = count + redis.call(command, unpack(keys, at, math.min(at + 999, #keys))) end
+  return count
+end
+
 local function edit(key, field, name, value)
   local record = cjson.decode(redis.call('HGET', key, field))
   record[name] = value
@@ -20,6 +26,10 @@ end
 
 if redis.call('HGET', KEY.META, 'restore') == staged then return 'done' end
 if tonumber(redis.call('GET', staged)) ~= args.batches then return 'incomplete' end
+local new = {}
+for position, key in ipairs(args.staged) do new[position] = staged .. key end
+if count_in_chunks('EXISTS', new) < #new then return 'incomplete' end
+if cjson.decode(redis.call('HGET', KEY.META, 'clock')).steady >= args.parts_kept_until then return 'late' end
 if number(KEY.META, 'seq') >= args.first_seq then return 'incomplete' end
 if args.submitted and number(KEY.META, 'total:submitted') ~= args.submitted then return 'busy' end
 
@@ -50,18 +60,17 @@ redis.call('HSET', meta, 'restore', staged, 'clock', cjson.encode(clock))
 redis.call('HDEL', KEY.LEASE, 'token', 'seq', 'refusing_since')
 raise(KEY.LEASE, 'epoch', args.epoch)
 
-local kept = { [KEY.LEASE] = true, [KEY.STANDBYS] = true, [KEY.EXPIRING] = true }
-for _, key in ipairs(redis.call('KEYS', 'rota:*')) do
-  if key:sub(1, #KEY.PART) == KEY.PART then
-    -- A submission may be on its way.
-    redis.call('ZADD', KEY.EXPIRING, string.format('%d', clock.steady + 1000 * args.part_grace_s), key)
-  elseif args.same_jobs and key:sub(1, #KEY.IDEMPOTENCY) == KEY.IDEMPOTENCY then -- Kept.
-  elseif not kept[key] and key:sub(1, #KEY.REQUEST) ~= KEY.REQUEST then
-    redis.call('UNLINK', key)
-  end
+-- Parts and requests stay. There may be millions, so the pattern passes over their initials.
+local kept = { [KEY.LEASE] = true, [KEY.STANDBYS] = true, [KEY.EXPIRING] = true, [KEY.REQUESTS] = true }
+local found, old = redis.call('KEYS', 'rota:[^pr]*'), {}
+for _, key in pairs(KEY) do
+  if tostring(key):match('^rota:[pr].*[^:]$') then found[#found + 1] = key end
 end
+for _, key in ipairs(found) do
+  local stays = kept[key] or args.same_jobs and key:sub(1, #KEY.IDEMPOTENCY) == KEY.IDEMPOTENCY
+  if not stays then old[#old + 1] = key end
+end
+count_in_chunks('UNLINK', old)
 redis.call('DEL', staged)
-for _, key in ipairs(redis.call('KEYS', staged .. '*')) do
-  redis.call('RENAME', key, key:sub(#staged + 1))
-end
+for position, key in ipairs(args.staged) do redis.call('RENAME', new[position], key) end
 return 'done'

@@ -11,18 +11,22 @@ from msgspec.structs import replace
 from rota.errors import RotaError
 from rota.model.events import Entry
 from rota.model.record import Record
-from rota.store import keys
+from rota.store import keys, scanning
 from rota.store.connection import Store
 from rota.store.link import Command
+from rota.store.slices import slices
 from rota.store.transfer.image import Image, script
 
 T = TypeVar("T")
 
 _STAGING = "rota-restore:"
 _BATCH_BYTES = 2 << 20
+_WORD_BYTES = 200  # What one more word of a command costs Redis, as so many bytes.
 _FIELDS_AT_ONCE = 500
+_PART_GRACE_MS = 300_000  # As in lua/records.lua.
 _REFUSALS = {
     b"incomplete": "another restore, or a failover of Redis, came between: run this one again",
+    b"late": "the restore was held up for minutes just before its end: run it again",
     b"busy": "a job was submitted during the restore: run it again, with --force to drop the job",
 }
 
@@ -36,7 +40,8 @@ class Terms(Record, frozen=True):
     epoch: int  # The least that the lease will have.
     carried: dict[int, str]  # Jobs that the store must still have on these nodes.
     keys: dict[str, Any]
-    part_grace_s: int
+    staged: list[str]  # The keys, without `prefix`.
+    parts_kept_until: int  # By the steady clock.
     same_jobs: bool  # The idempotency keys stay true.
     submitted: int | None = None  # If given, no job may have been accepted beyond this count.
 
@@ -49,12 +54,8 @@ def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 async def clear_staging(store: Store) -> None:
     """Drop what any restore has staged. One that is still running will find that out."""
-    cursor = None
-    while cursor != b"0":
-        scan = ("SCAN", cursor or 0, "MATCH", f"{_STAGING}*", "COUNT", 5000)
-        ((cursor, found),) = await store.execute(scan)
-        if found:
-            await store.execute(("UNLINK", *found))
+    async for found in scanning.names(store, f"{_STAGING}*"):
+        await store.execute(("UNLINK", *found))
 
 
 class Staged:
@@ -63,14 +64,35 @@ class Staged:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._prefix = f"{_STAGING}{secrets.token_hex(8)}:"
-        self._batches = 0
+        self._batches = self._parts_kept_until = 0
+        self._keys: set[str] = set()
 
     async def write(self, image: Image, log: Sequence[Entry]) -> None:
+        await self._send_all(map(self._aside, _commands(image, log)))
+        # A part's name stands for its content, so it goes straight to its place. It expires there,
+        # unless the swap has put it to use by then.
+        self._parts_kept_until = due = (await self._store.read_clock()).steady + _PART_GRACE_MS
+        await self._send_all(
+            command
+            for name, data in image.parts.items()
+            for command in (
+                ("ZADD", keys.EXPIRING, due, keys.PART + name),
+                ("SET", keys.PART + name, data),
+            )
+        )
+
+    def _aside(self, command: tuple[Any, ...]) -> Command:
+        verb, key, *rest = command
+        self._keys.add(key)
+        return verb, f"{self._prefix}{key}", *rest
+
+    async def _send_all(self, commands: Iterable[Command]) -> None:
         batch: list[Command] = []
         size = 0
-        for verb, key, *rest in _commands(image, log):
-            batch.append((verb, f"{self._prefix}{key}", *rest))
-            size += sum(len(item) for item in rest if not isinstance(item, int)) + 100
+        for command in commands:
+            batch.append(command)
+            size += sum(len(word) for word in command if not isinstance(word, int))
+            size += _WORD_BYTES * len(command)
             if size > _BATCH_BYTES:
                 await self._send(batch)
                 batch, size = [], 0
@@ -91,7 +113,16 @@ class Staged:
         """Safe to repeat. On return the swap is durable."""
         names = {name: key for name, key in vars(keys).items() if name.isupper()}
         terms = Terms(
-            self._prefix, self._batches, first_seq, epoch, carried, names, 300, same_jobs, submitted
+            self._prefix,
+            self._batches,
+            first_seq,
+            epoch,
+            carried,
+            names,
+            [*self._keys],
+            self._parts_kept_until,
+            same_jobs,
+            submitted,
         )
         (outcome,) = await self._store.execute(
             ("EVAL", script("swap"), 0, msgspec.json.encode(terms))
@@ -101,6 +132,10 @@ class Staged:
         await self._store.barrier()
         if await self._store.execute(("HGET", keys.META, "restore")) != [self._prefix.encode()]:
             raise RotaError("unavailable", "a failover of Redis has undone the restore")
+        due = (await self._store.read_clock()).steady + _PART_GRACE_MS
+        async for parts in scanning.names(self._store, f"{keys.PART}*"):  # Those in use are spared.
+            scores = chain.from_iterable((str(due), part) for part in parts)
+            await self._store.execute(("ZADD", keys.EXPIRING, *scores))
 
 
 def _commands(image: Image, log: Sequence[Entry]) -> Iterator[tuple[Any, ...]]:
@@ -112,15 +147,13 @@ def _commands(image: Image, log: Sequence[Entry]) -> Iterator[tuple[Any, ...]]:
         keys.SPEC: ((job.id, encode(job.spec)) for job in jobs),
     }
     for key, fields in hashes.items():
-        for chunk in chunks(fields, _FIELDS_AT_ONCE):
+        for chunk in slices(list(fields), lambda field: len(field[1]) // 8):
             yield ("HSET", key, *chain.from_iterable(chunk))
     for key, scores in tables.sorted_sets.items():
         for chunk in chunks(scores.items(), _FIELDS_AT_ONCE):
             yield ("ZADD", key, *chain.from_iterable((score, name) for name, score in chunk))
     for key, text in tables.strings.items():
         yield "SET", key, text
-    for name, data in image.parts.items():
-        yield "SET", keys.PART + name, data
     for entry in log:
         body = ("stamp", entry.stamp, "previous", entry.previous, "events", encode(entry.events))
         yield ("XADD", keys.LOG, f"{entry.seq}-0", *body)
