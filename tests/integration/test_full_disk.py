@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from harness import Cluster, until
+from rota.client.local import LocalClient
+from rota.errors import RotaError
 from rota.limits import MIB
 
 SITE = "NodeName=n1 CPUs=4 RealMemory=1000\nPartitionName=p Nodes=ALL Default=YES\nKillWait=1\n"
@@ -78,6 +80,8 @@ def test_a_full_disk_under_history_stops_only_history(make_cluster, tmp_path):
         assert cluster.finish(job)[0] == "COMPLETED"
         assert f"the disk {disk} on" in summary(cluster, "DiskFull")
         assert summary(cluster, "AccountingLagging")
+        with pytest.raises(RotaError, match="disk is full"):
+            LocalClient(cluster.env["ROTA_SOCKET"], patience=10).call("history", {"jobs": []})
         (disk / "ballast").unlink()
         assert cluster.lines(f"sacct -nPX -o State -j {job}") == ["COMPLETED"]
         cluster.settled()

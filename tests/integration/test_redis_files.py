@@ -201,8 +201,9 @@ def crash(cluster, name, damage):
 
 
 def garble(data):
-    at = data.rindex(MULTI, 0, data.rindex(EXEC))
-    return data[:at] + 8 * b"\0" + data[at + 8 :] + data[at:]
+    """The submission of the job that is named "garbled"."""
+    at = data.index(EXEC, data.rindex(MULTI, 0, data.index(b"garbled"))) - 20
+    return data[:at] + 20 * b"\0" + data[at + 20 :]
 
 
 def test_a_cluster_recovers_from_a_torn_tail_by_itself(site, recorded):
@@ -275,9 +276,8 @@ def repair_of(text):
 
 
 def test_damage_in_the_middle_keeps_redis_down_and_names_the_repair(site):
-    job = site.submit("-H", "true")
-    cycles = site.diag()["cycles"]
-    until(lambda: site.diag()["cycles"] > cycles + 1)
+    job, lost = site.submit("-H", "true"), site.submit("-H -J garbled")
+    assert "garbled" in site.out(f"sacct -j {lost}")
     file = crash(site, "redis-1", garble)
     damaged = file.read_bytes()
     summary = until(lambda: site.alerts("StoreCannotStart", "firing"))[0]["summary"]
@@ -288,6 +288,8 @@ def test_damage_in_the_middle_keeps_redis_down_and_names_the_repair(site):
     copy = site.lines(repair_of(summary))[-1].strip()
     assert file.read_bytes() + (file.parent / copy).read_bytes() == damaged
     site.up()
+    until(lambda: site.alerts("StoreWentBack", "firing"))
+    assert f"Lost: job {lost}" in site.out("rota recover")
     site.out(f"scontrol release {job}")
     assert site.finish(job) == ("COMPLETED", "0:0")
 
@@ -303,7 +305,7 @@ def test_with_replicas_damage_loses_nothing(make_cluster):
     crash(cluster, primary(), lambda data: data[: data.index(b"zeroed")].ljust(len(data), b"\0"))
     jobs.append(cluster.submit("-H", "true"))
     until(lambda: cluster.redis(primary()).info().get("connected_slaves"), 2, 60, 0.5)
-    jobs.append(cluster.submit("-H", "true"))
+    jobs.append(cluster.submit("-H -J garbled", "true"))
     crash(cluster, victim := primary(), garble)
     summary = until(lambda: cluster.alerts("StoreCannotStart", "firing"), timeout=60)[0]["summary"]
     until(lambda: primary() != victim, timeout=60)
