@@ -50,6 +50,7 @@ class Follower:
         self._trim_mark = Cursor(0, "")
         self._marked_at = time.monotonic()
         self._reported_at = 0.0
+        self._outage: Outage | None = None
         self._events_in_round = 0
 
     async def catch_up(self) -> None:
@@ -58,7 +59,8 @@ class Follower:
         try:
             await asyncio.wait_for(self._next_round.wait(), CATCH_UP_S)
         except TimeoutError:
-            raise RotaError("unavailable", "accounting is behind the event log") from None
+            cause = f": {self._outage.cause}" if self._outage and self._outage.cause else ""
+            raise RotaError("unavailable", f"accounting is behind the event log{cause}") from None
 
     async def drain(self) -> None:
         """As `catch_up`, but do the work here: for a tool that runs beside the service."""
@@ -68,7 +70,7 @@ class Follower:
                 return
 
     async def run(self) -> None:
-        outage = Outage("accounting")
+        outage = self._outage = Outage("accounting")
         while True:
             complete, self._next_round = self._next_round, asyncio.Event()
             self._asked.clear()

@@ -188,6 +188,16 @@ def test_no_job_is_lost_as_every_service_restarts_in_turn(site):
     site.out("ctl1", "rota audit")
 
 
+def test_the_unit_of_redis_cuts_a_torn_write(site):
+    site.out("ctl3", "systemctl stop rota-redis")
+    last = "$(ls -t /var/lib/rota-redis/appendonlydir/*.incr.aof | head -1)"
+    site.out("ctl3", f"head -c 4096 /dev/zero >>{last}; systemctl start rota-redis")
+    ping = "redis-cli --tls --cacert /etc/rota/ca.pem -h ctl3 ping"
+    until(lambda: "NOAUTH" in site.run("ctl3", ping).stdout, timeout=PATIENCE_S, interval=0.5)
+    assert site.out("ctl3", "cat /var/lib/rota-redis/cut-* | wc -c") == "4096"
+    site.settles(nodes=2)
+
+
 def test_only_a_shutdown_stops_jobs_and_then_they_are_requeued(site):
     script = 'trap "exit 0" TERM; touch ran.$SLURM_RESTART_COUNT; [ -e ran.1 ] || sleep 600'
     job = site.submit("ada", script, "-w n1")

@@ -80,6 +80,7 @@ class Outage:
     def __init__(self, work: str) -> None:
         self._work = work
         self.ongoing = self._working = False
+        self.cause = ""
         monitoring.needs(work, lambda: self._working)
 
     def __enter__(self) -> None:
@@ -92,4 +93,5 @@ class Outage:
         elif error is None and self.ongoing:
             log.info("%s has resumed", self._work)
         self.ongoing, self._working = away, error is None
+        self.cause = str(error) if away else ""
         return away
