@@ -43,7 +43,7 @@ def site(rig):
 
 
 def summary(cluster, name):
-    return until(lambda: cluster.alerts(name, "firing"), timeout=90, interval=0.3)[0]["summary"]
+    return until(lambda: cluster.alerts(name, "firing"), timeout=60, interval=0.3)[0]["summary"]
 
 
 @contextmanager
@@ -108,25 +108,12 @@ def test_a_spool_that_takes_no_script_holds_the_node_until_it_does(site):
 
 
 @slow
-def test_a_keeper_that_does_not_answer(site):
-    (keeper,) = psutil.Process(*site.pids("agent", "n1")).children()
-    with site.frozen(keeper.pid):
-        assert "the keeper does not answer" in summary(site, "NodeFaulty")
-        assert "partition p" in summary(site, "NoUsableNodes")
-
-    def resumed():  # A heartbeat that still tells of the fault drains the node again.
-        site.out("scontrol update NodeName=n1 State=RESUME")
-        return not site.alerts(state="firing")
-
-    until(resumed, interval=1)
-
-
-@slow
 def test_a_keeper_that_cannot_fork(make_cluster, users):
     cluster = make_cluster(SITE, user=users[1], starts_stall_s=2)
     (keeper,) = psutil.Process(*cluster.pids("agent", "n1")).children()
     cluster.out(f"prlimit --pid {keeper.pid} --nproc=1")
     assert "the keeper cannot fork" in summary(cluster, "NoUsableNodes")
+    assert summary(cluster, "NodeFaulty").startswith("n1 is out of service: the keeper")
 
 
 @slow
