@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from rota.model import tasks, tres
+from rota.model import eligibility, tasks, tres
 from rota.model.job import BATCH, Spec, Status, Step, Usage
 from rota.model.resources import Share
 from rota.model.site import Site
@@ -42,7 +42,7 @@ class StatusRow(Struct, gc=False):
     gpus: int | None
     billing: int | None
     tres: str
-    released_at: int
+    released_at: int | None
     id: int
     generation: int
     restarts: int
@@ -160,7 +160,7 @@ def status_row(status: Status, generation: int) -> StatusRow:
         gpus=gpus,
         billing=given.tres.get("billing", 0) if given else None,
         tres=other_tres.spell(given.tres) if given else "",
-        released_at=0,
+        released_at=eligibility.released_at(status),
         id=status.id,
         generation=generation,
         restarts=status.restarts,

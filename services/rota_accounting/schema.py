@@ -32,9 +32,9 @@ def _columns(kind: Any, names: str, *, nullable: bool = False) -> list[Column[An
     return [Column(name, kind, nullable=nullable) for name in names.split()]
 
 
-def _added(kind: Any, names: str, default: str) -> list[Column[Any]]:
-    """Rows from before these columns have the default."""
-    return [Column(name, kind, nullable=False, server_default=default) for name in names.split()]
+def _added_texts(names: str) -> list[Column[Any]]:
+    """Rows from before these columns have them empty."""
+    return [Column(name, Text, nullable=False, server_default="") for name in names.split()]
 
 
 def _key(*names: str) -> list[Column[Any]]:
@@ -80,13 +80,12 @@ jobs = Table(
     *_columns(Text, "partition nodelist", nullable=True),
     *_columns(BigInteger, "time_limit nodes cpus memory gpus", nullable=True),
     # Since version 2.
-    *_added(Text, "mail_user mail_type", ""),
+    *_added_texts("mail_user mail_type"),
     # Since version 3. A billing that is null counts as the CPUs. See other_tres.py for the texts.
     *_columns(BigInteger, "req_billing billing", nullable=True),
-    *_added(Text, "req_tres tres", ""),
-    *_added(
-        BigInteger, "released_at", "0"
-    ),  # It is eligible from this or `eligible_at`, the later.
+    *_added_texts("req_tres tres"),
+    # A run is eligible from the later of this and `eligible_at`. Null: it is not, or never was.
+    Column("released_at", BigInteger, server_default="0"),
     Index("jobs_listing", *LISTING),
     Index("jobs_listing_by_user", "uid", *LISTING),
     Index("jobs_by_end", "ended_at", "generation", "family"),
@@ -101,7 +100,7 @@ steps = Table(
     *_columns(BigInteger, "started_at exit_code exit_signal tasks nodes cpus memory gpus"),
     *_columns(BigInteger, "user_ms system_ms"),
     *_columns(BigInteger, "ended_at max_rss_kib", nullable=True),
-    *_added(Text, "tres", ""),  # Since version 3.
+    *_added_texts("tres"),  # Since version 3.
 )
 
 # A stretch of time in which a node's size stayed the same, and it was either in service or not.
@@ -116,7 +115,7 @@ spells = Table(
     *_columns(BigInteger, "cpus memory gpus"),
     *_columns(Boolean, "down"),  # Or drained.
     *_columns(BigInteger, "billing", nullable=True),  # This and the next since version 3.
-    *_added(Text, "tres", ""),
+    *_added_texts("tres"),
     Index("node_spells_by_end", "ended_at"),
 )
 

@@ -96,7 +96,8 @@ class Selection:
 
         # A job that is held after a requeue must not show as its earlier run.
         released = c.blocker.not_in(["JobHeldUser", "JobHeldAdmin"]) | (c.restarts > 0)
-        eligible = (c.eligible_at <= until) & released
+        eligible_at = sa.case((c.released_at > c.eligible_at, c.released_at), else_=c.eligible_at)
+        eligible = (eligible_at <= until) & released
         started = c.started_at <= until
         if "states" in self._query:
             states = set(self._query["states"])
@@ -108,7 +109,7 @@ class Selection:
             ended = c.state.in_(outcomes) & c.ended_at.between(since, until)
             return sa.or_(ended, *(spell for state, spell in spells.items() if state in states))
         if "jobs" not in self._query:
-            in_time = c.eligible_at <= sa.func.coalesce(c.ended_at, until)
+            in_time = eligible_at <= sa.func.coalesce(c.ended_at, until)
             return ((eligible & in_time) | started) & lasted(c.ended_at)
         if "until" in self._query:
             return (c.submitted_at <= until) & lasted(c.ended_at)

@@ -44,10 +44,22 @@ def _between(start: int | None, *ends: int | None) -> int:
     return max(next(filter(None, ends)) // 1000 - start // 1000, 0) if start else 0
 
 
+def _eligible_at(blocker: str, eligible_at: int, released_at: int | None) -> int | None:
+    """A row from before `released_at` has 0 there, and only its blocker to go by."""
+    if released_at is None or (blocker and not released_at):
+        return None
+    return max(eligible_at, released_at)
+
+
+def _waited(blocker: str, eligible_at: int, released_at: int | None, *ends: int | None) -> int:
+    return _between(_eligible_at(blocker, eligible_at, released_at), *ends)
+
+
 def _either(given: object, otherwise: object) -> object:
     return given or otherwise
 
 
+_ELIGIBILITY = "blocker eligible_at released_at"
 _AS_STORED = (
     "cluster id restarts name uid gid account qos reservation comment wckey licenses priority "
     "state blocker reason cancelled_by exit_code exit_signal user_ms system_ms steps continued"
@@ -65,13 +77,10 @@ FIELDS = {
     "constraint": _from("features"),
     "reason_detail": _from("detail"),
     "submit_time": _from("submitted_at", _seconds),
-    "eligible_time": _from("blocker eligible_at", lambda held, at: None if held else _seconds(at)),
+    "eligible_time": _from(_ELIGIBILITY, lambda *sources: _seconds(_eligible_at(*sources))),
     "start_time": _from("started_at", _seconds),
     "end_time": _from("ended_at", _seconds),
-    "waited": _from(
-        "blocker eligible_at started_at ended_at now",
-        lambda held, *instants: 0 if held else _between(*instants),
-    ),
+    "waited": _from(f"{_ELIGIBILITY} started_at ended_at now", _waited),
     "elapsed": _from("started_at ended_at now", _between),
     "time_limit": _from("time_limit req_time_limit", _either),
     "nodelist": _from("nodelist", lambda nodes: nodes or ""),

@@ -202,6 +202,7 @@ class Scheduler:
             verdicts=decided.verdicts,
             unfinished=self._mirror.state.cluster.unfinished_jobs,
             shift=self._shift,
+            marks=decided.marks,
         )
         outcome = await lease.commit(self._store, cycle)
         if outcome.deposed:

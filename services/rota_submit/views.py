@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from rota.api.jobs import StepView
 from rota.limits import UNLIMITED
-from rota.model import dependencies, tasks, tres
+from rota.model import dependencies, eligibility, tasks, tres
 from rota.model.access import Blocker
 from rota.model.defaults import request_of
 from rota.model.events import Slot
@@ -117,8 +117,7 @@ class Viewed:
 
     @property
     def eligible_at(self) -> int:
-        blocked = self.pending and self.why.reason.startswith(("JobHeld", "Dependency"))
-        return 0 if blocked else max(self.status.submitted_at, self.job.begin)
+        return eligibility.eligible_at(self.job) or 0
 
     @property
     def starts_at(self) -> int:

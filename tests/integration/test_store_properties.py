@@ -149,6 +149,7 @@ class World(RuleBasedStateMachine):
             decided.cancels,
             decided.evictions,
             decided.verdicts,
+            marks=decided.marks,
         )
         outcome = self.do(lease.commit(self.store, cycle))
         if outcome == lease.Committed():
@@ -207,7 +208,7 @@ class World(RuleBasedStateMachine):
         self.do(fresh.catch_up())
         assert fresh.state.advance(now_ms())
         again = plan(fresh.state, now_ms())
-        assert (again.starts, again.cancels, again.evictions) == ([], [], [])
+        assert (again.starts, again.cancels, again.evictions, again.marks) == ([], [], [], [])
         cluster = fresh.state.cluster
         for key, verdict in again.verdicts.items():  # Only estimates may be behind.
             assert replace(verdict, slots=()) == replace(cluster.verdicts[key], slots=())

@@ -21,6 +21,15 @@ class Cancel(Record, frozen=True):
     split: Split | None = None
 
 
+class Mark(Record, frozen=True):
+    """Sets `Status.blocked`. Tasks that are split off have met their dependency, and lose it."""
+
+    id: int
+    version: int
+    blocked: bool = False
+    split: Split | None = None
+
+
 class Evict(Record, frozen=True):
     """Ends one attempt: by preemption, once that is due, or else for its reservation's end."""
 

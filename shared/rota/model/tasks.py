@@ -3,7 +3,9 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import islice
 
+from rota.limits import RANGES_IN_RECORD
 from rota.model.record import Record
 
 Ranges = tuple[tuple[int, int, int], ...]  # (first, last, step): ascending, and not interleaved.
@@ -26,6 +28,14 @@ def split(ranges: Ranges, chosen: int) -> Split | None:
     """None if every task is chosen."""
     mask = to_mask(ranges)
     return Split(from_mask(mask & chosen), from_mask(mask & ~chosen)) if mask & ~chosen else None
+
+
+def bounded_split(ranges: Ranges, chosen: int) -> Split | None:
+    """As `split`, but of only the first that are chosen if all would make too many ranges."""
+    whole = split(ranges, chosen)
+    if not whole or whole.size <= RANGES_IN_RECORD:
+        return whole
+    return split(ranges, sum(1 << task for task in islice(indices(chosen), RANGES_IN_RECORD // 2)))
 
 
 def divisions(wanted: Split, size: int) -> Iterator[Split]:

@@ -17,9 +17,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rota.limits import RANGES_IN_RECORD
 from rota.model import dependencies, tasks
-from rota.model.decisions import Cancel, Evict, Start
+from rota.model.decisions import Cancel, Evict, Mark, Start
 from rota.model.events import Verdict
 from rota.model.job import Job
 from rota.model.reasons import own_verdict_key, throttle_room
@@ -27,6 +26,7 @@ from rota.model.resources import Allocation
 from rota.planner import obstacles
 from rota.planner.backfill import NEVER, Backfill, Leader
 from rota.planner.fleet import Column, Free, within
+from rota.planner.marks import marks
 from rota.planner.placement import Placer
 from rota.planner.preemption import Preemptor
 from rota.planner.queues import Group, Lane, Outlook, Rank, Rest, Ticket
@@ -52,10 +52,11 @@ class Plan:
     evictions: list[Evict] = field(default_factory=list)
     verdicts: dict[str, Verdict | None] = field(default_factory=dict)  # Only those that change.
     findings: Findings | None = None
+    marks: list[Mark] = field(default_factory=list)
 
     @property
     def acts(self) -> bool:
-        return bool(self.starts or self.cancels or self.evictions or self.verdicts)
+        return bool(self.starts or self.cancels or self.evictions or self.verdicts or self.marks)
 
 
 class _Next(Enum):
@@ -133,6 +134,9 @@ class _Cycle:
         self.found.no_room, self.found.held_back = list(self.no_room), list(self.held_back)
         most, jobs = self.budget.starts, self.cluster.jobs
         self.plan.cancels = [self._cancel(jobs[id_]) for id_ in islice(self.state.doomed, most)]
+        self.found.marked = list(islice(self.state.mismarked, most))
+        if mismarked := [jobs[id_] for id_ in self.found.marked]:
+            self.plan.marks = list(marks(mismarked, self.plan.starts, self.cluster, self.now))
         self.plan.evictions = list(self.preemptor.evictions.values())
         for status in (jobs[id_].status for id_ in islice(self.state.overdue, most)):
             self.plan.evictions.append(Evict(status.id, status.attempt, status.preemption))
@@ -392,11 +396,7 @@ class _Cycle:
 
     def _cancel(self, job: Job) -> Cancel:
         doomed = self.state.doomed_tasks(job, self.now)
-        split = tasks.split(job.status.tasks, doomed)
-        if split and split.size > RANGES_IN_RECORD:  # The others follow in later cycles.
-            first = islice(tasks.indices(doomed), RANGES_IN_RECORD // 2)
-            split = tasks.split(job.status.tasks, sum(1 << task for task in first))
-        return Cancel(job.id, job.status.version, split)
+        return Cancel(job.id, job.status.version, tasks.bounded_split(job.status.tasks, doomed))
 
 
 def _cursor(rank: Rank, group: Group, index: int, position: int) -> _Cursor:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 
-from rota.model import dependencies
+from rota.model import dependencies, eligibility
 from rota.model.access import reservation_blocker, route
 from rota.model.cluster import Cluster
 from rota.model.dependents import SINGLETON
@@ -40,6 +40,7 @@ class Findings:
     held_back: list[Group] = field(default_factory=list)
     parked: list[tuple[Toll, Standing]] = field(default_factory=list)
     rested: list[tuple[Lane, Rest]] = field(default_factory=list)
+    marked: list[int] = field(default_factory=list)
     unfinished: bool = False
     mid_pass: bool = False
     estimated_at: int = 0
@@ -65,6 +66,7 @@ class PlannerState:
         self.tenants = Tenants(cluster, fleet)
         self.doomed: set[int] = set()  # To be cancelled: their dependencies can never be met.
         self.overdue: set[int] = set()  # To be ended: their grace time or reservation is over.
+        self.mismarked: set[int] = set()  # The store is yet to hear that they are blocked, or not.
         self._news = True
         self.estimate_at = 0
         self._obsolete = self._in_hand = self._mid_pass = self._estimates_owed = False
@@ -144,7 +146,8 @@ class PlannerState:
         """Record that a plan was committed, before applying any further event."""
         if findings is None:
             return
-        self._in_hand = findings.unfinished or bool(self.doomed or self.overdue)
+        self.mismarked.difference_update(findings.marked)
+        self._in_hand = findings.unfinished or bool(self.doomed or self.overdue or self.mismarked)
         self._mid_pass, self._estimates_owed = findings.mid_pass, findings.estimates_owed
         self.estimate_at = max(self.estimate_at, findings.estimated_at + ESTIMATE_MS)
         for group in findings.no_room:
@@ -276,12 +279,14 @@ class PlannerState:
         self._names, self._turns = {}, set()
 
     def _gate(self, job_id: int, now: int) -> None:
-        for marked in (self.doomed, self.overdue, self._barred):
+        for marked in (self.doomed, self.overdue, self.mismarked, self._barred):
             marked.discard(job_id)
         job, cluster = self.cluster.jobs.get(job_id), self.cluster
         if job and job.status.state is State.PENDING:
             if job.status.hold != "JobHeldAdmin" and self.doomed_tasks(job, now):
                 self.doomed.add(job_id)
+            if eligibility.is_mismarked(job, cluster, now):
+                self.mismarked.add(job_id)
             if (blocker := next(blockers(job, cluster, now), None)) is None:
                 self.queues.put(job)
                 return

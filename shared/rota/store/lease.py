@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from rota.model.decisions import Cancel, Evict, Start
+from rota.model.decisions import Cancel, Evict, Mark, Start
 from rota.model.events import Verdict
 from rota.model.record import Record
 from rota.store import keys
@@ -54,6 +54,7 @@ class Commit(Record, frozen=True):
     verdicts: Mapping[str, Verdict | None]
     unfinished: int = 0  # Jobs. The store does not count them, and the watchdogs want to know.
     shift: int = 0  # That of the date which the plan went by.
+    marks: Sequence[Mark] = ()
 
 
 class Committed(Record, frozen=True):
@@ -110,6 +111,7 @@ async def commit(store: Store, cycle: Commit) -> Committed:
     encode = msgspec.json.encode
     kinds: dict[str, Sequence[object]] = {  # In the order in which the store takes them.
         "cancels": cycle.cancels,
+        "marks": cycle.marks,
         "starts": cycle.starts,
         "evictions": cycle.evictions,
         "verdicts": [(shape, encode(one).decode()) for shape, one in cycle.verdicts.items()],

@@ -105,6 +105,21 @@ local function commit_cancels(cancels)
   end
 end
 
+-- The version stays, so that the plan's starts still hold. See model/eligibility.py.
+local function commit_marks(marks)
+  for mark in in_time(marks) do
+    local job, spec = load_job(mark.id), nil
+    if job and job.version == mark.version then
+      job, spec = apply_split(job, mark.split)
+      if job then
+        if mark.split then set_dependency(job, nil) end
+        job.blocked, job.unblocked_at = mark.blocked, not mark.blocked and call.now or nil
+        save_job(job, spec)
+      end
+    end
+  end
+end
+
 local function evict(job, notice)
   if not notice then
     job.reason, job.detail = 'TimeLimit', 'its reservation ended'
@@ -164,6 +179,7 @@ define('commit', 'allow-oom', function(args)
   call.decided = 0
   if call.doubt then args.cancels, args.starts, args.evictions, args.verdicts, args.left = {}, {}, {}, {}, 0 end
   commit_cancels(args.cancels)
+  commit_marks(args.marks)
   local started, stale, overfull = commit_starts(args.starts)
   commit_evictions(args.evictions)
   commit_verdicts(args.verdicts)

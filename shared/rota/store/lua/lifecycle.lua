@@ -22,6 +22,9 @@ end
 local function start(job, allocation, spec)
   move(job, 'RUNNING')
   set_dependency(job, nil)
+  job.unblocked_at = job.blocked and call.now
+    or job.released_at and math.max(job.released_at, job.unblocked_at or 0) or job.unblocked_at
+  job.blocked = nil
   job.attempt = (job.attempt or 0) + 1
   job.allocation, job.started_at, job.detail = allocation, call.now, nil
   job.steps = not job.client and { { id = 'batch', state = 'RUNNING', started_at = call.now } } or nil
@@ -68,6 +71,7 @@ local function wait_again(job, restarted, detail)
   for _, field in ipairs(ATTEMPT_FIELDS) do job[field] = nil end
   job.restarts = (job.restarts or 0) + (restarted and 1 or 0)
   job.detail, job.lingers_on = detail, fencing.lingers_on(job.id)
+  if restarted then job.blocked, job.unblocked_at = nil, call.now end
   redis.call('ZREM', KEY.ENDED, int(job.id))
   save_job(job, spec)
 end

@@ -92,6 +92,7 @@ local function accept(new, carried)
   job.indices = new.tasks and #new.tasks > 1 and cjson.encode(new.tasks) or nil
   if new.client then redis.call('ZADD', KEY.CLIENTS, int(call.steady), int(id)) end
   set_dependency(job, new.dependency)
+  job.blocked = new.dependency and true -- Until the planner finds it met.
   take_parts(parts, carried)
   tally('jobs', count)
   tally('total:submitted', count)

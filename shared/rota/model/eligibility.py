@@ -1,0 +1,49 @@
+"""When a job became eligible: free to start but for limits and room. Its wait counts from then.
+
+As in Slurm, that is the last moment at which a hold, its begin time or back-off, a dependency,
+its array's throttle or the start of its reservation held it back. Only the planner sees the last
+three change, and it has the store mark the job when they do.
+"""
+
+from rota.model import dependencies, reasons
+from rota.model.cluster import Cluster
+from rota.model.job import Job, Status
+
+
+def released_at(status: Status) -> int | None:
+    """The part of it that the status tells. None: something holds it back, or did to its end."""
+    if (status.hold or status.blocked) and not status.started_at:
+        return None
+    # A release after its start is for its next run.
+    released = 0 if 0 < status.started_at < status.released_at else status.released_at
+    return max(status.submitted_at, status.unblocked_at, status.not_before, released)
+
+
+def eligible_at(job: Job) -> int | None:
+    released = released_at(job.status)
+    return released and max(released, job.spec.begin)
+
+
+def free_tasks(job: Job, cluster: Cluster, now: int) -> int:
+    """The mask of a waiting job's tasks that no dependency, throttle or reservation holds back."""
+    mine = dependencies.task_mask(job)
+    reservation = cluster.policy.reservations.get(job.spec.reservation)
+    if reservation and now < reservation.start:
+        return 0
+    if (room := reasons.throttle_room(job, cluster)) is not None:
+        # The room is for the next tasks only, or every record would be marked at every task's end.
+        earlier = cluster.arrays[job.status.array_id].pending & ((mine & -mine) - 1)
+        if earlier.bit_count() >= room:
+            return 0
+    return mine & dependencies.standing(job, cluster, now).met
+
+
+def is_mismarked(job: Job, cluster: Cluster, now: int) -> bool:
+    """Of a waiting job. One that is held or deferred is looked at when that is over."""
+    spec, status = job.spec, job.status
+    if not (status.blocked or status.dependency or spec.reservation or spec.array):
+        return False
+    if status.hold or now < job.begin:
+        return False
+    free = free_tasks(job, cluster, now)
+    return bool(free) if status.blocked else free != dependencies.task_mask(job)
