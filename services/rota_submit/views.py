@@ -80,7 +80,7 @@ class Viewed:
 
     @property
     def asked(self) -> tres.Tres:
-        return tres.asked_by(self.request, self.spec.partitions, self.cluster.site)
+        return tres.asked_by(self.spec.request, self.spec.partitions, self.cluster.site)
 
     @property
     def billing(self) -> int:

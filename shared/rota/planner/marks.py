@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from rota.model import dependencies, eligibility, tasks
 from rota.model.cluster import Cluster
 from rota.model.decisions import Mark, Start
+from rota.model.dependents import SINGLETON
 from rota.model.job import Job
 from rota.model.reasons import throttle_room
 
@@ -29,5 +30,5 @@ def marks(
             continue
         if free == dependencies.task_mask(job):
             yield Mark(job.id, status.version)
-        elif not dependencies.is_singleton(job, cluster):
+        elif not cluster.dependents.among({job.id}, SINGLETON):  # Which it must not lose.
             yield Mark(job.id, status.version, split=tasks.bounded_split(status.tasks, left))
