@@ -5,6 +5,8 @@ The expected TRES are what Slurm 24.11 printed for such jobs.
 
 import os
 import signal
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -208,3 +210,33 @@ def test_each_task_and_each_run_has_a_wait_of_its_own(site):
         assert_waited_from(site, f"{parent}_{task}", bounds[task - 1], bounds[task])
     first, second = map(int, history(site, again, "Eligible", "-XD"))
     assert first < bounds[0] < bounds[3] <= second
+
+
+def test_sacct_lists_as_many_steps_as_a_job_may_have(site):
+    site.finish(job := site.submit(wrap="srun true"))
+    history(site, job, "State")
+    count = 40_000  # Copies of the one that ran: the slow test below runs all of its own.
+    with closing(sqlite3.connect(site.dir / "data" / "accounting.db", timeout=30)) as database:
+        database.row_factory = sqlite3.Row
+        step = dict(
+            database.execute(f"SELECT * FROM steps WHERE id = {job} AND step = '0'").fetchone()
+        )
+        copies = (step | {"step": n, "exit_code": 9 * (n == count - 1)} for n in range(1, count))
+        database.executemany(f"INSERT INTO steps VALUES (:{', :'.join(step)})", copies)
+        database.commit()
+    site.finish(later := site.submit(wrap="true"))
+    steps = [f"{job}.{name}|" for name in ("batch", *range(count))]
+    listed = history(site, f"{job},{later}", "JobID,DerivedExitCode", "")
+    assert listed == [f"{job}|9:0", *steps, f"{later}|0:0", f"{later}.batch|"]
+    assert history(site, job, "DerivedExitCode") == ["9:0"]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_steps_that_fill_more_than_a_message_each_have_their_line(site):
+    name, count = "\N{ABACUS}" * 1000, 300
+    job = site.submit("-c4", f"seq {count} | xargs -P4 -I@ srun -c1 --overlap -J @{name} true")
+    assert site.finish(job, timeout=800) == ("COMPLETED", "0:0")
+    lines = [line.split("|") for line in history(site, job, "JobID,State,JobName", "")[2:]]
+    assert [line[:2] for line in lines] == [[f"{job}.{n}", "COMPLETED"] for n in range(count)]
+    assert {line[2] for line in lines} == {f"{n + 1}{name}" for n in range(count)}
