@@ -167,7 +167,7 @@ def test_begin_is_kept_whatever_the_scheduler_and_the_login_host_think(site, clo
     until(lambda: f"agent on rota-login: {behind if offset > 0 else ahead}" in skews(site))
     until(lambda: f"scheduler on {os.uname().nodename}" in skews(site))
 
-    held, running = site.submit("-H"), site.start(wrap="srun sleep 600")
+    held, running = site.submit("--begin=now+1day"), site.start(wrap="srun sleep 600")
     until(lambda: len(site.job(running)["steps"]), 2)
     site.out(f"scontrol update JobId={held} StartTime=now+10minutes", env=clocks.env)
     assert abs(site.job(held)["start_time"] - time.time() - 600) < NEAR
