@@ -119,3 +119,17 @@ def test_a_control_host_that_nobody_reaches_costs_no_job(site):
         time.sleep(TIMEOUT_S + 15)
     until(lambda: site.run("ctl", "sinfo -ho %T/%D").stdout, "mixed/3\n", PATIENCE_S, 1)
     assert [(site.lives(job), site.history(job)) for job in jobs] == [(True, ["RUNNING"])] * 3
+
+
+def test_a_node_that_a_firewall_keeps_from_its_peers_loses_no_job_in_an_outage(site):
+    job, rule = site.launch("n3"), "ipproto udp dport 6818 prohibit"
+    site.out("n3", f"ip rule add {rule}; ip -6 rule add {rule} || true")
+    try:
+        until(lambda: "this node cannot fence its jobs" in site.logs(), timeout=PATIENCE_S)
+        time.sleep(5)  # For two heartbeats to withdraw the pledge.
+        site.out("ctl", "systemctl stop rota-nats")
+        time.sleep(TIMEOUT_S + 5)
+        assert site.lives(job)
+    finally:
+        site.out("ctl", "systemctl start rota-nats")
+        site.run("n3", f"ip rule delete {rule}; ip -6 rule delete {rule}")
