@@ -57,7 +57,7 @@ def _fill_redis(rig: Rig, rng: random.Random) -> Iterator[str]:
 @contextmanager
 def _fill_spool(rig: Rig, rng: random.Random) -> Iterator[str]:
     node = rng.choice(list(CAPACITY.cpus))
-    with _full(rig.home.spools / node):
+    with rig.workdir.among_jobs(_full(rig.home.spools / node), [node]):
         yield node
 
 
