@@ -447,3 +447,22 @@ def test_steps_run_in_order_through_an_outage_of_minutes(cluster, away):
     assert 1 <= sum(WAITING in line for line in lines) <= 2
     expected = [f"{name}|COMPLETED" for name in ("long", "a", "b", "c")]
     until(lambda: steps_in_history(cluster, job), expected)
+
+
+@pytest.mark.slow
+def test_a_step_that_failed_in_an_outage_is_not_cancelled_by_its_srun_leaving(cluster):
+    task = f"srun -J a sh -c '{GATE.format(1)}; exit 3'; {GATE.format(2)}"
+    with background(cluster, "salloc", "sh", "-c", task) as salloc, ExitStack() as node:
+        until((cluster.cwd / "at.1").exists)
+        (job,), agent = cluster.unfinished(), cluster.pids("agent", "n1")
+        with cluster.frozen(*cluster.pids("redis")):
+            (cluster.cwd / "go.1").touch()
+            until((cluster.cwd / "at.2").exists)
+            node.enter_context(cluster.frozen(*agent))
+            time.sleep(5)  # For the heartbeat that is on its way to expire.
+        until(lambda: '"stop"' in cluster.redis().hget(keys.STATUS, job))
+        node.close()
+        history = f"sacct -nP -j {job} -o JobName,State,ExitCode"
+        until(lambda: cluster.lines(history)[1:], ["a|FAILED|3:0"])
+        (cluster.cwd / "go.2").touch()
+        assert salloc.wait(30) == 0

@@ -5,6 +5,7 @@
 local LEAST_CLIENT_SILENCE_MS = 60000
 local ENDED_STEP_MS = 5000 -- For which its client may still ask how it ended.
 local MOST_ENDED_STEPS = 32
+local LATE_STOP_MS = 5000 -- More than the error in the date of an end.
 
 -- By its id, or by its client's port.
 local function running_step(job, id)
@@ -100,7 +101,10 @@ local function leave_step(job, node, ending)
   redis.call('HDEL', key, step.id)
   redis.call('ZREM', KEY.CLIENTS, int(job.id) .. '.' .. step.id)
   drop_old_steps(job)
-  local cancelled = (step.stop or job.stop) and sum.state == 'FAILED' and not sum.cut_short
+  -- After an outage, word that its srun has left may come before the word that it had failed.
+  local told = step.stop or job.stop
+  local too_late = told and ending.steady and told.at > step.started_at + sum.lasted + LATE_STOP_MS
+  local cancelled = told and not too_late and sum.state == 'FAILED' and not sum.cut_short
   step.state, step.stop, step.signals = cancelled and 'CANCELLED' or sum.state, nil, nil
   step.ended_at, step.reported, step.usage = step.started_at + sum.lasted, call.steady, sum.usage
   step.exit_code, step.exit_signal = sum.exit_code, sum.exit_signal
