@@ -16,15 +16,15 @@ from rota.model.job import Job, Status
 from rota.model.node import NodeStatus
 from rota.model.site import Site
 from rota.model.states import ACTIVE, ENDED
-from rota.store import keys
+from rota.store import keys, references
 from rota.store.jobs import part_name
+from rota.store.transfer.derived import UNDATED
 from rota.store.transfer.image import Image
 from rota.store.transfer.swap import chunks
 from rota_backup.adoption import NO_SCRIPT, STAND_IN
 
 _ATTEMPTS_PER_RESTORE = 10_000
 _EVENTS_PER_ENTRY = 100
-_UNDATED = "0"  # A score that is long past. The store works out the rest.
 
 
 def _text(value: object) -> str:
@@ -53,12 +53,10 @@ def put_job(image: Image, job: Job) -> None:
     if status.state not in ENDED:
         ended.pop(str(job.id), None)
     elif not (old and old.status.state in ENDED):
-        ended[str(job.id)] = _UNDATED
+        ended[str(job.id)] = UNDATED
         _add(image, keys.META, f"total:{status.state.lower()}", _size(status))
-    clients = [f"{job.id}.{step.id}" for step in status.steps if step.shares and not step.ended_at]
-    if status.state in ACTIVE:
-        for name in (*clients, *[str(job.id)] * bool(status.client)):
-            image.tables.sorted_set(keys.CLIENTS).setdefault(name, _UNDATED)
+    for name in references.clients(status):
+        image.tables.sorted_set(keys.CLIENTS).setdefault(name, UNDATED)
 
 
 def _size(status: Status) -> int:
@@ -66,18 +64,17 @@ def _size(status: Status) -> int:
 
 
 def _count(image: Image, job: Job, sign: int) -> None:
-    spec, status = job.spec, job.status
+    status = job.status
     _add(image, keys.META, "jobs", sign * _size(status))
-    for digest in spec.parts:
-        if not _add(image, keys.PART_USES, name := part_name(spec.owner.uid, digest), sign):
+    for name in references.parts(job.spec):
+        if not _add(image, keys.PART_USES, name, sign):
             image.parts.pop(name, None)
-    pinned = [term.job for term in status.dependency.terms] if status.dependency else []
-    for other in (*pinned, status.array_id * (status.array_id != job.id)):
-        if other and not _add(image, keys.PINS, str(other), sign):
-            image.tables.sorted_set(keys.ENDED).setdefault(str(other), _UNDATED)
+    for other in references.pinned_by(status):
+        if not _add(image, keys.PINS, str(other), sign):
+            image.tables.sorted_set(keys.ENDED).setdefault(str(other), UNDATED)
     listed = status.dependency.key if status.dependency else ""
     if listed and not _add(image, keys.TERM_USES, listed, sign):
-        image.tables.sorted_set(keys.UNUSED_TERMS)[listed] = _UNDATED
+        image.tables.sorted_set(keys.UNUSED_TERMS)[listed] = UNDATED
     elif listed:
         image.tables.sorted_set(keys.UNUSED_TERMS).pop(listed, None)
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from rota.model.job import PART_FIELDS, Spec, Status, Term
+from rota.model.job import Spec, Status, Term
+from rota.model.states import ENDED, State
 from rota.store.jobs import part_name
 
 
@@ -19,5 +20,13 @@ def pinned_by(status: Status) -> Iterator[int]:
 
 
 def parts(spec: Spec) -> Iterator[str]:
-    digests = (digest for field in PART_FIELDS for digest in getattr(spec, field))
-    return (part_name(spec.owner.uid, digest) for digest in digests)
+    return (part_name(spec.owner.uid, digest) for digest in spec.parts)
+
+
+def clients(status: Status) -> Iterator[str]:
+    """The members of keys.CLIENTS: its running steps, and itself if it has no script."""
+    if status.state not in ENDED:
+        running = (step for step in status.steps if step.shares and step.state is State.RUNNING)
+        yield from (f"{status.id}.{step.id}" for step in running)
+        if status.client:
+            yield str(status.id)

@@ -11,14 +11,14 @@ from msgspec.structs import replace
 
 from rota.model.events import Event, JobChanged, JobPurged, TasksFailed, TermsChanged
 from rota.model.job import Job, Term
-from rota.model.states import ENDED, State
+from rota.model.states import ENDED
 from rota.store import keys, references
 
 Table = dict[str, str]
 
 KEYS = {keys.PINS, keys.PART_USES, keys.TERMS, keys.TERM_USES, keys.UNUSED_TERMS, keys.FAILED}
 KEYS |= {keys.LINGERS_ON}
-_UNDATED = "0"  # A score that is long past.
+UNDATED = "0"  # A score that is long past.
 
 
 def _counts(names: Iterable[object]) -> Table:
@@ -60,11 +60,9 @@ class Records:
         for job in self.jobs.values():
             status = job.status
             if status.state in ENDED:
-                sorted_sets.setdefault(keys.ENDED, {}).setdefault(str(job.id), _UNDATED)
-                continue
-            running = (s for s in status.steps if s.shares and s.state is State.RUNNING)
-            for name in (*(f"{job.id}.{s.id}" for s in running), *[job.id] * bool(status.client)):
-                sorted_sets.setdefault(keys.CLIENTS, {}).setdefault(str(name), _UNDATED)
+                sorted_sets.setdefault(keys.ENDED, {}).setdefault(str(job.id), UNDATED)
+            for name in references.clients(status):
+                sorted_sets.setdefault(keys.CLIENTS, {}).setdefault(name, UNDATED)
 
     def _add_references(self, hashes: dict[str, Table], sorted_sets: dict[str, Table]) -> None:
         jobs, pages = self.jobs.values(), self._pages
@@ -75,7 +73,7 @@ class Records:
         hashes[keys.TERMS] = {f"{key}:{page}": _text(terms) for (key, page), terms in pages.items()}
         dependencies = (job.status.dependency for job in jobs)
         hashes[keys.TERM_USES] = used = _counts(one.key for one in dependencies if one and one.key)
-        sorted_sets[keys.UNUSED_TERMS] = {key: _UNDATED for key, _ in pages if key not in used}
+        sorted_sets[keys.UNUSED_TERMS] = {key: UNDATED for key, _ in pages if key not in used}
 
     def _add_lingering(self, hashes: dict[str, Table], sorted_sets: dict[str, Table]) -> None:
         """An attempt that has since been cleared from a node is no longer waited for."""
@@ -84,7 +82,7 @@ class Records:
             for job_id, kind in hashes[key].items():
                 hashes.setdefault(keys.LINGERS_ON + job_id, {})[node] = "1"
                 if kind == "fenced":
-                    sorted_sets.setdefault(keys.OVERDUE, {}).setdefault(node, _UNDATED)
+                    sorted_sets.setdefault(keys.OVERDUE, {}).setdefault(node, UNDATED)
         for job in [job for job in self.jobs.values() if job.status.lingers_on]:
             nodes = hashes.get(f"{keys.LINGERS_ON}{job.id}", {})
             if job.status.lingers_on not in nodes:
