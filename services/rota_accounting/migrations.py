@@ -22,11 +22,21 @@ def _add_events_and_mail(connection: sa.Connection) -> None:
     journal.begin(connection)
 
 
+def _add_mail_owners(connection: sa.Connection) -> None:
+    if "uid" in {column["name"] for column in sa.inspect(connection).get_columns("mails")}:
+        return  # The step from version 1 has just created the table.
+    _add_columns(connection, schema.mails, "uid failures")
+    connection.exec_driver_sql("DROP INDEX mails_by_time")
+    for index in schema.mails.indexes:
+        index.create(connection)
+
+
 def _add_billing_and_release(connection: sa.Connection) -> None:
     _add_columns(connection, jobs, "req_billing billing req_tres tres released_at")
     _add_columns(connection, schema.steps, "tres")
     _add_columns(connection, schema.spells, "billing tres")
     schema.sites.create(connection)
+    _add_mail_owners(connection)
 
 
 _TO_VERSION = {2: _add_events_and_mail, 3: _add_billing_and_release}

@@ -146,7 +146,9 @@ mails = Table(
     *_columns(BigInteger, "family due_at"),
     *_columns(Boolean, "taken"),
     *_columns(Text, "dependency"),
-    Index("mails_by_time", "taken", "due_at"),
+    Column("uid", BigInteger, nullable=False, server_default="0"),  # These two since version 3.
+    Column("failures", BigInteger, nullable=False, server_default="0"),
+    Index("mails_by_user", "taken", "uid", "due_at"),
 )
 
 

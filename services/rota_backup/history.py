@@ -9,11 +9,11 @@ from rota.model.job import BATCH
 from rota.model.states import State
 from rota.store.transfer.swap import chunks
 from rota_accounting import bulk, journal
-from rota_accounting.schema import LOST, REPLACED, events, generations, jobs, spells, steps
+from rota_accounting.schema import LOST, REPLACED, events, generations, jobs, mails, spells, steps
 from rota_accounting.selection import Condition, among
 from rota_backup.archive import Put, Rows
 
-_TABLES = {str(table.name): table for table in (generations, jobs, steps, spells, events)}
+_TABLES = {str(table.name): table for table in (generations, jobs, steps, spells, events, mails)}
 _ROWS_AT_ONCE = 2000
 
 
@@ -59,11 +59,14 @@ def merge(connection: sa.Connection, frames: Iterable[Rows], store_id: str) -> N
     """Add what the database lacks, and delete nothing. Safe to repeat."""
     forgotten = journal.forgotten_before(connection)
     numbers = {0: 0}  # Of generations: the backup's -> this database's.
+    followed = set(connection.scalars(sa.select(generations.c.generation)))
     for frame in frames:
         table = _TABLES[frame.table]
         rows = [dict(zip(frame.columns, row, strict=True)) for row in frame.rows]
         if table is events:  # A cursor from before a gap must stay refused.
             rows = [row for row in rows if row["number"] >= forgotten]
+        if table is mails:  # This database knows better which of its own have been sent.
+            rows = [row for row in rows if numbers[row["generation"]] not in followed]
         if table is generations:
             for row in sorted(rows, key=lambda row: row["generation"]):
                 numbers[row["generation"]] = _adopt(connection, row)

@@ -24,6 +24,7 @@ PartitionName=p Nodes=ALL Default=YES
 """
 MAIL_PROG = """#!/bin/sh
 test "$3" = stuck && exec sleep 600
+test "$3" = flaky && mkdir "$SLURM_JOB_WORK_DIR/failed" && exit 75
 echo "$1|$2|$3|$SLURM_JOB_STATE" >> "$SLURM_JOB_WORK_DIR/mail.$SLURM_JOB_ID"
 """
 TWICE = 'test "$SLURM_RESTART_COUNT" && exit 3; sleep 600'
@@ -141,6 +142,13 @@ def test_mail_goes_out_beside_a_program_that_hangs(one):
         f"-s|Slurm Job_id={child} Name=next Invalid dependency|bob|PENDING"
     ]
     assert "Invalid dependency" in until(lambda: one.read(f"mail.{long}"))[0]
+
+
+def test_mail_is_sent_again_after_the_program_failed(one):
+    job = one.submit("--mail-type=END --mail-user=flaky", "true")
+    (mail,) = until(lambda: one.read(f"mail.{job}"), timeout=60)
+    assert "Ended" in mail
+    assert (one.cwd / "failed").exists()
 
 
 def test_a_service_with_history_days_forgets(one):

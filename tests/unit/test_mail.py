@@ -11,6 +11,8 @@ from rota.model.site import Site
 from rota.model.states import State
 from rota_accounting.database import Database
 from rota_accounting.mail import letters, outbox, review, sender
+from rota_accounting.schema import generations
+from rota_backup import history as backed_up
 
 ALL = "INVALID_DEPEND,BEGIN,END,FAIL,REQUEUE"
 
@@ -25,8 +27,8 @@ def asking(types, **more):
     return replace(SPEC, mail_type=types, **more)
 
 
-def take(history, second=400):
-    verdicts = history.read(review.review, second * 1000, 100)
+def take(history, second=400, most=100):
+    verdicts = history.read(review.review, second * 1000, most)
     plans = {mail: it if isinstance(it, int) else None for mail, it in verdicts.items()}
     ours = history.write(outbox.settle, plans, second * 1000)
     assert not history.write(outbox.settle, plans, second * 1000)  # As a second service would.
@@ -116,11 +118,42 @@ def test_users_text_is_neither_an_option_nor_a_header(history):
             letters.address(letter._replace(job=replace(letter.job, mail_user=given)), site)
 
 
-def test_the_queue_is_bounded(history):
-    for job in range(1, 6):
-        history.log(pending(job, asking("BEGIN")), running(job))
-    assert history.write(outbox.shed, 400_000, 2) == 3
-    assert [letter.job.id for letter in take(history)] == [1, 2]
+def test_users_take_turns_and_no_mail_is_dropped(history):
+    uids = [5] * 6 + [3, 3, 9]
+    for job, uid in enumerate(uids, 1):
+        spec = asking("BEGIN", owner=replace(SPEC.owner, uid=uid))
+        history.log(pending(job, spec), running(job))
+    assert [mail.id for mail in history.read(outbox.due, 400_000, 5)] == [7, 1, 9, 8, 2]
+    singly = [take(history, 400 + turn, 1)[0].job.id for turn in range(len(uids))]
+    assert singly == [7, 1, 9, 8, 2, 3, 4, 5, 6]
+
+
+def test_a_mail_that_failed_is_tried_again_for_days(history):
+    history.log(pending(7, asking("END")), ended(7))
+    second = 400
+    for delay in (*outbox.RETRY_DELAYS_S, None):
+        (mail,) = history.read(outbox.due, second * 1000, 9)
+        assert len(take(history, second)) == 1
+        assert history.write(outbox.retry, mail, second * 1000) == bool(delay)
+        history.write(outbox.sweep, second * 1000)
+        second += delay or 10**6
+        assert take(history, second - 1) == []
+    assert take(history, second) == []
+
+
+def test_a_backup_carries_mail_that_is_due_but_repeats_none(history, new_database):
+    history.log(pending(7, asking("END")), ended(7))
+    frames = []
+    history.read(backed_up.dump, frames.append)
+    assert len(take(history)) == 1
+    history.write(outbox.sweep, 10**9)
+    history.write(backed_up.merge, frames, "first")
+    assert take(history) == []
+    with Database(new_database()) as database:
+        fresh = History(database)
+        fresh.write(lambda connection: connection.execute(generations.update().values(store_id="")))
+        fresh.write(backed_up.merge, frames, "first")
+        assert [letter.job.id for letter in take(fresh)] == [7]
 
 
 def test_a_program_has_a_deadline(monkeypatch):

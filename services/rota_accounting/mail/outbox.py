@@ -1,10 +1,11 @@
 """The table of mails that may be due. It is filled in the transaction that records their cause.
 
 A row only says what to look at, and when. Once taken it stays until its job has long ended, so
-that no mail is sent twice.
+that no mail is sent twice. A run has at most one row of each kind, which bounds the table.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 import msgspec
@@ -20,7 +21,7 @@ from rota_accounting.selection import Condition
 
 WHOLE_ARRAY = -1  # In place of `restarts`.
 PERCENTS = {"TIME_LIMIT_50": 50, "TIME_LIMIT_80": 80, "TIME_LIMIT_90": 90}
-MOST_DUE = 10_000
+RETRY_DELAYS_S = tuple(10 * 4**n for n in range(8))  # Two and a half days in all.
 _REMEMBERED_MS = 3_600_000
 _CERTAIN = mails.c.dependency == ""
 
@@ -33,6 +34,8 @@ class Mail(NamedTuple):
     family: int
     due_at: int
     dependency: str = ""  # For INVALID_DEPEND: the job's, as JSON, while that may yet be met.
+    uid: int = 0  # The job's owner.
+    failures: int = 0  # Of MailProg.
 
 
 def add(
@@ -45,9 +48,10 @@ def add(
     asked = {job: set(it.mail_type.split(",")) for job, it in known.items() if it.mail_type}
     if not asked:
         return
-    causes = [m for move in moves for m in _foreseen(generation, move, asked.get(move.status.id))]
-    causes += [mail for event in events for mail in _caused(event, asked.get(event.job_id))]
-    if rows := {mail[:4]: mail._asdict() | {"taken": False} for mail in causes}:
+    causes = [(m.status.id, _foreseen(generation, m, asked.get(m.status.id))) for m in moves]
+    causes += [(event.job_id, _caused(event, asked.get(event.job_id))) for event in events]
+    owned = (mail._replace(uid=known[job].uid) for job, some in causes for mail in some)
+    if rows := {mail[:4]: mail._asdict() | {"taken": False} for mail in owned}:
         connection.execute(bulk.upsert(connection.dialect.name, mails, _untaken), [*rows.values()])
 
 
@@ -93,13 +97,33 @@ def _foreseen(generation: int, move: Move, asked: set[str] | None) -> Iterator[M
 
 
 def due(connection: sa.Connection, now: int, most: int) -> list[Mail]:
-    """Dependencies are looked at again and again, so they come after all else."""
+    """Users take turns. Dependencies are looked at again and again, so they come after all else."""
     select = sa.select(*(mails.c[name] for name in Mail._fields)).order_by(mails.c.due_at)
     found: list[Mail] = []
     for kind in (_CERTAIN, ~_CERTAIN):
-        rows = connection.execute(select.where(_is_due(now), kind).limit(most - len(found)))
-        found += (Mail(*row) for row in rows)
+        wanted, room = _is_due(now) & kind, most - len(found)
+        queues = [
+            connection.execute(select.where(wanted, mails.c.uid == uid).limit(room)).all()
+            for uid in connection.scalars(_users_with(wanted).limit(room)).all()
+        ]
+        found += [Mail(*row) for row in chain(*zip_longest(*queues)) if row][:room]
     return found
+
+
+def _users_with(wanted: Condition) -> sa.Select[int]:
+    """Whoever had a mail taken longest ago comes first.
+
+    It steps through the index from user to user: DISTINCT would read every mail in the queue.
+    """
+    c = mails.c
+    lowest = sa.select(sa.func.min(c.uid).label("uid")).where(c.taken == sa.false())
+    users = lowest.cte("users", recursive=True)
+    following = lowest.where(c.uid > users.c.uid).correlate(users).scalar_subquery()
+    users = users.union_all(sa.select(following).where(users.c.uid.is_not(None)))
+    own = c.uid == users.c.uid
+    served_at = sa.select(sa.func.max(c.due_at)).where(c.taken == sa.true(), own).scalar_subquery()
+    select = sa.select(users.c.uid).where(sa.exists().where(wanted, own))
+    return select.order_by(sa.func.coalesce(served_at, 0), users.c.uid)
 
 
 def settle(connection: sa.Connection, plans: Mapping[Mail, int | None], now: int) -> set[Mail]:
@@ -113,18 +137,26 @@ def settle(connection: sa.Connection, plans: Mapping[Mail, int | None], now: int
     return ours
 
 
-def shed(connection: sa.Connection, now: int, keep: int) -> int:
-    """Of the mails that are due, drop all but about the `keep` oldest. Returns how many."""
-    waiting = _is_due(now) & _CERTAIN if keep else _is_due(now)
-    times = sa.select(mails.c.due_at).where(waiting).order_by(mails.c.due_at)
-    last = times.offset(keep).limit(1).scalar_subquery()
-    return connection.execute(mails.delete().where(waiting, mails.c.due_at >= last)).rowcount
+def retry(connection: sa.Connection, mail: Mail, now: int) -> bool:
+    """Queue again a mail on which MailProg failed. False if it has had all its tries."""
+    if mail.failures >= len(RETRY_DELAYS_S):
+        return False
+    same = (column == getattr(mail, column.name) for column in mails.primary_key)
+    due_at = now + 1000 * RETRY_DELAYS_S[mail.failures]
+    change = mails.update().where(*same)
+    connection.execute(change.values(taken=False, due_at=due_at, failures=mail.failures + 1))
+    return True
+
+
+def discard_due(connection: sa.Connection, now: int) -> None:
+    connection.execute(mails.delete().where(_is_due(now)))
 
 
 def sweep(connection: sa.Connection, now: int) -> None:
     """Forget what was taken or put off for jobs that have ended."""
     c = mails.c
-    stale = (c.taken & (c.due_at < now - _REMEMBERED_MS)) | (c.due_at > now + _REMEMBERED_MS)
+    put_off = (c.due_at > now + _REMEMBERED_MS) & (c.failures == 0)
+    stale = (c.taken & (c.due_at < now - _REMEMBERED_MS)) | put_off
     connection.execute(mails.delete().where(stale, ~unfinished(c.generation, c.family)))
 
 

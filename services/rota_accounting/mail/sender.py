@@ -1,4 +1,4 @@
-"""Runs MailProg for the mails that are due, at most once each. Recording never waits for it."""
+"""Runs MailProg for the mails that are due, and again if it fails. Recording never waits for it."""
 
 import asyncio
 import contextlib
@@ -20,6 +20,7 @@ from rota.store.connection import Store
 from rota_accounting.database import Database
 from rota_accounting.mail import letters, outbox, review
 from rota_accounting.mail.letters import Letter
+from rota_accounting.mail.outbox import Mail
 
 log = logging.getLogger(__name__)
 
@@ -43,13 +44,13 @@ class Sender:
         self._running: set[asyncio.Task[None]] = set()
         self._tidied_at = time.monotonic()
         self._last_trouble = ""
+        self._outage = Outage("mail")
 
     async def run(self) -> None:
-        outage = Outage("mail")
         async with asyncio.TaskGroup() as programs:
             while True:
                 busy = False
-                with outage:
+                with self._outage:
                     await self._tidy()
                     busy = await self._dispatch(programs)
                 if len(self._running) == AT_ONCE:
@@ -65,7 +66,7 @@ class Sender:
         if self._version != await sites.version(self._store):
             self._version, self._site = await sites.load(self._store)
         if not self._site.mail_prog:
-            await self._database.write(outbox.shed, now, 0)
+            await self._database.write(outbox.discard_due, now)
             return False
         began = time.monotonic()
         verdicts = await self._database.read(review.review, now, room, await self._terms(now, room))
@@ -73,7 +74,7 @@ class Sender:
         ours = await self._database.write(outbox.settle, plans, now)
         for mail, letter in verdicts.items():
             if mail in ours and isinstance(letter, Letter):
-                task = programs.create_task(self._send(letter, self._site))
+                task = programs.create_task(self._send(mail, letter, self._site))
                 self._running.add(task)
                 task.add_done_callback(self._running.discard)
         if all(plans.values()):
@@ -90,21 +91,29 @@ class Sender:
         if time.monotonic() - self._tidied_at < TIDY_S:
             return
         self._tidied_at = time.monotonic()
-        if dropped := await self._database.write(outbox.shed, now_ms(), outbox.MOST_DUE):
-            log.warning("dropped %d mails, as MailProg does not keep up", dropped)
         await self._database.write(outbox.sweep, now_ms())
 
-    async def _send(self, letter: Letter, site: Site) -> None:
+    async def _send(self, mail: Mail, letter: Letter, site: Site) -> None:
+        about = {"job": letter.job.id}
         environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         try:
             command = site.mail_prog, "-s", letters.subject(letter), letters.address(letter, site)
             trouble = await _call(command, environment | letters.variables(letter, site))
+            may_pass = True
         except (OSError, ValueError) as error:
-            trouble = str(error)
+            trouble, may_pass = str(error), isinstance(error, OSError)
         if trouble:
             level = logging.DEBUG if trouble == self._last_trouble else logging.WARNING
-            log.log(level, "MailProg sent no mail: %s", trouble, extra={"job": letter.job.id})
+            log.log(level, "MailProg sent no mail: %s", trouble, extra=about)
         self._last_trouble = trouble
+        if trouble and may_pass and not await self._retry(mail):
+            log.warning("gave up a mail after %d tries", mail.failures + 1, extra=about)
+
+    async def _retry(self, mail: Mail) -> bool:
+        while True:
+            with self._outage:
+                return await self._database.write(outbox.retry, mail, now_ms())
+            await asyncio.sleep(POLL_S)
 
 
 async def _call(command: Sequence[str], environment: Mapping[str, str]) -> str:
