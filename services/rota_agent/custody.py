@@ -214,18 +214,18 @@ class Custody:
                     abandoned[attempt.key] = written or Journal()
             if attempt.key not in abandoned:
                 self._owner.pursue(attempt)
-        self._abandon(abandoned, "lost", "its keeper died")
+        self._abandon(abandoned, "lost its keeper")
 
     def _on_keepers_end(self, end: End) -> None:
         attempt = self._attempts.by_key.get(end.key)
         if attempt and not attempt.abandoned:
             self._owner.on_end(end)
 
-    def _abandon(self, journals: dict[str, Journal], cause: str, detail: str) -> None:
+    def _abandon(self, journals: dict[str, Journal], detail: str) -> None:
         for key in journals:
             self._attempts.by_key[key].abandoned = True
         if journals:
-            ending = self._leftovers.end_abandoned(journals, cause, detail, self._owner.on_end)
+            ending = self._leftovers.end_abandoned(journals, detail, self._owner.on_end)
             self._tasks.create_task(ending)
 
     def _tell_deadline(self, keeper: int) -> None:
@@ -247,7 +247,7 @@ class Custody:
                 journals[attempt.key] = Journal()
                 with contextlib.suppress(OSError):  # Its processes bear a mark too.
                     journals[attempt.key] = journal.read(self.spool.journal_path(attempt.key))
-        self._abandon(journals, "node_failed", CUT_OFF)
+        self._abandon(journals, CUT_OFF)
 
     def _read_journal(self, key: str) -> Journal | None:
         try:

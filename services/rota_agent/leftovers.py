@@ -38,14 +38,14 @@ class Leftovers:
 
     @_patiently
     async def end_abandoned(
-        self, journals: dict[str, Journal], cause: str, detail: str, on_end: Callable[[End], None]
+        self, journals: dict[str, Journal], detail: str, on_end: Callable[[End], None]
     ) -> None:
         log.warning("the keeper is dead or hung: ending %d of its jobs", len(journals))
         tops = [written.top for written in journals.values() if written.top]
         doomed = Survivors(tops, map(self._spool.mark, journals))
         await self._kill(doomed, journals, "that lost its keeper")
         for key in journals:
-            end = End(key, cause, now_ms(), detail=detail)
+            end = End(key, "node_failed", now_ms(), detail=detail)
             with contextlib.suppress(OSError):  # The next agent would come to the same end.
                 journal.append_end(self._spool.journal_path(key), end)
             on_end(end)

@@ -224,7 +224,7 @@ def test_with_a_cgroup_memory_is_enforced_one_way_or_the_other(contained):
 
 def test_no_orphan_escapes_when_the_keeper_dies(contained):
     orphan = "env -i setsid sleep 600 & echo $! >pid"
-    job = contained.start(wrap=f"{orphan}; {WAIT}")
+    job = contained.start("--no-requeue", wrap=f"{orphan}; {WAIT}")
     escaped = psutil.Process(int(until(lambda: contained.read("pid"))[0]))
     script = escaped.parent()
     with contained.frozen(*contained.pids("agent", "n1")):

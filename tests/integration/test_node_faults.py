@@ -172,13 +172,16 @@ def test_each_task_runs_once_while_its_agent_is_killed_again_and_again(site):
 
 
 @pytest.mark.parametrize("with_agent", [False, True])
-def test_the_jobs_of_a_dead_keeper_are_ended_and_reported(site, with_agent):
-    job = site.launch("-w n1", "(setsid sh -c 'echo $$ >daemon; exec sleep 600' &); sleep 600")
-    pids = [site.first_pid(job), int(until(lambda: site.read("daemon"))[0])]
+def test_the_jobs_of_a_dead_keeper_are_ended_and_requeued(site, with_agent):
+    daemon = "(setsid sh -c 'echo $$ >daemon; exec sleep 600' &); sleep 600"
+    job = site.launch("-w n1 --no-requeue", daemon)
+    again = site.launch("-w n1", '[ -n "$SLURM_RESTART_COUNT" ] || sleep 600')
+    pids = [*map(site.first_pid, (job, again)), int(until(lambda: site.read("daemon"))[0])]
     with site.killed(*[site.agent("n1")] * with_agent, site.keeper("n1")):
         pass
     assert site.finish(job)[0] == "NODE_FAIL"
-    assert site.job(job)["reason_detail"] == "its keeper died"
+    assert site.job(job)["reason_detail"] == "node n1 lost its keeper"
+    until(lambda: site.history(again), ["NODE_FAIL|0:0", "COMPLETED|0:0"])
     assert not any(map(alive, pids))
     assert site.node("n1")["cpus_allocated"] == 0
     assert site.output(site.submit("-w n1", "echo next")) == ["next"]

@@ -54,8 +54,8 @@ Cause = Literal[
     "out_of_memory",
     "launch_failed",  # For a reason of the job's own: its directory, files, user or script.
     "refused",  # For a reason of the node's. Nothing ran, and the job waits again.
-    "lost",  # Its keeper died.
-    "node_failed",  # Stopped because the node was cut off or shut down.
+    "lost",  # Ended by `rota down`. From the previous release, also: its keeper died.
+    "node_failed",  # Stopped because the node was cut off or shut down, or its keeper died.
 ]
 
 
