@@ -25,6 +25,7 @@ def wayward(job):
         case "gated":
             open(job.comment + ".reached", "w").close()
             while not os.path.exists(job.comment): time.sleep(0.01)
+        case "slow": time.sleep(0.1)
         case "type": job.time_limit = "long"
         case "owner": job.uid = 0 if job.uid else 1
         case "huge": job.cpus_per_task = 9999
@@ -149,6 +150,15 @@ def test_one_users_slow_batches_hold_up_no_others(cluster, users):
             return quick + await slow
 
     assert {type(answer) for answer in asyncio.run(scenario())} == {int}
+    cluster.clear()
+
+
+def test_a_slow_filter_passes_a_batch_as_it_would_single_jobs(cluster):
+    async def scenario():
+        async with rota.AsyncClient(socket=cluster.env["ROTA_SOCKET"]) as client:
+            return await batch(client, 35, None, job_name="slow")
+
+    assert sorted(asyncio.run(scenario())) == cluster.unfinished()[-35:]
     cluster.clear()
 
 

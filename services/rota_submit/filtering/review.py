@@ -80,6 +80,8 @@ def _facts(caller: Caller, spec: Spec, job_id: int | None) -> dict[str, object]:
 def _outcome(verdict: Verdict) -> Amendment | RotaError:
     if verdict.failure:
         return RotaError("internal", "the site's submit filter failed; its log has the details")
+    if verdict.deferred:
+        return RotaError("throttled", "the site's submit filter had no time left for this job")
     if verdict.refusal:
         return RotaError("denied", f"Refused by the site's submit filter: {verdict.refusal}")
     return verdict.changes

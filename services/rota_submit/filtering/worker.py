@@ -4,8 +4,9 @@ import os
 import pkgutil
 import signal
 import sys
+import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import fields
 from importlib.metadata import entry_points
 from typing import Any
@@ -26,6 +27,7 @@ class Verdict(msgspec.Struct, frozen=True, omit_defaults=True):
     changes: dict[str, Any] = {}
     refusal: str = ""
     failure: str = ""  # For the log.
+    deferred: bool = False  # The jobs before it took all the time.
 
 
 def load(name: str) -> Function:
@@ -58,6 +60,14 @@ def judge(function: Function, facts: dict[str, Any]) -> Verdict:
     return Verdict(changes)
 
 
+def judge_all(function: Function, jobs: list[dict[str, Any]], seconds: float) -> Iterator[Verdict]:
+    """Begins on no job after so many seconds, but always judges the first."""
+    deadline = time.monotonic() + seconds
+    for place, facts in enumerate(jobs):
+        late = place and time.monotonic() > deadline
+        yield Verdict(deferred=True) if late else judge(function, facts)
+
+
 def _utf8(text: str) -> str:
     return text.encode(errors="replace").decode()
 
@@ -80,9 +90,9 @@ def main(name: str) -> None:
             return
         answer("")
         for line in questions:
-            patience_s, jobs = msgspec.json.decode(line)
+            patience_s, batch_s, jobs = msgspec.json.decode(line)
             signal.setitimer(signal.ITIMER_REAL, 2 * patience_s)  # Should the service be gone.
-            answer([judge(function, facts) for facts in jobs])
+            answer([*judge_all(function, jobs, batch_s)])
             signal.setitimer(signal.ITIMER_REAL, 0)
 
 

@@ -20,6 +20,7 @@ _START_S = 20
 _TURN_S = 10
 _PATIENCE_S = 2  # Less than an agent waits for the answer to `sbatch`.
 _PATIENCE_PER_JOB_S = 0.005
+_LEAST_BATCH_S = 1
 
 
 class Workers:
@@ -34,12 +35,13 @@ class Workers:
         self._idle.append(await self._start())
 
     async def ask(self, uid: int, jobs: list[dict[str, object]]) -> list[Verdict]:
-        patience_s = _PATIENCE_S + _PATIENCE_PER_JOB_S * len(jobs)
+        batch_s = max(_PATIENCE_PER_JOB_S * len(jobs), _LEAST_BATCH_S) if len(jobs) > 1 else 0
+        patience_s = batch_s + _PATIENCE_S  # The last job that is begun has all of its time.
         async with self._turn(uid):
             self._idle = [worker for worker in self._idle if worker.returncode is None]
             try:
                 worker = self._idle.pop() if self._idle else await self._start()
-                question = msgspec.json.encode([patience_s, jobs]) + b"\n"
+                question = msgspec.json.encode([patience_s, batch_s, jobs]) + b"\n"
                 answer = await self._exchange(worker, question, patience_s)
             except RotaError as error:
                 return len(jobs) * [Verdict(failure=error.message)]
