@@ -274,6 +274,21 @@ def test_a_wave_preempts_no_more_than_its_limits_let_start(limits, expected):
     assert len(chosen) == reasons(bench, *high).count("RUNNING") == expected
 
 
+@pytest.mark.parametrize("other_node", ["idle", "preemptible"])
+@pytest.mark.parametrize("grace_time", [0, 60])
+def test_at_a_limit_on_nodes_a_job_preempts_on_those_that_count_already(other_node, grace_time):
+    bench = preempting(grace_time, limits={"GrpTRES/node": 1})
+    bench.start(qos="high", nodelist="n2", cpus_per_task=4)
+    low = bench.start(qos="low", nodelist="n2", cpus_per_task=4)
+    if other_node == "preemptible":
+        bench.start(qos="low", nodelist="n1", cpus_per_task=8)
+    first, second = (bench.submit(qos="high", cpus_per_task=4) for _ in range(2))
+    assert victims(bench) == [low]
+    bench.end(low)
+    assert reasons(bench, first, second) == ["RUNNING", "QOSGrpNodeLimit"]
+    assert victims(bench) == []
+
+
 def test_nobody_gives_way_to_a_job_that_must_leave_room_under_a_limit():
     bench = preempting(limits={"GrpJobs": 1})
     bench.start(nodelist="n1"), bench.start(qos="low", nodelist="n2", exclusive=True)

@@ -278,6 +278,8 @@ class _Cycle:
                 return step
             self.judgements += 1  # Other lanes may be let into the group's other partitions.
             return self._rest(lane, rank, self.verdicts[group.shape])
+        if limits.open and self._preempts_on_counted_nodes(job, task, lane, limits.open):
+            return _Next.JOB
         # Readers find these limits in the ledger, so there is no verdict to give.
         if limits.open:
             self._rest(lane, rank, None)
@@ -366,6 +368,24 @@ class _Cycle:
         if group.shape == lane.shapes[-1] and (sized := outlook.least_in(placers)):
             self.quota.promise(job.id, lane.spec, sized)
         return _Next.JOB
+
+    def _preempts_on_counted_nodes(
+        self, job: Job, task: int, lane: Lane, placers: list[Placer]
+    ) -> bool:
+        """For a job at a limit on nodes, which may still run where that limit's jobs do."""
+        group = lane.group
+        if not (self.preemptor.has_prey(group) and (outlook := self._outlook(group)).least):
+            return False
+        leader = Leader(job.id, group, placers)
+        if not (cleared := self.preemptor.make_room(job, leader)):
+            self.judgements += _PLACED_IN_VAIN
+            return False
+        if group.shape not in self.verdicts:
+            self.verdicts[group.shape] = self._obstacle(group, outlook) or self._turn(job, group)
+        self._serve(job, task)
+        kind = _kind(group, self.verdicts[group.shape])
+        self.backfill.admit(leader._replace(cleared=cleared), kind)
+        return True
 
     def _obstacle(self, group: Group, outlook: Outlook) -> Verdict | None:
         pools = group.spec.request.pools
