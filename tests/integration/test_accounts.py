@@ -248,5 +248,7 @@ def test_policy_and_usage_survive_a_restart_and_usage_can_be_reset(site):
         f" physics|{ME}|0",
     ]
     site.pends(site.submit("-q high -t 20"), "QOSMaxWallDurationPerJobLimit")
+    site.out("sacctmgr -i modify qos normal set RawUsage=0")
+    assert usage(site, "chem") >= 7
     site.out("sacctmgr -i modify account chem set RawUsage=0")
     assert usage(site, "chem") == 0

@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from rota.model.cluster import Cluster
 from rota.model.events import JobChanged, PolicyChanged, SiteChanged, UsageChanged
 from rota.model.job import Owner, Spec, Status
+from rota.model.ledger import Ask
 from rota.model.policy import BUILT_IN, Association, Charge, Qos
 from rota.model.priority import Priorities
 from rota.model.resources import Allocation, Request, Share
@@ -214,7 +216,7 @@ def test_an_account_takes_its_sub_accounts_their_users_and_their_usage_along(boo
         ("account physics", {"root"}),
         ("account theory", {"root", "ada"}),
         ("user ada", {"root", "bob"}),
-        ("qos high", {"root", "ada"}),
+        ("qos high", {"root", "ada", "bob"}),
     ],
 )
 def test_raw_usage_resets_only_what_is_named(books, target, left):
@@ -223,6 +225,39 @@ def test_raw_usage_resets_only_what_is_named(books, target, left):
     books.spend("theory", "bob", "high")
     books.do(f"modify {target} set RawUsage=0")
     assert {charge.user for charge in books.spent} == left
+
+
+def minutes_used(books, qos="high"):
+    """By the holder of each limit on ada's jobs in physics."""
+    rules = books.ledger.rules(Charge("physics", "ada", qos, "batch"))
+    budgets = (rule for rule in rules if rule.name == "GrpTRESMins")
+    return {rule.holder: books.ledger.reckon(rule, Ask({}, 1), 0)[0] for rule in budgets}
+
+
+@pytest.mark.parametrize("qos", ["high", "normal"], ids=["named", "imposed by the partition"])
+def test_a_qos_and_the_accounts_are_reset_apart(books, qos):
+    def used():
+        of_qos = minutes_used(books, qos)["QOS high"]
+        return of_qos, sum(one.seconds["billing"] for one in books.spent.values()) // 60
+
+    if qos == "normal":
+        imposing = replace(SITE.partitions["batch"], qos="high")
+        books.apply(SiteChanged(2, replace(SITE, partitions={"batch": imposing})))
+    books.do("modify qos high set GrpTRESMins=billing=100")
+    books.spend("physics", "ada", qos)
+    assert used() == (10, 10)
+    books.do("modify qos high set RawUsage=0")
+    assert used() == (0, 10)
+    books.spend("theory", "bob", qos)
+    assert used() == (10, 20)
+    books.load(books.dump(), clean=True, clean_qos=True)
+    assert used() == (10, 20)
+    books.do("delete account theory")
+    assert used() == (10, 10)
+    books.do("modify account physics set RawUsage=0")
+    assert used() == (10, 0)
+    books.do("modify qos high set RawUsage=0")
+    assert used() == (0, 0)
 
 
 @pytest.mark.parametrize("command", ["user bob", "account physics", "qos high"])

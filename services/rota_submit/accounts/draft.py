@@ -14,6 +14,7 @@ from rota.model.policy import BUILT_IN, ROOT, Account, Association, Charge, Clau
 from rota.model.states import State
 from rota.store.policies import Revision
 from rota.syntax.numbers import quote
+from rota_submit.accounts.offsets import with_usage_offsets
 
 _NAME = re.compile(r"\w[\w.@:/\\$+-]{0,254}")
 _DEEPEST = 100  # The fair-share tree is walked by recursion.
@@ -55,6 +56,7 @@ class Draft(Policy):
         self.cluster = cluster
         self.site = cluster.site
         self.forgotten: set[Charge] = set()
+        self.reset_qos: set[str] = set()  # Their usage returns to 0.
         self.warnings: list[str] = []
         self._touched: dict[str, None] = {}  # Keys, in order.
 
@@ -143,6 +145,12 @@ class Draft(Policy):
 
     def revision(self) -> Revision:
         before = self.cluster.policy
+        # A job that was still ending may have been charged after its account was deleted.
+        lasting = before.accounts.keys() & self.accounts.keys()
+        orphans = {charge for charge in self.cluster.spent if charge.account not in lasting}
+        forgotten = self.forgotten | orphans
+        for qos in list(with_usage_offsets(self, self.cluster, self.reset_qos, forgotten)):
+            self.put(qos)
         changed = [key for key in self._touched if self.clauses.get(key) != before.clauses.get(key)]
         put = [self.clauses[key] for key in changed if key in self.clauses]
         drop = [key for key in changed if key not in self.clauses]
@@ -153,10 +161,7 @@ class Draft(Policy):
             self.warnings.append(
                 "now that there are accounts, only users who have been added to one may run jobs"
             )
-        # A job that was still ending may have been charged after its account was deleted.
-        lasting = before.accounts.keys() & self.accounts.keys()
-        orphans = {charge for charge in self.cluster.spent if charge.account not in lasting}
-        return Revision(put, drop, sorted(self.forgotten | orphans))
+        return Revision(put, drop, sorted(forgotten))
 
     def _check_shape(self, put: list[Clause]) -> None:
         for clause in BUILT_IN:

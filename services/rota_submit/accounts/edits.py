@@ -6,7 +6,6 @@ from itertools import product
 from rota.api.accounts import Amended, Amendment, Place, Selection
 from rota.model.cluster import Cluster
 from rota.model.policy import ROOT, Account, Association, Charge, Qos, User
-from rota.model.rules import qos_for
 from rota.store.policies import Revision
 from rota.syntax.numbers import quote
 from rota_submit.accounts import choosing
@@ -102,6 +101,11 @@ class Edit:
     def reset_usage(self, covers: Callable[[Charge], bool]) -> None:
         if self.value(RAW_USAGE):
             self.draft.forgotten.update(filter(covers, self.draft.cluster.spent))
+            self._usage_reset = True
+
+    def reset_qos_usage(self, names: Iterable[str]) -> None:
+        if self.value(RAW_USAGE):
+            self.draft.reset_qos.update(names)
             self._usage_reset = True
 
     def answer(self) -> Amended:
@@ -212,11 +216,11 @@ def _charged_to(draft: Draft, charge: Charge) -> str | None:
 
 
 def _modify_qos(edit: Edit) -> None:
-    draft, chosen = edit.draft, choosing.qos(edit.draft, edit.where)
+    chosen = choosing.qos(edit.draft, edit.where)
     for qos in chosen:
         edit.save(qos)
-    if names := {qos.name for qos in chosen}:
-        edit.reset_usage(lambda one: any(q.name in names for q in qos_for(one, draft, draft.site)))
+    if chosen:
+        edit.reset_qos_usage(qos.name for qos in chosen)
 
 
 def _modify_cluster(edit: Edit) -> None:

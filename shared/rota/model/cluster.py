@@ -92,6 +92,7 @@ class Cluster:
                 ledger.count_alternatives(charges, count)
             for charge, spent in self.spent.items():
                 ledger.count_spent(charge, spent)
+            ledger.count_usage_offsets()
             for job in map(self.jobs.__getitem__, self.active):
                 self._count_running(job, job.charge, +1)
         return self._ledger
