@@ -1,6 +1,8 @@
 """Every key. The Lua library gets this table as `KEY`. Scores in time are by the steady clock."""
 
-FORMAT = 1  # Of everything stored. A change that old code would misread needs a migration.
+# Of everything stored. It rises with a change that older code would misread. Format 2 only adds
+# to format 1, which is therefore read as it is.
+FORMAT = 2
 
 META = "rota:meta"  # hash: counters, and the few site settings that Lua needs
 SITE = "rota:site"  # Site

@@ -24,9 +24,11 @@ local function end_timeline()
   if timeline then redis.call('HSET', KEY.TIMELINES, timeline, int(meta('seq'))) end
   redis.call('HDEL', KEY.META, 'timeline', 'history_agreed_at', 'node_agreed_at')
   redis.call('HSET', KEY.META, 'server', server)
-  if redis.call('HSETNX', KEY.META, 'format', int(KEY.FORMAT)) == 1 then -- It is empty.
+  if meta('format') == 0 then -- It is empty.
     redis.call('HSET', KEY.META, 'id', new_name(), 'created_at', int(call.now))
   end
+  -- An earlier release's store, or its backup, has no timeline, and so comes by here first.
+  redis.call('HSET', KEY.META, 'format', int(math.max(meta('format'), KEY.FORMAT)))
 end
 
 local function is_proved()
