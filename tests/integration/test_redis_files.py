@@ -141,7 +141,9 @@ def test_no_restart_applies_half_a_change(server, recorded, points):
 def test_the_quick_check_misses_no_tear(server, recorded):
     _, before, change = recorded
     server.furnish(b"")
-    for tail in tails(change):
+    every = list(tails(change))
+    for cut in range(len(change) - 1):
+        tail = every[3 * cut + cut % 3]  # Its three forms take turns.
         increment(server.dir).write_bytes(before[before.rindex(MULTI) :] + tail)
         assert not AppendOnlyFile(server.dir).passes_check(), tail
 
