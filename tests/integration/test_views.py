@@ -57,7 +57,7 @@ def test_a_listing_in_many_pages_has_each_job_once_and_in_order(cluster):
 def test_every_field_asks_for_what_it_needs(cluster):
     cluster.start("-p gpu --gres=gpu:1")
     cluster.submit("-a 1-3 -b now+1hour")
-    jobs = [{**job, "cluster": "test"} for job in cluster.client.rows("jobs", {})]
+    jobs = [{**job, "cluster": "test", "now": 0} for job in cluster.client.rows("jobs", {})]
     for field in JOBS.fields:
         for job in jobs:
             needed = {key: job[key] for key in field.needs}
