@@ -10,7 +10,7 @@ from bench.store.world import LEADER, SPEC, UID
 from rota import limits
 from rota.bus.messages import Client, Inventory
 from rota.model import tasks
-from rota.model.decisions import Cancel, Evict
+from rota.model.decisions import Cancel, Evict, Mark
 from rota.model.events import Slot, Verdict
 from rota.model.job import Array, Dependency, Preemption, Step, Term
 from rota.model.policy import Association, Charge, User
@@ -42,6 +42,8 @@ async def many_parents(world):
     await world.audit()
     assert await world.change("cancel", parents) == {"done"}
     await world.start(array, tasks=range(count))
+    marks = [Mark(job, 2) for job in plain]
+    assert await world.commit(marks=marks) == lease.Committed()
     assert await world.commit(cancels=[Cancel(job, 2) for job in plain]) == lease.Committed()
     await world.end()
     await world.purge()
@@ -172,7 +174,8 @@ async def crowded_nodes(world):
 
 async def _fall_silent(world, names):
     await nodes.sweep(world.store, 60, world.names)
-    await world.set(listening_since=0)
+    heard = world.store.clock.steady_ms() + 600_000  # Some other node is, throughout.
+    await world.set(listening_since=0, deaf_at=0, peer_heard_at=heard)
     for first in range(0, len(names), 500):
         scores = (part for name in names[first : first + 500] for part in (0, name))
         await world.store.execute(("ZADD", keys.HEARD, *scores))
@@ -187,7 +190,7 @@ async def every_node_dies(world):
     await nodes.sweep(world.store, 60)
     await world.set(listening_since=0)
     assert len(await nodes.sweep(world.store, 0)) == len(world.names)
-    await world.beat(world.names)
+    await world.pledge()
     half = len(world.names) // 2
     await _fall_silent(world, world.names[:half])
     for action in ("DRAIN", "DOWN", "RESUME"):

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from planning import site_of
 from rota.model.cluster import Cluster
 from rota.model.decisions import Start
+from rota.model.fencing import Peer, Pledge
 from rota.model.job import Owner, Spec
 from rota.model.resources import Allocation, Request, Share
 from rota.model.states import ACTIVE, State
@@ -93,6 +94,18 @@ class World:
         assert len(synced.nodes) == len(beats)
         return synced
 
+    async def pledge(self):
+        """Every node offers itself as a peer, and pledges to fence itself."""
+        echoes = dict.fromkeys(self.names, 0)
+        for _ in range(2):
+            each = (
+                Pledge(echo, 300_000, tuple(self.names[:5]), 0, Peer(name, "::1", 1, "k" * 64))
+                for name, echo in echoes.items()
+            )
+            beats = [nodes.Beat(one.contact.name, "boot", 0, {}, [], pledge=one) for one in each]
+            answers = zip(self.names, (await nodes.sync(self.store, beats)).nodes, strict=True)
+            echoes = {name: answer.offer.heard_at for name, answer in answers}
+
     async def submit(self, copies, script=lambda n: [b"#!/bin/sh\n"], spec=SPEC, **fields):
         batch = []
         for number in range(copies):
@@ -105,11 +118,11 @@ class World:
         assert len(set(ids)) == copies
         return ids
 
-    async def commit(self, starts=(), cancels=(), evictions=(), verdicts=None):
+    async def commit(self, starts=(), cancels=(), evictions=(), verdicts=None, marks=()):
         await self.cluster()
         seq, stamp = self.mirror.position
         cycle = lease.Commit("t", 1000, seq, stamp, 0, starts, cancels, evictions, verdicts or {})
-        return await lease.commit(self.store, cycle)
+        return await lease.commit(self.store, replace(cycle, marks=marks))
 
     def allocation(self, names, gpus=()):
         shares = tuple(Share(name, 1, 1, 100, gpus) for name in names)
