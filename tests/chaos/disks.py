@@ -138,7 +138,7 @@ def _await_alert(rig: Rig) -> bool:
 
 
 def _recover(rig: Rig) -> None:
-    began_at, result = now(), rig.run("rota", "recover", "--json")
+    began_at, result = now(), rig.as_operator("rota", "recover", "--json")
     assert result.returncode == 0, f"rota recover: {result.stderr.strip()}"
     with (rig.root / "recoveries").open("a") as file:
         file.write(result.stdout)

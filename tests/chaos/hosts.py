@@ -64,6 +64,10 @@ class Hosts(Rig):
     def address(self, server: str) -> dict:
         return {"unix_socket_path": str(self.home.data / f"{server}.sock")}
 
+    def as_operator(self, *command: str) -> subprocess.CompletedProcess:
+        settings = f"ROTA_CONFIG={self.home.etc}/accounting-1.toml"
+        return self.run(*self._network.inside(CONTROL[0]), "env", "ROTA_DIR=", settings, *command)
+
     @contextmanager
     def dropping(
         self, links: Iterable[tuple[str, str]], ports: Iterable[int] = ()

@@ -97,6 +97,10 @@ class Rig:
         }
         return subprocess.run(command, env=env, capture_output=True, text=True, timeout=150)
 
+    def as_operator(self, *command: str) -> subprocess.CompletedProcess:
+        """For a command that talks to Redis and the history database itself."""
+        return self.run(*command)
+
     def processes(self, role: str) -> dict[str, psutil.Process]:
         """The living ones, by name. A scheduler has its watchdog's, and a keeper its node's."""
         found = {}
