@@ -216,4 +216,4 @@ async def _install(
 
     staged = await patiently(stage)
     await target.record_history()  # The old log goes with the swap.
-    await patiently(staged.swap, first_seq, epoch, carried, submitted, mark == RECOVERED)
+    await patiently(staged.swap, first_seq, epoch, carried, submitted)

@@ -218,6 +218,18 @@ def test_a_script_that_has_ended_keeps_its_result_while_other_nodes_finish(make_
     assert cluster.finish(job) == ("FAILED", "3:0")
 
 
+def test_idempotency_keys_come_back_with_their_jobs(one):
+    def submit(key):
+        with one.sdk() as client:
+            return client.submit("#!/bin/sh\n", idempotency_key=key, hold=True)
+
+    kept = submit("kept")
+    one.out("rota backup backup")
+    dropped = submit("dropped")
+    one.out("rota restore --force backup")
+    assert (submit("kept"), submit("dropped")) == (kept, dropped + 1)
+
+
 def test_a_pause_outlasts_a_restore(one):
     one.out("rota backup backup")
     last = one.submit(wrap="true")

@@ -153,7 +153,7 @@ def test_a_swap_keeps_the_parts_in_use_and_no_other_key_of_the_old_store(play):
         planted = [f"{key}1" if key.endswith(":") else key for key in names - stay]
         await staged.write(backup, [])
         await store.execute(*(("SET", key, "old", "NX") for key in planted if key != keys.SETBACK))
-        await staged.swap(1000, 1, {}, None, False)
+        await staged.swap(1000, 1, {}, None)
         assert b"old" not in (await store.execute(("MGET", *planted)))[0]
         await store.execute(("ZUNIONSTORE", keys.EXPIRING, 1, keys.EXPIRING, "WEIGHTS", 0))
         await store.write("clock", Report("test", store.clock.steady_ms(), now_ms()), list)

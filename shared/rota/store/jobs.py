@@ -25,6 +25,7 @@ Outcome = Literal[
 
 QUEUE = "queue"  # The meter of MaxJobCount, which every job counts against.
 
+_BODY_BYTES = 6
 _KEY_SHARDS = 16_384  # Up to two million keys a period stay in Redis's compact encoding.
 
 
@@ -91,9 +92,23 @@ def part_name(uid: int, part_digest: str) -> str:
 
 
 def key(name: bytes, body: bytes, period_s: int) -> Key:
-    named, content = blake2b(name, digest_size=14).digest(), blake2b(body, digest_size=6).digest()
+    named, content = (
+        blake2b(name, digest_size=14).digest(),
+        blake2b(body, digest_size=_BODY_BYTES).digest(),
+    )
     shard = int.from_bytes(named[12:]) % _KEY_SHARDS
     return Key(shard, b64encode(named[:12]).decode(), b64encode(content).decode(), period_s)
+
+
+def job_of(answer: str) -> int:
+    """Of what the store keeps for an idempotency key: the `body`, and then the job's id."""
+    return int(answer[_BODY_BYTES * 4 // 3 :])
+
+
+def key_expiry(name: str) -> int:
+    """By the steady clock, of a hash of idempotency keys. Its twin is in lua/submit.lua."""
+    period_s, period, _ = map(int, name.removeprefix(keys.IDEMPOTENCY).split(":"))
+    return 1000 * period_s * (period + 2)
 
 
 async def submit(store: Store, batch: Sequence[Submission]) -> list[int | Rejection]:

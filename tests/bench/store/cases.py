@@ -145,7 +145,7 @@ async def long_queue(world):
     await clear_staging(store)
     await staged.write(backup, [])
     carried = {job.id: job.status.allocation.nodes[0] for job in await world.jobs(*ACTIVE)}
-    await staged.swap(head + 1000, 1, carried, None, False)
+    await staged.swap(head + 1000, 1, carried, None)
     world.mirror.discard()
     assert await world.change("cancel", ids) == {"done"}
     await world.end()

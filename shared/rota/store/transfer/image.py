@@ -8,7 +8,7 @@ import msgspec
 from rota.errors import RotaError
 from rota.model.job import Job
 from rota.model.record import Record
-from rota.store import keys, scanning
+from rota.store import jobs, keys, scanning
 from rota.store.connection import Store
 from rota.store.link import as_dict
 from rota.store.mirror import Mirror
@@ -18,17 +18,9 @@ _PARTS_AT_ONCE = 50
 _VERSIONS = ("id", "restore", "site_version", "configuring", "policy_version")
 _REBOOKED = {keys.ON_NODE, keys.DONE}  # By a restore, for the jobs that it carries on.
 _PAGED = {keys.STATUS, keys.SPEC, keys.PART}  # Too large to read in one step.
-_PASSING = {keys.LOG, keys.REQUEST, keys.REQUESTS, keys.IDEMPOTENCY, keys.STANDBYS, keys.SAMPLES}
-_PASSING |= {
-    keys.SETBACK,
-    keys.INVENTORIES,
-    keys.INVENTORY,
-    keys.AWAITING,
-    keys.PLEDGES,
-    keys.PEERS,
-    keys.CLOCKS,
-    keys.EXPIRING,
-}
+_PASSING = {keys.LOG, keys.REQUEST, keys.REQUESTS, keys.EXPIRING, keys.STANDBYS, keys.SAMPLES}
+_PASSING |= {keys.PLEDGES, keys.PEERS, keys.CLOCKS}
+_PASSING |= {keys.SETBACK, keys.INVENTORIES, keys.INVENTORY, keys.AWAITING}
 
 
 class Tables(Record, frozen=True):
@@ -79,9 +71,18 @@ async def take(store: Store) -> Image:
     if not (reached and same_rules) or mirror.position.stamp != meta.get("stamp", ""):
         raise RotaError("unavailable", "the store changed under the backup")
     tables.hashes[keys.META] = meta
+    _drop_later_keys(tables)
     mirror.state.complete(tables.hashes, tables.sorted_sets, tables.strings)
     parts = await _read_parts(store, list(tables.hash(keys.PART_USES)))
     return Image(tables, mirror.state.jobs, parts)
+
+
+def _drop_later_keys(tables: Tables) -> None:
+    """An idempotency key that names a job which the image lacks would pass that off as accepted."""
+    last_id = tables.meta("last_job_id")
+    for name, answers in tables.hashes.items():
+        if name.startswith(keys.IDEMPOTENCY):
+            tables.hashes[name] = {k: v for k, v in answers.items() if jobs.job_of(v) <= last_id}
 
 
 async def _read_meta(store: Store) -> dict[str, str]:

@@ -67,8 +67,7 @@ for _, key in pairs(KEY) do
   if tostring(key):match('^rota:[pr].*[^:]$') then found[#found + 1] = key end
 end
 for _, key in ipairs(found) do
-  local stays = kept[key] or args.same_jobs and key:sub(1, #KEY.IDEMPOTENCY) == KEY.IDEMPOTENCY
-  if not stays then old[#old + 1] = key end
+  if not kept[key] then old[#old + 1] = key end
 end
 count_in_chunks('UNLINK', old)
 redis.call('DEL', staged)

@@ -13,6 +13,7 @@ from rota.model.events import Entry
 from rota.model.record import Record
 from rota.store import keys, scanning
 from rota.store.connection import Store
+from rota.store.jobs import key_expiry
 from rota.store.link import Command
 from rota.store.slices import slices
 from rota.store.transfer.image import Image, script
@@ -42,7 +43,6 @@ class Terms(Record, frozen=True):
     keys: dict[str, Any]
     staged: list[str]  # The keys, without `prefix`.
     parts_kept_until: int  # By the steady clock.
-    same_jobs: bool  # The idempotency keys stay true.
     submitted: int | None = None  # If given, no job may have been accepted beyond this count.
 
 
@@ -69,6 +69,8 @@ class Staged:
 
     async def write(self, image: Image, log: Sequence[Entry]) -> None:
         await self._send_all(map(self._aside, _commands(image, log)))
+        expiring = (name for name in image.tables.hashes if name.startswith(keys.IDEMPOTENCY))
+        await self._send_all(("ZADD", keys.EXPIRING, str(key_expiry(one)), one) for one in expiring)
         # A part's name stands for its content, so it goes straight to its place. It expires there,
         # unless the swap has put it to use by then.
         self._parts_kept_until = due = (await self._store.read_clock()).steady + _PART_GRACE_MS
@@ -103,12 +105,7 @@ class Staged:
         self._batches += 1
 
     async def swap(
-        self,
-        first_seq: int,
-        epoch: int,
-        carried: dict[int, str],
-        submitted: int | None,
-        same_jobs: bool,
+        self, first_seq: int, epoch: int, carried: dict[int, str], submitted: int | None
     ) -> None:
         """Safe to repeat. On return the swap is durable."""
         names = {name: key for name, key in vars(keys).items() if name.isupper()}
@@ -121,7 +118,6 @@ class Staged:
             names,
             [*self._keys],
             self._parts_kept_until,
-            same_jobs,
             submitted,
         )
         (outcome,) = await self._store.execute(
