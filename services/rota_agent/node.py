@@ -156,7 +156,10 @@ class Node:
         for step in ("", *(step.id for step in run.steps)):
             name = run.job, run.attempt, step
             attempt = self._attempts.find(*name) or self._attempts.add(*name)
+            new_spec = not (step or (attempt.run and attempt.run.spec == run.spec))
             before, attempt.run = attempt.orders, run
+            if new_spec and attempt.keeper is not None:
+                self._witness.note_spec(attempt)
             if not run.seating:
                 attempt.let_go.set()
             if attempt.orders != before:

@@ -65,6 +65,11 @@ class Witness:
             self._save(memory)
         self._memory = memory
 
+    def note_spec(self, attempt: Attempt) -> None:
+        """A running job's has changed. The next agent must not bring back its old time limit."""
+        with contextlib.suppress(OSError):
+            journal.append(self._spool.journal_path(attempt.key), run_line(attempt))
+
     def inventory(self, incarnation: str) -> list[Inventory]:
         """All that the node has, in pages. The retained ends are reported anew from here on."""
         self._recall()
@@ -101,14 +106,16 @@ class Witness:
                 yield Found(replace(run, steps=steps), ended=bool(attempt.report))
 
     def _journalled_run(self, attempt: Attempt) -> Run | None:
+        """The last that was written whole."""
+        run = None
         with (
-            contextlib.suppress(OSError, ValueError),
-            open(self._spool.journal_path(attempt.key), "rb") as lines,
+            contextlib.suppress(OSError),
+            open(self._spool.journal_path(attempt.key), "rb") as file,
         ):
-            for line in lines:
-                if line.startswith(_RUN):
-                    return msgspec.json.decode(line.removeprefix(_RUN), type=Run)
-        return None
+            for line in (line for line in file if line.startswith(_RUN)):
+                with contextlib.suppress(ValueError):
+                    run = msgspec.json.decode(line.removeprefix(_RUN), type=Run)
+        return run
 
     def _save(self, memory: _Memory) -> None:
         with contextlib.suppress(OSError):  # The next launch will report an unusable spool.

@@ -1,7 +1,7 @@
 """A running job's record, put together again from what its nodes were told of it. Pure."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -43,7 +43,12 @@ def script_has_ended(here: Sequence[Found]) -> bool:
     return any(found.ended and found.run.has_script and not found.run.steps for found in here)
 
 
-def status_of(on_nodes: OnNodes, stored: Status | None, steps_recorded: int) -> Status:
+def status_of(
+    on_nodes: OnNodes,
+    stored: Status | None,
+    steps_recorded: int,
+    open_steps: Container[tuple[int, str]],
+) -> Status:
     """Running, even if it has ended: the nodes report that again."""
     run = latest(on_nodes)
     assert run.status
@@ -56,9 +61,12 @@ def status_of(on_nodes: OnNodes, stored: Status | None, steps_recorded: int) -> 
         status = stored
     steps = [] if status.client else [Step(BATCH, State.RUNNING, status.started_at)]
     steps += _steps(on_nodes)
-    if stored:  # Those that no node has fetched yet.
-        numbered = (step for step in stored.steps if step.id != BATCH)
-        steps += (step for step in numbered if int(step.id) >= run.status.next_step)
+    for step in stored.steps if stored else ():
+        # Those that no node has fetched yet. A Run from a journal may be older than some that
+        # have come and gone, which history tells apart.
+        if step.id != BATCH and int(step.id) >= run.status.next_step:
+            is_open = int(step.id) >= steps_recorded or (run.job, step.id) in open_steps
+            steps += [step] if step.ended_at or is_open else []
     # The script's node will say again how the script ended.
     stop = None if status.stop and status.stop.own and not status.client else status.stop
     return replace(

@@ -160,6 +160,20 @@ def step_counts(connection: sa.Connection, store_id: str, ids: Collection[int]) 
     }
 
 
+def open_steps(
+    connection: sa.Connection, store_id: str, ids: Collection[int]
+) -> set[tuple[int, str]]:
+    """Those of these jobs that have not ended, by job and step."""
+    c = steps.c
+    own = c.generation + 0 == _number(connection, store_id)
+    select = sa.select(c.id, c.step).where(own, c.ended_at.is_(None))
+    return {
+        (job_id, step)
+        for some in chunks(ids, _ROWS_AT_ONCE)
+        for job_id, step in connection.execute(select.where(among(c.id, some)))
+    }
+
+
 def out_of_service(connection: sa.Connection, store_id: str) -> frozenset[str]:
     """The nodes that were down or drained when history last heard."""
     c = spells.c

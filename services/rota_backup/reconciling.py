@@ -4,7 +4,7 @@ No job that runs is ended, and none that may have run starts again unasked.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, cast
@@ -48,6 +48,7 @@ class Loss(NamedTuple):
 class Evidence(NamedTuple):
     runs: Sequence[Run]  # History's: all that are unfinished, and all of the jobs at stake.
     step_counts: Mapping[int, int]  # History's, of the jobs that nodes have.
+    open_steps: Container[tuple[int, str]]  # Those of them that have not ended, by job and step.
     recorded: Position  # How far history or the copy goes, whichever is further.
     seen: Position  # How far the store had come.
     inventories: Mapping[str, Inventory]
@@ -188,7 +189,8 @@ def _is_running(one: _Traces) -> bool:
         return False
     if stored and stored.detail in (MAY_HAVE_RUN, LOST):  # An earlier recovery missed its node.
         return True
-    if run and (run.restarts > attempt.restarts or (run.ended_at and run.started_at)):
+    is_over = run and run.ended_at and run.started_at and not _is_being_stopped(one)
+    if run and (run.restarts > attempt.restarts or is_over):
         return run.restarts < attempt.restarts
     if stored and stored.restarts == attempt.restarts:
         return stored.state not in ENDED and (
@@ -197,12 +199,19 @@ def _is_running(one: _Traces) -> bool:
     return not stored or stored.restarts < attempt.restarts
 
 
+def _is_being_stopped(one: _Traces) -> bool:
+    """History shows such a job as ended, but it has its KillWait left, and perhaps a requeue."""
+    run = adoption.latest(one.found)
+    return bool(run.stop and not run.stop.own) and hostlist.expand(run.nodelist)[0] in one.found
+
+
 def _adopt(
     result: Reconciled, one: _Traces, spec: Spec, evidence: Evidence, complete: bool
 ) -> None:
     run = adoption.latest(one.found)
     first = hostlist.expand(run.nodelist)[0]
-    status = adoption.status_of(one.found, one.stored, evidence.step_counts.get(run.job, 0))
+    steps_recorded = evidence.step_counts.get(run.job, 0)
+    status = adoption.status_of(one.found, one.stored, steps_recorded, evidence.open_steps)
     if spec.script != adoption.NO_SCRIPT:  # As it was last updated, with the copy's script.
         parts = {name: getattr(spec, name) for name in PART_FIELDS}
         spec = replace(run.spec, **parts)

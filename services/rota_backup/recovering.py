@@ -91,6 +91,7 @@ async def _evidence(
     return Evidence(
         runs=await patiently(read, history.runs, store_id, families),
         step_counts=await patiently(read, history.step_counts, store_id, found.keys()),
+        open_steps=await patiently(read, history.open_steps, store_id, found.keys()),
         recorded=recorded,
         seen=setback.seen,
         inventories=inventories,

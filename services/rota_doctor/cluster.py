@@ -6,6 +6,7 @@ from typing import Any
 
 from rota.client.local import LocalClient
 from rota.errors import RotaError
+from rota.store.connection import DOUBTS
 from rota_doctor.findings import Finding, Topic, fail, ok, warn
 
 _TOPIC: Topic = "cluster"
@@ -48,6 +49,8 @@ def clock(before: float, server_time: int, after: float) -> Finding:
 
 
 def _scheduling(state: dict[str, Any]) -> Finding:
+    if state["store_error"] == DOUBTS["went_back"]:
+        return fail(_TOPIC, state["store_error"], "see docs/recovery.md")
     if state["store_error"]:
         return fail(_TOPIC, state["store_error"], "run `rota doctor` on a control host")
     if state["stalled"] or not state["leader"]:

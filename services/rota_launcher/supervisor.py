@@ -81,6 +81,8 @@ class Supervisor:
             slot.process, slot.due_at, slot.exits = None, now + slot.delay_s, slot.exits + 1
         if slot.process or now < slot.due_at:
             return False
+        with contextlib.suppress(OSError):  # Redis's may have been deleted.
+            member.directory.mkdir(exist_ok=True)
         watched = self._pulses.variables if member.role == "agent" else {}
         with self._home.log(member.role, member.name).open("ab") as output:
             slot.started_at, slot.process = (

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from harness import until
+from rota.store import keys
 
 SITE = "ClusterName=test\nKillWait=1\nDefMemPerCPU=1\nNodeName=n[1-2] CPUs=8 RealMemory=100\n"
 SITE += "PartitionName=batch Nodes=ALL Default=YES\n"
@@ -30,8 +31,8 @@ def redis_directory(cluster):
     return cluster.redis().config_get("dir")["dir"]
 
 
-def copy_store(cluster):
-    copy, directory = cluster.root / "copy", redis_directory(cluster)
+def copy_store(cluster, name="copy"):
+    copy, directory = cluster.root / name, redis_directory(cluster)
     with cluster.frozen(*cluster.pids("redis")):
         shutil.copytree(f"{directory}/appendonlydir", copy)
     return copy
@@ -231,3 +232,44 @@ def test_an_id_that_only_submit_has_seen_is_not_given_again(site):
     until(lambda: site.alerts("StoreWentBack", "firing"))
     assert lost(site.json("rota recover --id-margin 0")) == [last]
     assert site.submit("-H") == last + 1
+
+
+def test_setbacks_in_a_row(make_cluster):
+    """Under a restarted agent; to a copy from during the first; and with no directory at all."""
+    site = SITE.replace("KillWait=1", "KillWait=600\nPreemptType=preempt/partition_prio")
+    site += "PreemptMode=REQUEUE\nPartitionName=urgent Nodes=n2 PriorityTier=2\n"
+    site = make_cluster(site, "--schedulers 1")
+    step = "srun sh -c 'touch in; until [ -e on ]; do sleep 0.1; done'; touch out"
+    extended = site.start("-J extended -t 5 -w n1", f"{step}; {WAIT}")
+    victim = site.start("-J victim -w n2 -c 8", f"{NOTE}; trap 'touch told' TERM; {WAIT}")
+    until((site.cwd / "in").exists)
+    copy = copy_store(site)
+    site.out(f"scontrol update JobId={extended} TimeLimit=100")
+    (site.cwd / "on").touch()
+    site.submit("-J urgent -p urgent", "true")
+    until((site.cwd / "told").exists)
+    until((site.cwd / "out").exists)
+    until(lambda: outcomes(site)["victim"], "PREEMPTED 0:0")
+
+    with redis_away(site, copy):
+        os.kill(*site.pids("agent", "n1"), signal.SIGKILL)
+    until(lambda: site.redis().hlen(keys.INVENTORIES) if site.alerts("StoreWentBack") else 0, 2)
+    precaution = copy_store(site, "precaution")
+    assert site.json("rota recover")["adopted"] == [extended, victim]
+    assert site.lines(f"squeue -h -o %l -j {extended}") == ["1:40:00"]
+    assert [row[2] for row in history(site, f"-j {extended}")] == ["RUNNING"] * 2 + ["COMPLETED"]
+
+    since = site.start("-J since -w n1", WAIT)
+    until(lambda: site.alerts("StoreWentBack", "firing"), [])
+    go_back(site, precaution)
+    assert site.json("rota recover")["adopted"] == [extended, victim, since]
+    (site.cwd / "go").touch()
+    until(site.unfinished, [])
+    assert site.read("runs") == ["victim"] * 2
+    assert outcomes(site)["since"] == "COMPLETED 0:0"
+
+    until(lambda: site.alerts("StoreWentBack", "firing"), [])
+    directory = redis_directory(site)
+    with redis_away(site):
+        shutil.rmtree(directory)
+    assert "it is empty" in until(lambda: site.alerts("StoreWentBack", "firing"))[0]["summary"]

@@ -34,7 +34,7 @@ def on_node(node, status, spec=SPEC, ended=False):
     told = replace(status, allocation=replace(status.allocation, shares=()))
     place = ("batch", 60, ",".join(nodes), ones, ones, Share(node, 1, 1, 1))
     run = Run(status.id, status.attempt, 2, spec, *place, has_script=node == nodes[0], status=told)
-    return Found(run, ended)
+    return Found(replace(run, stop=status.stop), ended)
 
 
 def row(state, job_id=1, restarts=0, family=0, indices="", blocker="", started=None):
@@ -56,7 +56,8 @@ def recover(stored=(), rows=(), found=(), absent=(), behind=False, forgot=False,
     jobs = {status.id: Job(spec, status) for status in stored}
     recorded = Position(seq=5 if behind or forgot else 10, job=max((r.id for r in rows), default=0))
     seen, last_id = Position(seq=10), max(jobs, default=0)
-    evidence = Evidence(rows, {}, recorded, seen, inventories, frozenset(absent), frozenset(), 9000)
+    nodes = inventories, frozenset(absent), frozenset()
+    evidence = Evidence(rows, {}, (), recorded, seen, *nodes, 9000)
     return reconcile(jobs, last_id, evidence)
 
 
@@ -106,6 +107,14 @@ CASES = {
     "being cancelled": (
         {"found": [on_node("n1", running(stop=Stop(State.CANCELLED, 2500)))], "behind": True},
         Fate.ADOPTED, "COMPLETING", None),
+    "being preempted, which history shows as over": (
+        {"stored": [running()], "rows": [row("PREEMPTED")],
+         "found": [on_node("n1", running(stop=Stop(State.PREEMPTED, 2500)), ended=True)]},
+        Fate.ADOPTED, "COMPLETING", None),
+    "being cancelled, and its script's node is done": (
+        {"stored": [running(nodes=NODES)], "rows": [row("CANCELLED", started=True)],
+         "found": [on_node("n2", running(nodes=NODES, stop=Stop(State.CANCELLED, 2500)))]},
+        Fate.ENDED, "CANCELLED", None),
 }  # fmt: skip
 
 

@@ -1,7 +1,7 @@
 """One attempt's journal: a file of lines, each appended with one write.
 
 assigned KEEPER_VERSION BOOT_ID      by the agent, before it sends the launch
-run JSON                             with that line; see witness.py
+run JSON                             with that line, and when the spec changes; see witness.py
 requeueable                          with that line too, if the node's deadline applies
 started PID TICK                     by the job's first process, before anything else
 failed DETAIL                        by that process, if it cannot run the script
@@ -53,10 +53,13 @@ def failed(detail: str) -> bytes:
 
 def append_end(path: str, end: End) -> None:
     line = " ".join(map(str, ("ended", *end[1:8], one_line(end.detail))))
-    line = f"monotonic {end.monotonic_ms}\n{line}"
+    append(path, f"monotonic {end.monotonic_ms}\n{line}\n".encode())
+
+
+def append(path: str, lines: bytes) -> None:
     fd = open_to_append(path)
     try:
-        os.write(fd, line.encode() + b"\n")
+        os.write(fd, lines)
     finally:
         os.close(fd)
 

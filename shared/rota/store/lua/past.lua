@@ -24,6 +24,7 @@ local function end_timeline()
   if timeline then redis.call('HSET', KEY.TIMELINES, timeline, int(meta('seq'))) end
   redis.call('HDEL', KEY.META, 'timeline', 'history_agreed_at', 'node_agreed_at')
   redis.call('HSET', KEY.META, 'server', server)
+  redis.call('UNLINK', KEY.INVENTORIES) -- A copy from an earlier setback has those of that time.
   if meta('format') == 0 then -- It is empty.
     redis.call('HSET', KEY.META, 'id', new_name(), 'created_at', int(call.now))
   end
