@@ -58,14 +58,17 @@ class _Refusal(NamedTuple):
     message: str
 
 
-def admit(asked: Spec, user: User, admin: bool, cluster: Catalog) -> Spec:
+def admit(
+    asked: Spec, user: User, admin: bool, cluster: Catalog, already_in: tuple[str, ...] = ()
+) -> Spec:
     """The job with the site's defaults, and less the partitions that are closed to it.
 
+    A partition that takes no new jobs is not closed to one that is `already_in` it.
     Users and shapes are judged apart, and once, since there are far more pairs than either.
     """
     spec, now = options.with_defaults(asked, cluster.site), now_ms()
-    who = user, admin, spec.account, spec.qos, spec.partitions
-    account, qos, bars = cluster.once(who, _rights, spec, user, admin, cluster)
+    who = user, admin, spec.account, spec.qos, spec.partitions, already_in
+    account, qos, bars = cluster.once(who, _rights, spec, user, admin, already_in, cluster)
     spec = replace(spec, account=account, qos=qos, asked=Asked.of(asked))
     if blocker := reservation_blocker(spec, cluster, now):
         raise RotaError("invalid", f"{PHRASES[blocker.reason]}: {blocker.detail}")
@@ -83,7 +86,7 @@ def admit(asked: Spec, user: User, admin: bool, cluster: Catalog) -> Spec:
         raise RotaError(*refusals[0])
     if closed and left:  # The defaults must not be those of a partition that it cannot use.
         names = tuple(name for name in spec.partitions if name not in closed)
-        return admit(replace(asked, partitions=names), user, admin, cluster)
+        return admit(replace(asked, partitions=names), user, admin, cluster, already_in)
     if len(unfit) == left:
         raise RotaError(*refusals[0])
     return charges.within_limits(spec, cluster, now)
@@ -113,15 +116,17 @@ def _probably_asked(spec: Spec, cluster: Cluster) -> Asked:
 
 
 def _rights(
-    spec: Spec, user: User, admin: bool, cluster: Cluster
+    spec: Spec, user: User, admin: bool, already_in: tuple[str, ...], cluster: Cluster
 ) -> tuple[str, str, list[_Refusal | None]]:
     """The account and the QOS, and what bars the user from each partition."""
     spec = charges.with_defaults(spec, cluster.policy)
-    bars = [_barred(spec, user, admin, name, cluster) for name in spec.partitions]
+    bars = [_barred(spec, user, admin, name, already_in, cluster) for name in spec.partitions]
     return spec.account, spec.qos, bars
 
 
-def _barred(spec: Spec, user: User, admin: bool, name: str, cluster: Cluster) -> _Refusal | None:
+def _barred(
+    spec: Spec, user: User, admin: bool, name: str, already_in: tuple[str, ...], cluster: Cluster
+) -> _Refusal | None:
     if (partition := cluster.site.partitions.get(name)) is None:
         return _Refusal("invalid", f"Invalid partition name specified: {name}")
     if blocker := account_blocker(spec, partition, cluster):
@@ -129,7 +134,7 @@ def _barred(spec: Spec, user: User, admin: bool, name: str, cluster: Cluster) ->
     site, root, groups = cluster.site, user.owner.uid == 0, partition.allow_groups
     rules = (
         (
-            partition.state in ("DRAIN", "INACTIVE"),
+            partition.state in ("DRAIN", "INACTIVE") and name not in already_in,
             "Required partition not available (inactive or drain)",
         ),
         (partition.root_only and not admin, f"{DENIED}: {partition.name} is for root only"),

@@ -162,7 +162,10 @@ def _judged(job: Job, edit: Edit) -> tuple[Spec, bool]:
         raise owner
     # RootOnly does not stop the job that root has put there from going on as it is.
     placed = not updated and ("partition" in spec.imposed or spec.owner.uid == 0)
-    return admission.admit(spec, owner, edit.caller.admin or placed, cluster), True
+    # A drained partition turns away new work. It keeps the jobs that it has.
+    stays = edit.caller.admin or not (updated or job.status.state in ENDED)
+    already_in = job.spec.partitions if stays else ()
+    return admission.admit(spec, owner, edit.caller.admin or placed, cluster, already_in), True
 
 
 def _with_spec(change: Change, job: Job, edit: Edit) -> Decision:

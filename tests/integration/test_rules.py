@@ -142,6 +142,24 @@ def test_a_release_and_a_requeue_are_admitted(site, ada):
     site.out(f"scontrol release {held}", user=ada)
 
 
+def test_a_drained_partition_keeps_its_jobs_and_takes_no_others(site, ada):
+    held, ended = (site.submit(f"-H {LATER} -p big", user=ada) for _ in range(2))
+    either, other = (site.submit(f"-H {LATER} -p {p}", user=ada) for p in ("big,open", "open"))
+    hers, theirs = (site.start("-p big", user=ada) for _ in range(2))
+    site.out(f"scancel {ended}", user=ada)
+    site.out("scontrol update PartitionName=big State=DRAIN")
+    for verb in (f"requeue {ended}", f"update JobId={held} CPUsPerTask=2"):
+        site.refuses(f"scontrol {verb}", "inactive or drain", user=ada)
+    site.refuses(f"scontrol update JobId={other} Partition=big", "inactive or drain")
+    for verb in (f"release {held},{either}", f"requeuehold {hers}"):
+        site.out(f"scontrol {verb}", user=ada)
+    for verb in (f"requeuehold {theirs},{ended}", f"update JobId={held} TimeLimit=5"):
+        site.out(f"scontrol {verb}")
+    site.pends(hers, "JobHeldUser")
+    site.pends(theirs, "JobHeldAdmin")
+    assert site.lines(f"squeue -h -j {either} -o %P") == ["big,open"]
+
+
 def test_a_running_job_waits_again_as_it_was_admitted(site, ada):
     job = site.start("-p big", user=ada)
     site.out("scontrol update PartitionName=big DefMemPerCPU=500")
