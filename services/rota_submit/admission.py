@@ -8,7 +8,7 @@ from rota.errors import RotaError
 from rota.model.access import account_blocker, reservation_blocker, size_blockers
 from rota.model.cluster import Cluster
 from rota.model.defaults import max_memory, request_in
-from rota.model.job import Asked, Dependency, Job, Owner, Spec, Term
+from rota.model.job import Asked, Dependency, Owner, Spec, Term
 from rota.model.resources import GPU, Request
 from rota.model.site import Partition
 from rota.model.sizing import demand, requested
@@ -253,15 +253,13 @@ def _check_gres(request: Request, known: set[str]) -> None:
         raise ValueError("an amount per GPU is given, but no GPUs")
 
 
-def resolve_dependency(text: str, cluster: Cluster, job: Job | None = None) -> Dependency | None:
-    """As in Slurm, a forgotten job has ended, but nobody can say how. `job` is the dependent."""
+def resolve_dependency(text: str, cluster: Cluster) -> Dependency | None:
+    """As in Slurm, a forgotten job has ended, but nobody can say how."""
     with invalid(BAD_DEPENDENCY):
         dependency = parse_dependency(text)
         if dependency is None:
             return None
         known = tuple(term for term in dependency.terms if _is_known(term, cluster))
-    if job and _leads_to(known, job, cluster):
-        raise RotaError("invalid", "Circular job dependency")
     met = not known or (dependency.any and len(known) < len(dependency.terms))
     return None if met else Dependency(known, dependency.any)
 
@@ -285,7 +283,8 @@ def _is_known(term: Term, cluster: Cluster) -> bool:
     return term.kind != "aftercorr" or bool(unsuccessful >> term.task & 1)
 
 
-def _leads_to(terms: tuple[Term, ...], job: Job, cluster: Cluster) -> bool:
+def ancestors(terms: tuple[Term, ...], cluster: Cluster) -> set[int]:
+    """The records that these terms wait for, directly or through others."""
     seen: set[int] = set()
     followed: set[int | str] = set()  # Many records may share one long dependency.
     ahead = list(terms)
@@ -296,12 +295,10 @@ def _leads_to(terms: tuple[Term, ...], job: Job, cluster: Cluster) -> bool:
             parents = {one} if one else array.waiting
         else:
             parents = {term.job} & cluster.jobs.keys()
-        if job.id in parents:
-            return True
         for parent in parents - seen:
             seen.add(parent)
             dependency = cluster.jobs[parent].status.dependency
             if dependency and (dependency.key or parent) not in followed:
                 followed.add(dependency.key or parent)
                 ahead += dependency.terms
-    return False
+    return seen

@@ -160,7 +160,7 @@ async def _prepared(context: Context, caller: Caller, request: JobChange, batch:
     concerns = edits.is_reviewed if context.filter else edits.needs_admission
     due = [job for job in batch if caller.owns(job) and concerns(job, request)]
     owners = {owner: await _look_up(context, owner) for owner in {job.spec.owner for job in due}}
-    edit = Edit(request, caller, context.cluster, owners, {})
+    edit = Edit(request, caller, context.cluster, owners, {}, {})
     if not context.filter:
         return edit
     cases = []

@@ -13,7 +13,7 @@ from rota.api.jobs import Action, JobChange, JobOptions
 from rota.errors import RotaError
 from rota.limits import COUNT, UNLIMITED
 from rota.model.access import route
-from rota.model.job import Array, Asked, Hold, Job, Owner, Spec
+from rota.model.job import Array, Asked, Dependency, Hold, Job, Owner, Spec
 from rota.model.states import ACTIVE, ENDED, State
 from rota.service.process import now_ms
 from rota.store.jobs import Change, encode_spec
@@ -41,6 +41,7 @@ class Edit(NamedTuple):
     cluster: Catalog
     owners: Mapping[Owner, User | RotaError]  # Of the jobs that `is_reviewed`.
     arrays: dict[int, Array | None]  # What `_imposed_array` has found so far.
+    dependencies: dict[str, tuple[Dependency | None, set[int]]]  # And `_new_dependency`.
     amendments: Mapping[int, review.Amendment | RotaError] = {}  # The site's filter's, by job.
 
     @property
@@ -241,9 +242,20 @@ def _update(job: Job, edit: Edit) -> Decision:
         change = (_released if given["priority"] else _held)(job, edit)
     change, admitted = _with_spec(change, job, edit)
     if "dependency" in given:
-        dependency = admission.resolve_dependency(given["dependency"], edit.cluster, job)
+        dependency = _new_dependency(given["dependency"], job, edit)
         change = replace(change, dependency=dependency, new_dependency=True)
     return Decision(replace(change, ends_backoff="begin" in given and edit.caller.admin), admitted)
+
+
+def _new_dependency(text: str, job: Job, edit: Edit) -> Dependency | None:
+    """It may be long, and is resolved once for all the records."""
+    if text not in edit.dependencies:
+        new = admission.resolve_dependency(text, edit.cluster)
+        edit.dependencies[text] = new, admission.ancestors(new.terms if new else (), edit.cluster)
+    dependency, ancestors = edit.dependencies[text]
+    if job.id in ancestors:
+        raise RotaError("invalid", "Circular job dependency")
+    return dependency
 
 
 EDITS: dict[Action, Callable[[Job, Edit], Decision]] = {

@@ -37,12 +37,13 @@ def _settlements(cluster: Cluster, parents: set[int]) -> list[jobs.Change]:
         status, old = job.status, job.status.dependency
         if status.hold or not old:  # Slurm decides nothing for a held job: it sees the next run.
             continue
-        kind = old.key or job.id, old.any, status.tasks
+        apart = dependencies.tells_tasks_apart(job, cluster)
+        kind = old.key or job.id, old.any, apart and status.tasks
         if kind not in known:
             known[kind] = dependencies.settled(job, parents, cluster, now)
         chosen, new = known[kind]
         if new:
-            split = tasks.split(status.tasks, chosen)
+            split = tasks.split(status.tasks, chosen) if apart else None
             changes.append(
                 jobs.Change("update", job.id, split, version=status.version, dependency=new)
             )

@@ -354,6 +354,35 @@ def test_an_answer_outlasts_a_requeue_of_the_parent(cluster, gates):
     assert cluster.finish(held)[0] == "COMPLETED"  # While it was held, nothing was decided for it.
 
 
+def test_records_that_share_a_long_dependency_each_show_and_change_their_own(cluster):
+    parents = [submit(cluster, hold=True) for _ in range(10)]
+    named = ":".join(map(str, parents))
+    array = submit(cluster, f"afterok:{named}", "0-2")
+    first, second = (submit(cluster, f"afterany:{named},singleton", name="one") for _ in range(2))
+    cluster.out(f"scontrol update JobId={array}_1 Comment=apart")
+
+    def shown(job):
+        return {one[2] for one in queue(cluster)[job].values()}
+
+    def unmet(kind, some):
+        return ",".join(f"{kind}:{parent}(unfulfilled)" for parent in some)
+
+    assert shown(array) == {unmet("afterok", parents)}
+    assert shown(first) == {unmet("afterany", parents)}
+    assert shown(second) == {unmet("afterany", parents) + ",singleton(unfulfilled)"}
+    failed = {f"afterok:{parents[0]}(failed),{unmet('afterok', parents[1:])}"}
+    cluster.out(f"scancel {parents[0]}")
+    assert shown(array) == failed
+    cluster.out(f"scontrol requeuehold {parents[0]}")
+    assert (shown(array), letters(queue(cluster), array)) == (failed, "NNN")
+
+    cluster.out(f"scontrol update JobId={array} Dependency=afterany:{named}")
+    assert shown(array) == {unmet("afterany", parents)}
+    both = f"JobId={parents[1]},{second} Dependency=afterok:{array}"
+    cluster.refuses(f"scontrol update {both}", f"Circular job dependency for job {parents[1]}")
+    assert shown(second) == {f"afterok:{array}_*(unfulfilled)"}
+
+
 def test_an_array_is_one_singleton(cluster):
     def seen(*jobs):
         found = queue(cluster)

@@ -1,6 +1,7 @@
 """What history says about a mail that has come due: send it, look again later, or drop it."""
 
 from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import Any
 
 import msgspec
@@ -22,6 +23,7 @@ from rota_accounting.schema import jobs
 from rota_accounting.selection import among
 
 Verdict = Letter | int | None  # An int is when to look again.
+_Judge = Callable[[sa.Connection, Mail, Letter], Verdict]
 
 _SOON_MS = 2000
 _LATEST_MS = 300_000
@@ -35,18 +37,12 @@ def review(
 ) -> dict[Mail, Verdict]:
     """`terms` are those of long dependencies, which only the store has, by key."""
     due = outbox.due(connection, now, most)
-    return {mail: _judge(connection, _with_terms(mail, terms), now) for mail in due}
+    doomed = cache(partial(_doomed, connection, now, terms))  # Many records share a dependency.
+    judges = _JUDGES | {"INVALID_DEPEND": partial(_dependency, doomed)}
+    return {mail: _judge(connection, mail, now, judges.get(mail.kind, _always)) for mail in due}
 
 
-def _with_terms(mail: Mail, terms: Mapping[str, tuple[Term, ...]]) -> Mail:
-    named = msgspec.json.decode(mail.dependency or "{}", type=Dependency)
-    if not terms.get(named.key):
-        return mail
-    whole = Dependency(terms[named.key], named.any)
-    return mail._replace(dependency=msgspec.json.encode(whole).decode())
-
-
-def _judge(connection: sa.Connection, mail: Mail, now: int) -> Verdict:
+def _judge(connection: sa.Connection, mail: Mail, now: int, judge: _Judge) -> Verdict:
     c = jobs.c
     select = _RUNS.where(c.id == mail.id, c.generation + 0 == mail.generation)
     if mail.restarts != WHOLE_ARRAY:
@@ -57,7 +53,7 @@ def _judge(connection: sa.Connection, mail: Mail, now: int) -> Verdict:
     letter = Letter(
         mail.kind, JobRow(*row), now, Summary() if mail.restarts == WHOLE_ARRAY else None
     )
-    return _JUDGES.get(mail.kind, _always)(connection, mail, letter)
+    return judge(connection, mail, letter)
 
 
 def _always(connection: sa.Connection, mail: Mail, letter: Letter) -> Verdict:
@@ -105,7 +101,9 @@ def _part_of_limit(connection: sa.Connection, mail: Mail, letter: Letter) -> Ver
     return letter if at <= letter.now else at
 
 
-def _dependency(connection: sa.Connection, mail: Mail, letter: Letter) -> Verdict:
+def _dependency(
+    doomed: Callable[[int, str, bool], int], connection: sa.Connection, mail: Mail, letter: Letter
+) -> Verdict:
     """The scheduler records no such verdict, so the same rules are applied here to history."""
     job, now = letter.job, letter.now
     if not mail.dependency:  # It was cancelled for it.
@@ -113,16 +111,29 @@ def _dependency(connection: sa.Connection, mail: Mail, letter: Letter) -> Verdic
     if job.started_at or job.ended_at:
         return None
     if job.blocker:  # Or else the dependency has been removed.
-        dependency = msgspec.json.decode(mail.dependency, type=Dependency)
-        parents = {term.job for term in dependency.terms if term.job}
-        cluster = _cluster_of(connection, mail.generation, parents)
-        status = msgspec.structs.replace(_status(job), dependency=dependency)
-        waiting = Job(_ANY_SPEC, status)
-        if parents and parents <= cluster.jobs.keys():
-            never = dependencies.standing(waiting, cluster, now).never
-            if never & dependencies.task_mask(waiting):
-                return letter
+        mine = dependencies.task_mask(Job(_ANY_SPEC, _status(job)))
+        if mine & doomed(mail.generation, mail.dependency, bool(job.tasks)):
+            return letter
     return now + min(max((now - job.submitted_at) // 10, _SOON_MS), _LATEST_MS)
+
+
+def _doomed(
+    connection: sa.Connection,
+    now: int,
+    terms: Mapping[str, tuple[Term, ...]],
+    generation: int,
+    text: str,
+    is_array: bool,
+) -> int:
+    """The mask of the tasks for which this dependency has failed."""
+    named = msgspec.json.decode(text, type=Dependency)
+    dependency = Dependency(terms.get(named.key) or named.terms, named.any)
+    parents = {term.job for term in dependency.terms if term.job}
+    cluster = _cluster_of(connection, generation, parents)
+    if not (parents and parents <= cluster.jobs.keys()):
+        return 0
+    status = Status(0, State.PENDING, 0, 0, int(is_array), dependency=dependency)
+    return dependencies.standing(Job(_ANY_SPEC, status), cluster, now).never
 
 
 def _cluster_of(connection: sa.Connection, generation: int, ids: set[int]) -> Cluster:
@@ -146,8 +157,7 @@ def _status(run: JobRow | sa.Row[Any]) -> Status:
     return Status(run.id, State(run.state), 0, 0, array_id, indices, started_at=run.started_at or 0)
 
 
-_JUDGES: dict[str, Callable[[sa.Connection, Mail, Letter], Verdict]] = {
+_JUDGES: dict[str, _Judge] = {
     "END": _ending,
-    "INVALID_DEPEND": _dependency,
     **dict.fromkeys(PERCENTS, _part_of_limit),
 }

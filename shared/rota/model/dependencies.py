@@ -92,7 +92,7 @@ def _of_parents(
         new = judged.by_parent[parent] = _joined(each, dependency)
         judged.masks[new.met, new.never] += 1
         judged.rechecks[parent], judged.ends[parent] = new.recheck_at, new.ended_at
-    judged.stale, judged.masks = set(), +judged.masks
+    judged.stale, judged.masks, judged.texts = set(), +judged.masks, {}
     times = min(filter(None, judged.rechecks.values()), default=0), max(judged.ends.values())
     judged.total = _joined([Standing(*masks, *times) for masks in judged.masks], dependency)
     return judged.total
@@ -110,6 +110,27 @@ def describe(job: Job, cluster: Cluster, now: int) -> str:
     dependency = job.status.dependency
     if dependency is None or not (mine := task_mask(job)) & ~standing(job, cluster, now).met:
         return ""
+    if not dependency.key or tells_tasks_apart(job, cluster):
+        return _unmet(dependency, mine, job, cluster, now)
+    # The records that share a long dependency share its text, but for whose turn it is.
+    listed = cluster.dependents.lists[dependency.key]
+    texts = listed.judged[dependency.any, bool(job.status.array_id)].texts
+    turn = SINGLETON in listed.by_parent and cluster.namesakes(job.spec).let_by(job)
+    if turn not in texts:
+        texts[turn] = _unmet(dependency, mine, job, cluster, now)
+    return texts[turn]
+
+
+def tells_tasks_apart(job: Job, cluster: Cluster) -> bool:
+    """Whether the job's dependency may answer each of its tasks differently."""
+    if not (job.status.array_id and (dependency := job.status.dependency)):
+        return False
+    if dependency.key:
+        return "aftercorr" in cluster.dependents.lists[dependency.key].kinds
+    return any(term.kind == "aftercorr" for term in dependency.terms)
+
+
+def _unmet(dependency: Dependency, mine: int, job: Job, cluster: Cluster, now: int) -> str:
     words = []
     for term in dependency.terms:
         met, never, *_ = _judge(term, job, cluster, now)

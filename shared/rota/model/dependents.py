@@ -34,6 +34,7 @@ class Judged:
     rechecks: dict[int, int] = field(default_factory=dict)
     ends: dict[int, int] = field(default_factory=dict)
     total: Standing = field(default_factory=Standing)
+    texts: dict[bool, str] = field(default_factory=dict)  # As shown, by whether `singleton` is met.
 
 
 @dataclass(slots=True)
@@ -42,6 +43,7 @@ class TermList:
 
     pages: dict[int, tuple[Term, ...]] = field(default_factory=dict)
     terms: tuple[Term, ...] = ()
+    kinds: set[str] = field(default_factory=set)
     by_parent: dict[int, list[Term]] = field(default_factory=dict)
     judged: dict[tuple[bool, bool], Judged] = field(default_factory=dict)  # By (any, is an array).
 
@@ -77,6 +79,7 @@ class Dependents:
         if found and not found.terms and len(found.pages) == dependency.pages:
             found.terms = tuple(term for _, page in sorted(found.pages.items()) for term in page)
             for term in found.terms:
+                found.kinds.add(term.kind)
                 found.by_parent.setdefault(term.job, []).append(term)
                 self._keys.setdefault(term.job, set()).add(dependency.key)
         return found
