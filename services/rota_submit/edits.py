@@ -198,6 +198,8 @@ def _requeue(job: Job, edit: Edit) -> Decision:
     if edit.request["action"] == "requeuehold":
         hold = "JobHeldAdmin" if edit.imposes(job) else hold or "JobHeldUser"
     change = Change("requeue", job.id, version=status.version, hold=hold)
+    if status.state in ACTIVE and edit.imposes(job):  # As a preemption: a node must be cleared.
+        return Decision(change)
     # The store refuses a waiting job, unless that has started meanwhile.
     return Decision(change) if status.state is State.PENDING else _with_spec(change, job, edit)
 

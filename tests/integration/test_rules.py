@@ -140,6 +140,9 @@ def test_a_release_and_a_requeue_are_admitted(site, ada):
         site.refuses(f"scontrol {verb}", "group not permitted", user=ada)
     site.out(f"scontrol update JobId={held} Partition=open", user=ada)
     site.out(f"scontrol release {held}", user=ada)
+    site.refuses(f"scontrol requeue {ended}", "group not permitted")
+    site.out(f"scontrol requeuehold {active}")  # An administrator can always clear a node.
+    site.pends(active, "JobHeldAdmin")
 
 
 def test_a_drained_partition_keeps_its_jobs_and_takes_no_others(site, ada):
