@@ -1,5 +1,6 @@
 """Redis comes back empty or from an older copy: nothing is killed, doubled or given twice."""
 
+import asyncio
 import os
 import shutil
 import signal
@@ -10,8 +11,11 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
+from bench.store.world import World
 from harness import until
-from rota.store import keys
+from rota.model.fencing import Pledge
+from rota.model.states import State
+from rota.store import keys, nodes
 
 SITE = "ClusterName=test\nKillWait=1\nDefMemPerCPU=1\nNodeName=n[1-2] CPUs=8 RealMemory=100\n"
 SITE += "PartitionName=batch Nodes=ALL Default=YES\n"
@@ -273,3 +277,20 @@ def test_setbacks_in_a_row(make_cluster):
     with redis_away(site):
         shutil.rmtree(directory)
     assert "it is empty" in until(lambda: site.alerts("StoreWentBack", "firing"))[0]["summary"]
+
+
+@pytest.mark.parametrize(("pledge", "withheld"), [(Pledge(), "wait"), (None, "")])
+def test_only_an_agent_that_can_hand_over_an_end_is_kept_waiting(redis_url, pledge, withheld):
+    """The previous release's makes no pledge and gives no inventory, so it would wait for ever."""
+
+    async def story():
+        async with World(redis_url, 1) as world:
+            await world.open(1)
+            (name,) = world.names
+            await world.store.execute(("HSET", keys.ABSENT, name, 1))
+            running = nodes.Beat(name, "boot", 0, {7: 1}, [], pledge=pledge)
+            ending = nodes.Ending(7, 1, State.COMPLETED, 0)
+            ended = nodes.Beat(name, "boot", 0, {}, [ending], pledge=pledge)
+            return [(await nodes.sync(world.store, [one])).nodes[0] for one in (running, ended)]
+
+    assert [answer.withheld for answer in asyncio.run(story())] == ["wait", withheld]

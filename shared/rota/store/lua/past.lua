@@ -128,7 +128,8 @@ local function awaits_recovery(name, beat)
   local function is_unknown(id) return redis.call('HEXISTS', KEY.ON_NODE .. name, int(id)) == 0 end
   local unknown = false
   for id in pairs(beat.held) do unknown = unknown or is_unknown(id) end
-  for _, ending in ipairs(beat.endings) do unknown = unknown or is_unknown(ending.job) end
+  -- An agent that pledges nothing is of the previous release, and can tell a recovery nothing.
+  for _, ending in ipairs(beat.pledge and beat.endings or {}) do unknown = unknown or is_unknown(ending.job) end
   if unknown then
     redis.call('ZADD', KEY.AWAITING, 'NX', int(call.steady), name)
   else
