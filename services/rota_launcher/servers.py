@@ -5,6 +5,7 @@ import re
 import socket
 
 from rota.errors import RotaError
+from rota_launcher.aof import AppendOnlyFile
 from rota_launcher.home import Blueprint, Home
 from rota_launcher.programs import program as program
 
@@ -38,3 +39,18 @@ def current_primary(home: Home, blueprint: Blueprint) -> str:
         if port and epoch and port[1] in by_port:
             views.append((int(epoch[1]), by_port[port[1]]))
     return max(views)[1]
+
+
+def next_primary(home: Home, blueprint: Blueprint) -> str:
+    """Of a cluster that is down. Replicas would drop their files to copy one that has none."""
+    primary = current_primary(home, blueprint)
+    if _written_at(home, primary):
+        return primary
+    return max(
+        blueprint.names("redis"), key=lambda name: (_written_at(home, name), name == primary)
+    )
+
+
+def _written_at(home: Home, name: str) -> int:
+    """0 if this Redis has no files."""
+    return max(AppendOnlyFile(home.data / name).versions().values(), default=0)

@@ -113,7 +113,7 @@ def _blueprint(home: Home, values: dict[str, Any]) -> Blueprint:
         schedulers=values.get("schedulers", earlier.schedulers if earlier else 2),
         ha="no_ha" not in values and values.get("ha", bool(earlier and earlier.ha)),
         secret=earlier.secret if earlier else secrets.token_hex(32),
-        primary=servers.current_primary(home, earlier) if earlier else "redis-1",
+        primary=servers.next_primary(home, earlier) if earlier else "redis-1",
         ports={},
         publishers=earlier.publishers if earlier else {},
         revoked=earlier.revoked if earlier else (),

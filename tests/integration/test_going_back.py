@@ -294,3 +294,29 @@ def test_only_an_agent_that_can_hand_over_an_end_is_kept_waiting(redis_url, pled
             return [(await nodes.sync(world.store, [one])).nodes[0] for one in (running, ended)]
 
     assert [answer.withheld for answer in asyncio.run(story())] == ["wait", withheld]
+
+
+@pytest.mark.slow
+def test_replicas_outlast_the_loss_of_their_primarys_directory(make_cluster):
+    """While the cluster runs, and while it is down."""
+    site = make_cluster(SITE, "--ha --schedulers 1")
+
+    def primary():
+        names = site.blueprint.names("redis")
+        return [name for name in names if site.redis(name).role()[0] == "master"]
+
+    held, (first,) = [site.submit("-H")], primary()
+    (pid,) = site.pids("redis", first)
+    with site.frozen(psutil.Process(pid).ppid()):
+        os.kill(pid, signal.SIGKILL)
+        shutil.rmtree(site.dir / "data" / first)
+    held.append(site.submit("-H"))
+    until(lambda: (site.dir / "data" / first / "appendonlydir").exists())
+    until(lambda: len(primary()), 1, timeout=60)
+
+    (second,) = primary()
+    site.out("rota down")
+    shutil.rmtree(site.dir / "data" / second)
+    site.up()
+    assert site.unfinished() == held
+    assert site.alerts("StoreWentBack") == []
