@@ -25,6 +25,11 @@ from rota_cli.rota.arguments import DIRECTORY, JSON, parse
 T = TypeVar("T")
 
 _WHERE = "Without --dir or $ROTA_DIR: your own `rota up` cluster, or else that of /etc/rota."
+_OLD_POLICY = "Accounts, QOS, reservations and fair-share usage are as the store had them."
+_NO_POLICY = (
+    "Lost: any accounts, QOS, limits, reservations and fair-share usage. "
+    "Until `sacctmgr load`, anybody may run without limits."
+)
 _FATES = {
     Fate.RUNNING: "Still running",
     Fate.IN_DOUBT: "Running if their nodes say so, and else to be held",
@@ -137,7 +142,7 @@ def recover(words: list[str]) -> None:
         print(f"The store of {name} had gone back: {recovery.setback}.")
         for line in report.lines(recovery.findings):
             print(line)
-        print("Accounts, QOS, reservations and fair-share usage are as the store had them.")
+        print(_OLD_POLICY if recovery.setback.kept.at else _NO_POLICY)
         if dry_run:
             print("Nothing was changed. Without --dry-run, service would resume.")
         else:

@@ -55,6 +55,9 @@ def _run(conf: Path) -> None:
     directory = Path(_setting(text, "dir") or ".").resolve(strict=True)
     replicated = _setting(text, "min-replicas-to-write") not in ("", "0")
     aof, said = AppendOnlyFile(directory), ""
+    if replicated and not _setting(text, "replicaof") and not (directory / status.AOF).exists():
+        _say("this primary has no files: waiting for any replica that has them to take over")
+        time.sleep(2 * _FAILOVER_S)  # Replicas would drop their files to copy an empty primary.
     # A Redis that has written nothing since its last start may have refused its files.
     thorough = status.last_start(directory) >= max(aof.versions().values(), default=0)
     while True:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from rota.bus import subjects
 from rota.service.settings import Settings
+from rota.store.directory import AOF
 from rota_deploy import maxmemory, roles
 from rota_deploy.plan import Address, Plan, history_directory
 from rota_deploy.servers import nats_conf, redis_conf, sentinel_conf
@@ -82,6 +83,7 @@ def write_first_files(home: Home, plan: Plan) -> None:
         for name in names:
             (home.data / name).mkdir(exist_ok=True)
             home.write(f"{name}.conf", conf(plan, name).encode())
+    (home.data / plan.primary / AOF).mkdir(exist_ok=True)  # No replica has more: it need not wait.
 
 
 def write_settings(home: Home, blueprint: Blueprint, plan: Plan) -> list[Member]:

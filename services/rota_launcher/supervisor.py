@@ -26,7 +26,6 @@ _TICK_S = 0.05
 _SITE_S = 0.5
 _STABLE_S = 1  # A process that exits sooner is restarted with a growing delay.
 _MOST_DELAY_S = 5
-_FAILOVER_S = 10
 
 
 @dataclass(slots=True)
@@ -82,12 +81,8 @@ class Supervisor:
             slot.process, slot.due_at, slot.exits = None, now + slot.delay_s, slot.exits + 1
         if slot.process or now < slot.due_at:
             return False
-        if not member.directory.exists():
-            # Redis's has been deleted. A replica must take over, or it would copy the empty one.
-            with contextlib.suppress(OSError):
-                member.directory.mkdir()
-            slot.due_at = now + _FAILOVER_S * self._blueprint.ha
-            return False
+        with contextlib.suppress(OSError):  # Redis's may have been deleted.
+            member.directory.mkdir(exist_ok=True)
         watched = self._pulses.variables if member.role == "agent" else {}
         with self._home.log(member.role, member.name).open("ab") as output:
             slot.started_at, slot.process = (

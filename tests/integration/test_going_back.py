@@ -142,6 +142,7 @@ def test_an_empty_store_with_history_behind_and_an_agent_restarted(site):
             os.kill(*site.pids("agent", "n1"), signal.SIGKILL)
         summary = until(lambda: site.alerts("StoreWentBack", "firing"))[0]["summary"]
     assert "it is empty" in summary
+    assert "Lost: any accounts" in site.out("rota recover --dry-run")
     recovery = site.json("rota recover")
     assert lost(recovery) == [lasting + 1, unheard_of]
     assert recovery["drained_nodes"] == ["n2"]
