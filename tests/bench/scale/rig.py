@@ -72,6 +72,7 @@ class Rig:
         self.client = LocalClient(self.env["ROTA_SOCKET"])
         until(Path(self.env["ROTA_SOCKET"]).exists, timeout=60)
         until(lambda: self.diag()["nodes"]["total"], timeout=60)
+        until(lambda: self.diag()["store_error"], None)  # History alone must vouch for the store.
         revision = policies.Revision([*workload.policy(self.nodes), *self._clauses])
         assert self._in_store(policies.revise, 0, revision, "policy", None)
         arguments = self.nats_url, home / "slurm.conf", str(self._heartbeat_s)
